@@ -1,0 +1,10 @@
+# bgp-cloud-connector's namespace. The Lease that keeps the two operators apart lives here.
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: openshift-bgp-cloud-connector
+  labels:
+    openshift.io/cluster-monitoring: "true"
+    pod-security.kubernetes.io/enforce: restricted
+    pod-security.kubernetes.io/audit: restricted
+    pod-security.kubernetes.io/warn: restricted

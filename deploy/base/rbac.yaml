@@ -1,0 +1,160 @@
+# The account has bgp-cloud-connector's name, which IAM trust policies spell out.
+# The roles have their own names, so that installing them takes no right from that operator.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: openshift-bgp-cloud-connector-controller-manager
+  namespace: openshift-bgp-cloud-connector
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: peerkeeper
+rules:
+  # Both generations, so that --api can change without a change of rights.
+  - apiGroups: [networking.openshift.io]
+    resources: [cudnbgpconfigs, cudnbgproutings, bgpcloudconfigurations, bgproutings]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [networking.openshift.io]
+    resources:
+      - cudnbgpconfigs/status
+      - cudnbgproutings/status
+      - bgpcloudconfigurations/status
+      - bgproutings/status
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [nodes, namespaces]
+    verbs: [list, watch]
+  - apiGroups: [operator.openshift.io]
+    resources: [networks]
+    resourceNames: [cluster]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [config.openshift.io]
+    resources: [infrastructures]
+    resourceNames: [cluster]
+    verbs: [list, watch]
+  - apiGroups: [k8s.ovn.org]
+    resources: [clusteruserdefinednetworks, routeadvertisements]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [frrk8s.metallb.io]
+    resources: [frrnodestates]
+    verbs: [list, watch]
+  # The next three are used in openshift-frr-k8s only. A Role cannot be put there beforehand:
+  # the namespace appears after the operator has enabled FRR.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch]
+  - apiGroups: [frrk8s.metallb.io]
+    resources: [bgpsessionstates]
+    verbs: [list, watch]
+  - apiGroups: [frrk8s.metallb.io]
+    resources: [frrconfigurations]
+    verbs: [get, list, watch, create, patch, delete]
+  # To check who asks for /metrics.
+  - apiGroups: [authentication.k8s.io]
+    resources: [tokenreviews]
+    verbs: [create]
+  - apiGroups: [authorization.k8s.io]
+    resources: [subjectaccessreviews]
+    verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: peerkeeper
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: peerkeeper
+subjects:
+  - kind: ServiceAccount
+    name: openshift-bgp-cloud-connector-controller-manager
+    namespace: openshift-bgp-cloud-connector
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: peerkeeper
+  namespace: openshift-bgp-cloud-connector
+rules:
+  # RBAC cannot limit a create to one name.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [5914cf41.openshift.io]
+    verbs: [get, update]
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [bgp-cloud-connector-aws-credentials]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: peerkeeper
+  namespace: openshift-bgp-cloud-connector
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: peerkeeper
+subjects:
+  - kind: ServiceAccount
+    name: openshift-bgp-cloud-connector-controller-manager
+    namespace: openshift-bgp-cloud-connector
+---
+# Events about cluster-scoped objects belong in the default namespace.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: peerkeeper-events
+  namespace: default
+rules:
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: peerkeeper-events
+  namespace: default
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: peerkeeper-events
+subjects:
+  - kind: ServiceAccount
+    name: openshift-bgp-cloud-connector-controller-manager
+    namespace: openshift-bgp-cloud-connector
+---
+# Used only when the pod has no AWS credentials of its own. The irsa overlay leaves it out.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: peerkeeper-credentials
+  namespace: openshift-cloud-credential-operator
+rules:
+  - apiGroups: [cloudcredential.openshift.io]
+    resources: [credentialsrequests]
+    verbs: [create]
+  # OpenShift lets only those who may delete an object change its owner references.
+  - apiGroups: [cloudcredential.openshift.io]
+    resources: [credentialsrequests]
+    resourceNames: [bgp-cloud-connector-aws]
+    verbs: [get, list, watch, patch, delete]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: peerkeeper-credentials
+  namespace: openshift-cloud-credential-operator
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: peerkeeper-credentials
+subjects:
+  - kind: ServiceAccount
+    name: openshift-bgp-cloud-connector-controller-manager
+    namespace: openshift-bgp-cloud-connector
