@@ -1,0 +1,25 @@
+# Credentials from OpenShift's cloud credential operator.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources:
+  - ../../base
+
+# Set the generation: v1alpha1 (CUDNBgpConfig) or v1beta1 (BGPCloudConfiguration).
+components:
+  - ../../crds/v1alpha1
+
+# Set the image that you built from ../../Containerfile.
+images:
+  - name: peerkeeper
+    newName: registry.example.com/peerkeeper
+    newTag: 0.1.0
+
+patches:
+  - path: token.yaml
+  # On a cluster that uses STS, uncomment this and set the role.
+  # - target:
+  #     kind: Deployment
+  #   patch: |
+  #     - op: add
+  #       path: /spec/template/spec/containers/0/env/-
+  #       value: {name: ROLEARN, value: "arn:aws:iam::111122223333:role/peerkeeper"}
