@@ -1,5 +1,5 @@
-# The Deployment's name, its immutable selector, its container and volume names, the Service and the
-# ConfigMap are named as in bgp-cloud-connector. So one apply replaces either operator with the other.
+# The Deployment's name, its immutable selector, its container and volume names and the ConfigMap
+# are those of bgp-cloud-connector, so that one apply replaces either operator with the other.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -118,7 +118,7 @@ spec:
           emptyDir: {}
         - name: metrics-cert
           secret:
-            secretName: bgp-cloud-connector-metrics-tls
+            secretName: peerkeeper-metrics-tls
         - name: trusted-ca
           configMap:
             name: openshift-bgp-cloud-connector-trusted-ca
@@ -141,14 +141,13 @@ spec:
 apiVersion: v1
 kind: Service
 metadata:
-  name: openshift-bgp-cloud-connector-controller-manager-metrics-service
+  name: peerkeeper-metrics
   namespace: openshift-bgp-cloud-connector
   labels:
-    app.kubernetes.io/name: openshift-bgp-cloud-connector
-    control-plane: controller-manager
+    app.kubernetes.io/name: peerkeeper
   annotations:
     # OpenShift's service CA writes and rotates this Secret. The pods wait for it.
-    service.beta.openshift.io/serving-cert-secret-name: bgp-cloud-connector-metrics-tls
+    service.beta.openshift.io/serving-cert-secret-name: peerkeeper-metrics-tls
 spec:
   selector:
     app.kubernetes.io/name: openshift-bgp-cloud-connector

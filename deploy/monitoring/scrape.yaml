@@ -1,4 +1,5 @@
-# For OpenShift's platform Prometheus. The name is bgp-cloud-connector's, so that nothing is scraped twice.
+# For OpenShift's platform Prometheus. It has the name of bgp-cloud-connector's monitor in order to
+# replace it: that one would find these pods too, and reject their certificate.
 apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
 metadata:
@@ -7,8 +8,7 @@ metadata:
 spec:
   selector:
     matchLabels:
-      app.kubernetes.io/name: openshift-bgp-cloud-connector
-      control-plane: controller-manager
+      app.kubernetes.io/name: peerkeeper
   endpoints:
     - port: https
       scheme: https
@@ -17,7 +17,7 @@ spec:
       bearerTokenFile: /var/run/secrets/kubernetes.io/serviceaccount/token
       tlsConfig:
         caFile: /etc/prometheus/configmaps/serving-certs-ca-bundle/service-ca.crt
-        serverName: openshift-bgp-cloud-connector-controller-manager-metrics-service.openshift-bgp-cloud-connector.svc
+        serverName: peerkeeper-metrics.openshift-bgp-cloud-connector.svc
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
