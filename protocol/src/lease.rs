@@ -1,0 +1,561 @@
+//! Leader election on a Kubernetes Lease, compatible with client-go's elector.
+//!
+//! # Guarantees
+//! - Every write is a compare-and-swap on the version last seen.
+//! - A term ends [`RENEW_DEADLINE`] after the last successful write was *sent*, which is before any
+//!   rival can have seen that write and begun to count [`LEASE_DURATION`].
+//! - A rival's lease expires once it has stood unchanged for the duration that it records. Its
+//!   timestamps are never compared with our clock, so skew does not matter.
+//!
+//! # Assumptions
+//! No other process uses the same identity, and all clocks run at about the same rate.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+
+use crate::Time;
+
+/// The name of the Lease. It is bgp-cloud-connector's, so that the two never run together.
+pub const LEASE_NAME: &str = "5914cf41.openshift.io";
+/// How long rivals must wait after the last change that we made to the Lease.
+pub const LEASE_DURATION: Duration = Duration::from_secs(15);
+/// How long a leader may act after sending its last successful renewal.
+pub const RENEW_DEADLINE: Duration = Duration::from_secs(10);
+
+const RENEW_PERIOD: Duration = Duration::from_secs(2);
+const STANDBY_PERIOD: Duration = Duration::from_secs(1);
+const CONFLICT_PAUSE: Duration = Duration::from_millis(100);
+/// Short enough that a renewal which hangs leaves time for another.
+const CALL_TIMEOUT: Duration = Duration::from_secs(5);
+const RELEASE_TIMEOUT: Duration = Duration::from_secs(3);
+/// An API server that has only just started can refuse what it will allow a moment later.
+const MAX_REFUSALS: u8 = 3;
+
+/// What the driver must do next.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Step {
+    /// Ask again at this time.
+    Wait(Time),
+    /// Make this call, give up on it at this time, and pass the result to [`Election::answer`].
+    Call(Call, Time),
+    /// The election is over for this process.
+    End(Ending),
+}
+
+/// A request about the Lease.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Call {
+    /// Read it.
+    Get,
+    /// Create it.
+    Create(Box<Lease>),
+    /// Replace it, if it still has the resourceVersion given.
+    Update(Box<Lease>),
+}
+
+/// The result of a [`Call`].
+#[derive(Clone, Debug, PartialEq)]
+pub enum Reply {
+    /// The call succeeded, and this is the Lease.
+    Found(Box<Lease>),
+    /// The Lease does not exist.
+    Absent,
+    /// Somebody else wrote first.
+    Conflict,
+    /// The call cannot succeed until an administrator acts.
+    Refused,
+    /// The call failed or timed out. A write may have been applied all the same.
+    Failed,
+}
+
+/// Why an election ended.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Ending {
+    /// The Lease names this other holder, or none.
+    Deposed(Option<String>),
+    /// No renewal succeeded within [`RENEW_DEADLINE`].
+    DeadlinePassed,
+    /// The API server keeps refusing the calls of a candidate.
+    Refused,
+    /// We resigned, and the Lease does not name us.
+    Released,
+    /// We resigned but could not say so in time. The Lease is left to expire.
+    Abandoned,
+}
+
+/// The right to write.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Term {
+    /// When it ends, unless renewed.
+    pub until: Time,
+    /// The previous holder did not release the Lease, so its last calls may still take effect.
+    pub after_expiry: bool,
+}
+
+#[derive(Debug)]
+enum Role {
+    Candidate,
+    Leader { until: Time },
+    Resigning { until: Time },
+    Ended(Ending),
+}
+
+#[derive(Debug)]
+struct Rival {
+    unchanged_since: Time,
+    duration: Duration,
+}
+
+#[derive(Debug)]
+enum Sent {
+    Read,
+    Write { at: Time },
+}
+
+/// One process's part in the election. Call [`step`](Self::step) in a loop.
+///
+/// A call may be abandoned without an answer: it then counts as one of unknown outcome.
+#[derive(Debug)]
+pub struct Election {
+    identity: String,
+    role: Role,
+    lease: Option<Lease>,
+    /// Whether `lease` is recent enough to base a write on.
+    current: bool,
+    rival: Option<Rival>,
+    /// Set once we have sent a claim: whether that claim overrode a holder.
+    after_expiry: Option<bool>,
+    sent: Option<Sent>,
+    next_call: Time,
+    refusals: u8,
+}
+
+impl Election {
+    /// A candidate that has not yet seen the Lease.
+    pub fn new(identity: String) -> Self {
+        Self {
+            identity,
+            role: Role::Candidate,
+            lease: None,
+            current: false,
+            rival: None,
+            after_expiry: None,
+            sent: None,
+            next_call: Time::from_millis(0),
+            refusals: 0,
+        }
+    }
+
+    /// Our term, if we lead.
+    pub fn term(&self) -> Option<Term> {
+        let Role::Leader { until } = self.role else {
+            return None;
+        };
+        Some(Term {
+            until,
+            after_expiry: self.after_expiry.unwrap_or(true),
+        })
+    }
+
+    /// The holder that the Lease named when last seen.
+    pub fn holder(&self) -> Option<&str> {
+        let spec = self.lease.as_ref()?.spec.as_ref()?;
+        spec.holder_identity.as_deref().filter(|id| !id.is_empty())
+    }
+
+    /// Decides what to do now. `wall` is only written into the Lease.
+    pub fn step(&mut self, now: Time, wall: Timestamp) -> Step {
+        self.check_deadline(now);
+        let (limit, period) = match &self.role {
+            Role::Ended(ending) => return Step::End(ending.clone()),
+            Role::Candidate => (now + CALL_TIMEOUT, STANDBY_PERIOD),
+            Role::Leader { until } => (*until, RENEW_PERIOD),
+            Role::Resigning { until } => (*until, STANDBY_PERIOD),
+        };
+        if now < self.next_call {
+            return Step::Wait(self.next_call.min(limit));
+        }
+        self.next_call = now + period;
+        let call = if std::mem::take(&mut self.current) {
+            self.sent = Some(Sent::Write { at: now });
+            self.write(wall)
+        } else {
+            self.sent = Some(Sent::Read);
+            Call::Get
+        };
+        Step::Call(call, limit.min(now + CALL_TIMEOUT))
+    }
+
+    /// Takes in the result of the last call.
+    pub fn answer(&mut self, now: Time, reply: Reply) {
+        self.check_deadline(now);
+        let Some(sent) = self.sent.take() else { return };
+        match (sent, reply) {
+            (Sent::Read, Reply::Found(lease)) => self.on_read(now, Some(*lease)),
+            (Sent::Read, Reply::Absent) => self.on_read(now, None),
+            (Sent::Write { at }, Reply::Found(lease)) => self.on_written(now, at, *lease),
+            (_, Reply::Conflict | Reply::Absent) => self.next_call = now + CONFLICT_PAUSE,
+            (_, Reply::Refused) if matches!(self.role, Role::Candidate) => {
+                self.refusals += 1;
+                if self.refusals >= MAX_REFUSALS {
+                    self.end(Ending::Refused);
+                }
+            }
+            (_, Reply::Refused | Reply::Failed) => {}
+        }
+    }
+
+    /// Ends the term at once. Further steps release the Lease, if it may be ours.
+    pub fn resign(&mut self, now: Time) {
+        match self.role {
+            Role::Ended(_) | Role::Resigning { .. } => {}
+            _ if self.after_expiry.is_none() => self.end(Ending::Released),
+            _ => {
+                self.role = Role::Resigning {
+                    until: now + RELEASE_TIMEOUT,
+                };
+                self.current &= self.is_ours();
+                self.sent = None;
+                self.next_call = now;
+            }
+        }
+    }
+
+    fn end(&mut self, ending: Ending) {
+        self.role = Role::Ended(ending);
+        self.sent = None;
+    }
+
+    fn check_deadline(&mut self, now: Time) {
+        match self.role {
+            Role::Leader { until } if now >= until => self.end(Ending::DeadlinePassed),
+            Role::Resigning { until } if now >= until => self.end(Ending::Abandoned),
+            _ => {}
+        }
+    }
+
+    fn is_ours(&self) -> bool {
+        self.holder() == Some(self.identity.as_str())
+    }
+
+    fn observe(&mut self, now: Time, lease: Option<Lease>) {
+        let changed =
+            self.lease.as_ref().map(|old| &old.spec) != lease.as_ref().map(|new| &new.spec);
+        self.lease = lease;
+        if !changed {
+            return;
+        }
+        let duration = match &self.lease {
+            // Deleting the Lease does not stop its holder, who must be waited out like any other.
+            None => self.rival.as_ref().map(|rival| rival.duration),
+            Some(_) if self.holder().is_none() || self.is_ours() => None,
+            Some(lease) => Some(recorded_duration(lease)),
+        };
+        self.rival = duration.map(|duration| Rival {
+            unchanged_since: now,
+            duration,
+        });
+    }
+
+    fn on_read(&mut self, now: Time, lease: Option<Lease>) {
+        self.observe(now, lease);
+        let expiry = self
+            .rival
+            .as_ref()
+            .map(|rival| rival.unchanged_since + rival.duration);
+        match (&self.role, expiry) {
+            (Role::Leader { .. }, _) if self.lease.is_some() && !self.is_ours() => {
+                self.end(Ending::Deposed(self.holder().map(str::to_owned)));
+            }
+            (Role::Resigning { .. }, _) if !self.is_ours() => self.end(Ending::Released),
+            (Role::Candidate, Some(expiry)) if now < expiry => {
+                self.refusals = 0;
+                self.next_call = self.next_call.min(expiry);
+            }
+            _ => {
+                self.current = true;
+                self.next_call = now;
+            }
+        }
+    }
+
+    fn on_written(&mut self, now: Time, sent: Time, lease: Lease) {
+        self.observe(now, Some(lease));
+        let until = sent + RENEW_DEADLINE;
+        if matches!(self.role, Role::Resigning { .. }) {
+            self.end(Ending::Released);
+        } else if now < until && self.is_ours() {
+            self.role = Role::Leader { until };
+            self.current = true;
+            self.next_call = sent + RENEW_PERIOD;
+        }
+    }
+
+    fn write(&mut self, wall: Timestamp) -> Call {
+        let mut lease = Box::new(self.lease.clone().unwrap_or_default());
+        lease.metadata.name = Some(LEASE_NAME.to_owned());
+        let spec = lease.spec.get_or_insert_default();
+        spec.renew_time = Some(MicroTime(wall));
+        if !self.is_ours() {
+            let transitions = spec.lease_transitions.unwrap_or(0);
+            spec.lease_transitions =
+                Some(transitions.saturating_add(i32::from(self.lease.is_some())));
+            spec.acquire_time = Some(MicroTime(wall));
+        }
+        if matches!(self.role, Role::Resigning { .. }) {
+            // What client-go writes when it releases.
+            spec.holder_identity = Some(String::new());
+            spec.lease_duration_seconds = Some(1);
+        } else {
+            spec.holder_identity = Some(self.identity.clone());
+            spec.lease_duration_seconds = i32::try_from(LEASE_DURATION.as_secs()).ok();
+        }
+        if matches!(self.role, Role::Candidate) {
+            // A Lease that already names us is a claim whose reply was lost.
+            self.after_expiry = Some(if self.is_ours() {
+                self.after_expiry.unwrap_or(true)
+            } else {
+                self.rival.is_some()
+            });
+        }
+        match self.lease {
+            Some(_) => Call::Update(lease),
+            None => Call::Create(lease),
+        }
+    }
+}
+
+fn recorded_duration(lease: &Lease) -> Duration {
+    lease
+        .spec
+        .as_ref()
+        .and_then(|spec| u64::try_from(spec.lease_duration_seconds?).ok())
+        .filter(|seconds| *seconds > 0)
+        .map_or(LEASE_DURATION, Duration::from_secs)
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::api::coordination::v1::LeaseSpec;
+
+    use super::*;
+
+    /// An API server that holds one Lease, and a clock in milliseconds.
+    #[derive(Default)]
+    struct World {
+        lease: Option<Lease>,
+        version: u64,
+        now: u64,
+    }
+
+    impl World {
+        fn held_by(holder: &str, seconds: i32) -> Self {
+            let mut world = Self::default();
+            world.store(Lease {
+                spec: Some(LeaseSpec {
+                    holder_identity: Some(holder.to_owned()),
+                    lease_duration_seconds: Some(seconds),
+                    lease_transitions: Some(4),
+                    ..LeaseSpec::default()
+                }),
+                ..Lease::default()
+            });
+            world
+        }
+
+        fn time(&self) -> Time {
+            Time::from_millis(self.now)
+        }
+
+        fn spec(&self) -> LeaseSpec {
+            self.lease.clone().unwrap().spec.unwrap()
+        }
+
+        fn store(&mut self, mut lease: Lease) -> Reply {
+            self.version += 1;
+            lease.metadata.resource_version = Some(self.version.to_string());
+            self.lease = Some(lease.clone());
+            Reply::Found(Box::new(lease))
+        }
+
+        fn serve(&mut self, call: Call) -> Reply {
+            match (call, self.lease.clone()) {
+                (Call::Get, Some(stored)) => Reply::Found(Box::new(stored)),
+                (Call::Get | Call::Update(_), None) => Reply::Absent,
+                (Call::Create(lease), None) => self.store(*lease),
+                (Call::Update(lease), Some(stored))
+                    if lease.metadata.resource_version == stored.metadata.resource_version =>
+                {
+                    self.store(*lease)
+                }
+                _ => Reply::Conflict,
+            }
+        }
+
+        fn step(&self, election: &mut Election) -> Step {
+            let wall = Timestamp::from_millisecond(i64::try_from(self.now).unwrap()).unwrap();
+            election.step(self.time(), wall)
+        }
+
+        /// Lets time pass until the next call, and returns it unserved.
+        fn next_call(&mut self, election: &mut Election) -> Result<Call, Ending> {
+            loop {
+                match self.step(election) {
+                    Step::Wait(until) => self.now = until.millis(),
+                    Step::Call(call, _) => return Ok(call),
+                    Step::End(ending) => return Err(ending),
+                }
+            }
+        }
+
+        fn exchange(&mut self, election: &mut Election) -> Result<(), Ending> {
+            let call = self.next_call(election)?;
+            let reply = self.serve(call);
+            election.answer(self.time(), reply);
+            Ok(())
+        }
+
+        fn win(&mut self, election: &mut Election) -> Term {
+            for _ in 0..100 {
+                self.exchange(election).unwrap();
+                if let Some(term) = election.term() {
+                    return term;
+                }
+            }
+            panic!("never elected");
+        }
+
+        fn finish(&mut self, election: &mut Election) -> Ending {
+            (0..100)
+                .find_map(|_| self.exchange(election).err())
+                .unwrap()
+        }
+    }
+
+    fn candidate(identity: &str) -> Election {
+        Election::new(identity.to_owned())
+    }
+
+    #[test]
+    fn a_missing_or_released_lease_is_taken_at_once() {
+        for mut world in [World::default(), World::held_by("", 1)] {
+            assert!(!world.win(&mut candidate("a")).after_expiry);
+            assert_eq!(world.now, 0);
+            assert_eq!(world.spec().lease_duration_seconds, Some(15));
+        }
+    }
+
+    #[test]
+    fn a_silent_holder_is_given_the_duration_that_it_recorded() {
+        let mut world = World::held_by("original", 40);
+        assert!(world.win(&mut candidate("a")).after_expiry);
+        assert_eq!(world.now, 40_000);
+        assert_eq!(world.spec().lease_transitions, Some(5));
+    }
+
+    #[test]
+    fn the_deadline_counts_from_sending_and_a_late_success_does_not_revive_it() {
+        let (mut world, mut leader) = (World::default(), candidate("a"));
+        world.win(&mut leader);
+        for (delay, until) in [(3_000, Some(12_000)), (7_000, None)] {
+            let renewal = world.next_call(&mut leader).unwrap();
+            let reply = world.serve(renewal);
+            world.now += delay;
+            leader.answer(world.time(), reply);
+            assert_eq!(leader.term().map(|term| term.until.millis()), until);
+        }
+        assert_eq!(world.finish(&mut leader), Ending::DeadlinePassed);
+    }
+
+    #[test]
+    fn a_leader_that_finds_another_holder_stops() {
+        let (mut world, mut leader) = (World::default(), candidate("a"));
+        world.win(&mut leader);
+        world.store(World::held_by("b", 15).lease.unwrap());
+        assert_eq!(
+            world.finish(&mut leader),
+            Ending::Deposed(Some("b".to_owned()))
+        );
+    }
+
+    #[test]
+    fn a_deleted_lease_is_waited_out_by_a_standby() {
+        let (mut world, mut standby) = (World::held_by("a", 15), candidate("b"));
+        world.exchange(&mut standby).unwrap();
+        world.lease = None;
+        assert!(world.win(&mut standby).after_expiry);
+        assert_eq!(world.now, 16_000);
+    }
+
+    #[test]
+    fn resigning_releases_even_after_an_unanswered_renewal() {
+        let (mut world, mut leader) = (World::default(), candidate("a"));
+        world.win(&mut leader);
+        let renewal = world.next_call(&mut leader).unwrap();
+        world.serve(renewal);
+        leader.resign(world.time());
+        assert_eq!(leader.term(), None);
+        assert_eq!(world.finish(&mut leader), Ending::Released);
+        assert_eq!(world.spec().holder_identity.as_deref(), Some(""));
+    }
+
+    #[test]
+    fn a_standby_resigns_without_a_call() {
+        let (mut world, mut standby) = (World::held_by("a", 15), candidate("b"));
+        world.exchange(&mut standby).unwrap();
+        standby.resign(world.time());
+        assert_eq!(world.step(&mut standby), Step::End(Ending::Released));
+    }
+
+    #[test]
+    fn a_candidate_outlasts_failures_but_not_refusals() {
+        let (mut world, mut election) = (World::default(), candidate("a"));
+        for reply in [vec![Reply::Failed; 50], vec![Reply::Refused; 3]].concat() {
+            world.next_call(&mut election).unwrap();
+            election.answer(world.time(), reply);
+        }
+        assert_eq!(world.finish(&mut election), Ending::Refused);
+    }
+
+    #[test]
+    fn terms_never_overlap_whatever_is_lost_or_frozen() {
+        let mut takeovers = 0;
+        for seed in 0..50 {
+            let mut rng = fastrand::Rng::with_seed(seed);
+            let mut world = World::default();
+            let mut elections = ["a", "b", "c"].map(candidate);
+            for turn in 0..1_000 {
+                world.now += rng.u64(0..1_500);
+                let election = &mut elections[rng.usize(0..3)];
+                match world.step(election) {
+                    Step::Wait(_) => {}
+                    Step::End(_) => {
+                        takeovers += 1;
+                        *election = candidate(&turn.to_string());
+                    }
+                    Step::Call(..) if rng.u8(0..4) == 0 => {}
+                    Step::Call(call, _) => {
+                        let reply = world.serve(call);
+                        election.answer(
+                            world.time(),
+                            if rng.u8(0..4) == 0 {
+                                Reply::Failed
+                            } else {
+                                reply
+                            },
+                        );
+                    }
+                }
+                let terms = elections.iter().filter_map(Election::term);
+                assert!(
+                    terms.filter(|term| term.until > world.time()).count() <= 1,
+                    "seed {seed}"
+                );
+            }
+        }
+        assert!(takeovers > 0);
+    }
+}
