@@ -1,0 +1,191 @@
+//! A small HTTP/1.1 server on a thread of its own, bounded in connections, time and size.
+//!
+//! A connection carries one request, and request bodies are never read.
+
+use std::collections::VecDeque;
+use std::convert::Infallible;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
+
+use anyhow::Context;
+use bytes::Bytes;
+use futures::future::BoxFuture;
+use http::header::{CONTENT_TYPE, HeaderValue};
+use http::request::Parts;
+use http::{Request, Response, StatusCode};
+use http_body_util::Full;
+use hyper::body::Incoming;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use rustls::ServerConfig;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::runtime::Runtime;
+use tokio::task::AbortHandle;
+use tokio::time::timeout;
+use tokio_rustls::TlsAcceptor;
+
+use super::tls::Certificate;
+
+pub(super) const MAX_CONNECTIONS: usize = 32;
+pub(super) const MAX_HEAD_BYTES: usize = 16 * 1024;
+/// For the TLS handshake, and again for the request's head.
+const GREETING_TIMEOUT: Duration = Duration::from_secs(5);
+const CONNECTION_TIMEOUT: Duration = Duration::from_secs(15);
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+
+pub(super) type Reply = Response<Full<Bytes>>;
+
+pub(super) trait Endpoint: Send + Sync + 'static {
+    fn respond(&self, request: Parts) -> impl Future<Output = Reply> + Send;
+}
+
+pub(super) fn plain_text(status: StatusCode, body: impl Into<Bytes>) -> Reply {
+    let mut reply = Response::new(Full::new(body.into()));
+    *reply.status_mut() = status;
+    reply.headers_mut().insert(
+        CONTENT_TYPE,
+        HeaderValue::from_static("text/plain; charset=utf-8"),
+    );
+    reply
+}
+
+/// Serves `endpoint` for as long as the process lives.
+pub(super) fn spawn(
+    name: &str,
+    listener: std::net::TcpListener,
+    certificate: Option<Certificate>,
+    endpoint: impl Endpoint,
+) -> anyhow::Result<()> {
+    let address = listener.local_addr()?;
+    let tls = certificate.is_some();
+    let (report, started) = mpsc::sync_channel::<std::io::Result<()>>(1);
+    // The runtime is built on the new thread: dropping one inside the caller's would panic.
+    let serve = move || match prepare(listener) {
+        Ok((runtime, listener)) => {
+            report.send(Ok(())).ok();
+            runtime.block_on(accept(listener, certificate, Arc::new(endpoint)));
+        }
+        Err(error) => {
+            report.send(Err(error)).ok();
+        }
+    };
+    let failed = || format!("cannot start the thread that serves {name}");
+    std::thread::Builder::new()
+        .name(name.to_owned())
+        .spawn(serve)
+        .with_context(failed)?;
+    started.recv().with_context(failed)?.with_context(failed)?;
+    tracing::info!(%address, tls, "serving {name}");
+    Ok(())
+}
+
+fn prepare(listener: std::net::TcpListener) -> std::io::Result<(Runtime, TcpListener)> {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_io()
+        .enable_time()
+        .build()?;
+    listener.set_nonblocking(true)?;
+    let listener = {
+        let _context = runtime.enter();
+        TcpListener::from_std(listener)?
+    };
+    Ok((runtime, listener))
+}
+
+struct Connection {
+    task: AbortHandle,
+    has_asked: Arc<AtomicBool>,
+}
+
+async fn accept<E: Endpoint>(
+    listener: TcpListener,
+    mut certificate: Option<Certificate>,
+    endpoint: Arc<E>,
+) {
+    let mut open = VecDeque::with_capacity(MAX_CONNECTIONS);
+    loop {
+        let stream = match listener.accept().await {
+            Ok((stream, _)) => stream,
+            Err(error) => {
+                // Usually a lack of descriptors, which an immediate retry would spin on.
+                tracing::debug!(%error, "cannot accept a connection");
+                tokio::time::sleep(ACCEPT_PAUSE).await;
+                continue;
+            }
+        };
+        make_room(&mut open);
+        let tls = certificate
+            .as_mut()
+            .map(|certificate| certificate.current(Instant::now()));
+        let has_asked = Arc::new(AtomicBool::new(false));
+        let conversation = greet(stream, tls, Arc::clone(&endpoint), Arc::clone(&has_asked));
+        let task = tokio::spawn(timeout(CONNECTION_TIMEOUT, conversation)).abort_handle();
+        open.push_back(Connection { task, has_asked });
+        // A backlog of new connections must not push out those that have yet to be polled.
+        tokio::task::yield_now().await;
+    }
+}
+
+/// Evicts rather than refuses, or idle connections could lock everyone else out. An old one that
+/// has asked nothing goes first; the younger half may simply not have had the time.
+fn make_room(open: &mut VecDeque<Connection>) {
+    open.retain(|connection| !connection.task.is_finished());
+    if open.len() < MAX_CONNECTIONS {
+        return;
+    }
+    let silent = open
+        .iter()
+        .take(MAX_CONNECTIONS / 2)
+        .position(|connection| !connection.has_asked.load(Ordering::Relaxed));
+    if let Some(evicted) = open.remove(silent.unwrap_or(0)) {
+        evicted.task.abort();
+    }
+}
+
+async fn greet<E: Endpoint>(
+    stream: TcpStream,
+    tls: Option<Arc<ServerConfig>>,
+    endpoint: Arc<E>,
+    has_asked: Arc<AtomicBool>,
+) {
+    // Without it a reply is merely a little later.
+    stream.set_nodelay(true).ok();
+    let Some(config) = tls else {
+        return converse(stream, endpoint, has_asked).await;
+    };
+    let handshake = TlsAcceptor::from(config).accept(stream);
+    match timeout(GREETING_TIMEOUT, handshake).await {
+        Ok(Ok(stream)) => converse(stream, endpoint, has_asked).await,
+        Ok(Err(error)) => tracing::debug!(%error, "a TLS handshake failed"),
+        Err(_) => tracing::debug!("a TLS handshake timed out"),
+    }
+}
+
+async fn converse<S, E>(stream: S, endpoint: Arc<E>, has_asked: Arc<AtomicBool>)
+where
+    S: AsyncRead + AsyncWrite + Send + Unpin + 'static,
+    E: Endpoint,
+{
+    let service = service_fn(move |request: Request<Incoming>| {
+        has_asked.store(true, Ordering::Relaxed);
+        let endpoint = Arc::clone(&endpoint);
+        let (head, _) = request.into_parts();
+        let reply: BoxFuture<'static, Result<Reply, Infallible>> =
+            Box::pin(async move { Ok(endpoint.respond(head).await) });
+        reply
+    });
+    let connection = http1::Builder::new()
+        .timer(TokioTimer::new())
+        .header_read_timeout(GREETING_TIMEOUT)
+        .max_buf_size(MAX_HEAD_BYTES)
+        .max_header_size(MAX_HEAD_BYTES)
+        .keep_alive(false)
+        .half_close(true)
+        .serve_connection(TokioIo::new(stream), service);
+    if let Err(error) = connection.await {
+        tracing::debug!(%error, "an HTTP connection failed");
+    }
+}
