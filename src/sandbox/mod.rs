@@ -1,0 +1,39 @@
+//! The whole product on one machine, with no cluster and no AWS account.
+//!
+//! A [`World`] is a real etcd and kube-apiserver ([`ControlPlane`]), a simulator of EC2 ([`Ec2`])
+//! and stand-ins for OpenShift's own controllers ([`OpenShift`]), all on loopback. The real
+//! operator runs against it as a child process ([`Operator`]). `peerkeeper sandbox`, the tests and
+//! the benches all use this code, and it shares none with the operator that it judges.
+
+mod assets;
+mod audit;
+mod control_plane;
+pub mod ec2;
+pub mod json;
+pub mod openshift;
+mod operator;
+pub mod paths;
+mod process;
+mod rest;
+mod show;
+mod wait;
+pub mod web;
+pub mod world;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub use audit::Request;
+pub use control_plane::{Backup, ControlPlane, connect};
+pub use ec2::Ec2;
+pub use openshift::OpenShift;
+pub use operator::{Launch, Operator, Output};
+pub use process::Process;
+pub use rest::{Rest, refusal_code};
+pub use show::{Options, run};
+pub use wait::{until, within};
+pub use world::World;
+
+/// A test that panics while it holds a lock must not hide its cause behind a second panic.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,96 @@
+//! `--once`: two things go wrong, and the operator mends them and explains itself.
+
+use anyhow::{Context, Result};
+
+use super::screen;
+use crate::sandbox::operator::Launch;
+use crate::sandbox::wait::until;
+use crate::sandbox::world::{World, ZONES, address};
+
+pub(super) async fn run(world: &World, launch: &Launch) -> Result<()> {
+    let newcomer = address(1, 20);
+
+    screen::heading("Replacing the node router-b");
+    let meter = Meter::start(world);
+    world.remove_router("router-b").await?;
+    world.add_router("router-b2", ZONES[1], &newcomer).await?;
+    meter
+        .await_repair("router-b2 is peered, and the old peers are gone")
+        .await?;
+
+    screen::heading("Deleting a peer behind the operator's back");
+    let meter = Meter::start(world);
+    let victim = world.ec2.with(|region| region.delete_peer_at(&newcomer));
+    let victim = victim.context("the new node has no peer")?;
+    meter
+        .await_repair(&format!("{} is replaced", victim.id))
+        .await?;
+
+    quote(launch, &["status"]).await?;
+    // The journal is written in batches.
+    let history = ["history", newcomer.as_str()];
+    until("the journal tells of the deleted peer", async || {
+        launch
+            .run(&history)
+            .await
+            .is_ok_and(|told| told.stdout.contains(&victim.id))
+    })
+    .await?;
+    quote(launch, &history).await
+}
+
+async fn quote(launch: &Launch, arguments: &[&str]) -> Result<()> {
+    let output = launch.run(arguments).await?.exited(0)?;
+    screen::heading(&format!("$ peerkeeper {}", arguments.join(" ")));
+    screen::line(output.stdout.trim_end());
+    Ok(())
+}
+
+/// Counts what the operator asks of the API server and of EC2 from now on.
+struct Meter<'a> {
+    world: &'a World,
+    requests: usize,
+    calls: usize,
+}
+
+impl<'a> Meter<'a> {
+    fn start(world: &'a World) -> Self {
+        Self {
+            world,
+            requests: world.plane.requests().len(),
+            calls: world.ec2.mark(),
+        }
+    }
+
+    async fn await_repair(self, achieved: &str) -> Result<()> {
+        let world = self.world;
+        screen::step(achieved, repaired(world)).await?;
+        let requests = world.plane.requests();
+        let api_writes = requests
+            .iter()
+            .skip(self.requests)
+            .filter(|sent| sent.is_write())
+            .count();
+        let calls = world.ec2.calls_since(self.calls);
+        let ec2_writes = calls.iter().filter(|call| call.is_write()).count();
+        screen::line(&format!(
+            "    cost: {}, {} and {}",
+            count(api_writes, "API write"),
+            count(ec2_writes, "EC2 write"),
+            count(calls.len() - ec2_writes, "EC2 read"),
+        ));
+        Ok(())
+    }
+}
+
+async fn repaired(world: &World) -> Result<()> {
+    until("every router is peered again", async || world.is_peered()).await?;
+    // Until the operator has looked, a Ready status may be the one from before.
+    world.ec2.await_listings(1).await?;
+    world.await_ready().await
+}
+
+fn count(number: usize, noun: &str) -> String {
+    let ending = if number == 1 { "" } else { "s" };
+    format!("{number} {noun}{ending}")
+}

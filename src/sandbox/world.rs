@@ -1,0 +1,284 @@
+//! The example that everything runs on: three zones, each with two endpoints and a router node.
+
+use anyhow::{Result, ensure};
+use peerkeeper_protocol::Api;
+use serde_json::{Value, json};
+
+use super::control_plane::ControlPlane;
+use super::ec2::{Ec2, Instance, Peer, State};
+use super::json::{is_ready, name_of};
+use super::openshift::{CLUSTER_ID, OpenShift};
+use super::paths;
+use super::rest::Rest;
+use super::wait::until;
+
+pub const REGION: &str = "us-east-1";
+/// The zone at index `n` has the subnet `10.0.<n + 1>.0/24`, and the node `router-<its letter>`.
+pub const ZONES: [&str; 3] = ["us-east-1a", "us-east-1b", "us-east-1c"];
+pub const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
+pub const ROUTE_SERVER: &str = "rs-07d4b1e96c2a5f380";
+pub const AMAZON_ASN: u64 = 64512;
+pub const LOCAL_ASN: u64 = 65001;
+pub const NETWORK: &str = "prod";
+pub const SUBNET: &str = "10.100.0.0/16";
+pub const OPERATOR_NAMESPACE: &str = "openshift-bgp-cloud-connector";
+
+pub struct World {
+    /// The generation that the methods below speak.
+    pub api: Api,
+    pub rest: Rest,
+    pub ec2: Ec2,
+    pub openshift: OpenShift,
+    pub plane: ControlPlane,
+}
+
+impl World {
+    /// A cluster with the operator's CRDs, beside a route server. No operator runs yet.
+    pub async fn start(api: Api) -> Result<Self> {
+        Self::on(ControlPlane::start().await?, api).await
+    }
+
+    /// The same, on a control plane that is running already.
+    pub async fn on(plane: ControlPlane, api: Api) -> Result<Self> {
+        let rest = plane.rest();
+        let ec2 = Ec2::start().await?;
+        plane.install_crds(api.crds()).await?;
+        let openshift = OpenShift::start(rest.clone(), ec2.clone()).await?;
+        let world = Self {
+            api,
+            rest,
+            ec2,
+            openshift,
+            plane,
+        };
+
+        world
+            .rest
+            .apply(&namespace(OPERATOR_NAMESPACE, &json!({})))
+            .await?;
+        world.add_route_server(ROUTE_SERVER, AMAZON_ASN, &[4, 5]);
+        for (zone, node) in ["router-a", "router-b", "router-c"].into_iter().enumerate() {
+            world
+                .add_router(node, ZONES[zone], &address(zone, 10))
+                .await?;
+        }
+        Ok(world)
+    }
+
+    /// Adds a route server that has an endpoint at each of these hosts in every zone.
+    pub fn add_route_server(&self, id: &str, asn: u64, hosts: &[u8]) {
+        self.ec2.with(|region| {
+            region.add_route_server(id, asn);
+            for (index, zone) in ZONES.into_iter().enumerate() {
+                for &host in hosts {
+                    region.add_endpoint(id, zone, &address(index, host));
+                }
+            }
+        });
+    }
+
+    /// Launches an instance, and registers it as a router node.
+    pub async fn add_router(&self, name: &str, zone: &str, address: &str) -> Result<Instance> {
+        let instance = self
+            .ec2
+            .with(|region| region.add_instance(name, zone, address));
+        let labels =
+            json!({"bgp_router": "true", "kubernetes.io/hostname": name, ZONE_LABEL: zone});
+        let node = json!({
+            "metadata": {"name": name, "labels": labels},
+            "spec": {"providerID": format!("aws:///{zone}/{}", instance.id)},
+            "status": {"addresses": [{"type": "InternalIP", "address": address}]},
+        });
+        self.rest.post(paths::NODES, &node).await?;
+        Ok(instance)
+    }
+
+    pub async fn remove_router(&self, name: &str) -> Result<()> {
+        self.rest.delete(paths::NODES, name).await?;
+        self.ec2
+            .with(|region| region.instances.retain(|_, instance| instance.node != name));
+        Ok(())
+    }
+
+    pub fn configs(&self) -> String {
+        paths::configs(self.api)
+    }
+
+    pub fn routings(&self) -> String {
+        paths::routings(self.api)
+    }
+
+    /// The configuration that discovers its neighbors from the route server.
+    pub fn aws_config(&self) -> Value {
+        let mut config = self.bare_config("AWS");
+        config["spec"]["aws"] = json!({"region": REGION, "routeServerIDs": [ROUTE_SERVER]});
+        config
+    }
+
+    /// A configuration without a cloud, which declares these groups of nodes and neighbors.
+    pub fn manual_config(&self, groups: Vec<Value>) -> Value {
+        let mut config = self.bare_config("Manual");
+        config["spec"]["bgp"][self.api.names().groups_field] = Value::Array(groups);
+        config
+    }
+
+    fn bare_config(&self, platform: &str) -> Value {
+        let mut spec =
+            json!({"routerNodeSelector": {"bgp_router": "true"}, "bgp": {"localASN": LOCAL_ASN}});
+        if matches!(self.api, Api::V1beta1) {
+            spec["platform"] = json!(platform);
+        }
+        self.manifest(self.api.names().config_kind, "cluster", &spec)
+    }
+
+    /// A routing for the network of the same name.
+    pub fn routing_manifest(&self, name: &str, subnets: &[&str]) -> Value {
+        let spec = json!({"network": {"name": name, "subnets": subnets}});
+        self.manifest(self.api.names().routing_kind, name, &spec)
+    }
+
+    fn manifest(&self, kind: &str, name: &str, spec: &Value) -> Value {
+        json!({
+            "apiVersion": format!("networking.openshift.io/{}", self.api),
+            "kind": kind,
+            "metadata": {"name": name},
+            "spec": spec,
+        })
+    }
+
+    /// Creates a namespace that belongs to the network of the same name.
+    pub async fn add_namespace(&self, name: &str) -> Result<()> {
+        let labels = json!({"k8s.ovn.org/primary-user-defined-network": "", "cluster-udn": name});
+        self.rest.apply(&namespace(name, &labels)).await?;
+        Ok(())
+    }
+
+    /// Creates a routing, and the namespace that it needs.
+    pub async fn add_routing(&self, name: &str, subnets: &[&str]) -> Result<()> {
+        self.add_namespace(name).await?;
+        self.rest
+            .apply(&self.routing_manifest(name, subnets))
+            .await?;
+        Ok(())
+    }
+
+    /// Creates the configuration for AWS, and one routing.
+    pub async fn apply_example(&self) -> Result<()> {
+        self.rest.apply(&self.aws_config()).await?;
+        self.add_routing(NETWORK, &[SUBNET]).await
+    }
+
+    /// The configuration as it is now, or null.
+    pub async fn config(&self) -> Value {
+        self.rest.peek(&self.configs(), "cluster").await
+    }
+
+    /// The routing as it is now, or null.
+    pub async fn routing(&self, name: &str) -> Value {
+        self.rest.peek(&self.routings(), name).await
+    }
+
+    /// The value of the tag `managed-by` on the operator's peers.
+    pub fn tag(&self) -> String {
+        format!("{}/{CLUSTER_ID}", self.api.names().manager)
+    }
+
+    /// The live peers that carry the operator's tag, in order of ID.
+    pub fn peers(&self) -> Vec<Peer> {
+        let tag = self.tag();
+        self.ec2.with(|region| {
+            let all = region.peers.values();
+            all.filter(|peer| peer.is_alive() && peer.tags.get("managed-by") == Some(&tag))
+                .cloned()
+                .collect()
+        })
+    }
+
+    /// Whether every router forwards, and has exactly one peer, with its session up, on each of
+    /// the route server's endpoints in its zone, and the operator has no other peer.
+    pub fn is_peered_with(&self, route_server: &str) -> bool {
+        let peers = self.peers();
+        self.ec2.with(|region| {
+            let mut wanted = 0;
+            for instance in region.instances.values() {
+                let endpoints = region.endpoints.values().filter(|endpoint| {
+                    endpoint.route_server == route_server
+                        && endpoint.zone == instance.zone
+                        && endpoint.state == State::Available
+                });
+                for endpoint in endpoints {
+                    let is_up = peers.iter().any(|peer| {
+                        peer.endpoint == endpoint.id
+                            && peer.address == instance.address
+                            && peer.is_established()
+                    });
+                    if instance.source_dest_check || !is_up {
+                        return false;
+                    }
+                    wanted += 1;
+                }
+            }
+            peers.len() == wanted
+        })
+    }
+
+    pub fn is_peered(&self) -> bool {
+        self.is_peered_with(ROUTE_SERVER)
+    }
+
+    /// Waits until the example works, and both of its resources say so.
+    pub async fn await_ready(&self) -> Result<()> {
+        until("every router is peered", async || self.is_peered()).await?;
+        until("the configuration is Ready", async || {
+            is_ready(&self.config().await)
+        })
+        .await?;
+        self.await_routing(NETWORK).await
+    }
+
+    pub async fn await_routing(&self, name: &str) -> Result<()> {
+        let what = format!("the routing {name} is Ready");
+        until(&what, async || is_ready(&self.routing(name).await)).await
+    }
+
+    /// Deletes every routing and the configuration, and checks that nothing is left of them.
+    pub async fn delete_everything(&self) -> Result<()> {
+        let (configs, routings) = (self.configs(), self.routings());
+        for collection in [&configs, &routings] {
+            for resource in self.rest.list(collection).await? {
+                self.rest.delete(collection, name_of(&resource)).await?;
+            }
+        }
+        until("the routings are gone", async || {
+            self.rest.is_empty(&routings).await
+        })
+        .await?;
+        until("the configuration is gone", async || {
+            self.rest.is_empty(&configs).await
+        })
+        .await?;
+        let left = self.peers();
+        ensure!(
+            left.is_empty(),
+            "peers outlived the configuration: {left:?}"
+        );
+        for collection in [
+            paths::NETWORKS,
+            paths::ADVERTISEMENTS,
+            paths::FRR_CONFIGURATIONS,
+        ] {
+            let what = format!("{collection} is empty");
+            until(&what, async || self.rest.is_empty(collection).await).await?;
+        }
+        Ok(())
+    }
+}
+
+/// An address in the subnet of the zone at that index.
+pub fn address(zone: usize, host: u8) -> String {
+    format!("10.0.{}.{host}", zone + 1)
+}
+
+fn namespace(name: &str, labels: &Value) -> Value {
+    json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels}})
+}
