@@ -19,10 +19,10 @@ const COMMAND_DEADLINE: Duration = Duration::from_secs(90);
 #[derive(Clone)]
 pub struct Launch {
     binary: PathBuf,
-    log: PathBuf,
     flags: Vec<String>,
     /// The whole environment. Nothing is inherited.
     pub env: BTreeMap<String, String>,
+    pub log: PathBuf,
     pub journal: PathBuf,
     pub metrics_port: u16,
     pub probe_port: u16,

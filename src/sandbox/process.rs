@@ -23,7 +23,7 @@ pub struct Process {
 }
 
 impl Process {
-    pub(super) fn spawn(command: &mut Command, log: &Path) -> Result<Self> {
+    pub fn spawn(command: &mut Command, log: &Path) -> Result<Self> {
         let program = PathBuf::from(command.get_program());
         let output = File::options()
             .create(true)

@@ -135,8 +135,7 @@ async fn bring_up(world: &World, operator: &mut Operator) -> Result<()> {
 }
 
 fn invite(world: &World, launch: &Launch) -> Result<()> {
-    let home = world.plane.home();
-    let file = home.join("env");
+    let file = world.plane.home().join("env");
     fs::write(&file, environment(world, launch)?)?;
     let names = world.api.names();
     screen::heading("Try it from another terminal");
@@ -149,7 +148,7 @@ fn invite(world: &World, launch: &Launch) -> Result<()> {
         "peerkeeper status".to_owned(),
         "kubectl label node router-a bgp_router-".to_owned(),
         "peerkeeper history router-a".to_owned(),
-        format!("tail -f {}", home.join("peerkeeper.log").display()),
+        format!("tail -f {}", launch.log.display()),
     ] {
         screen::line(&format!("  {command}"));
     }
