@@ -1,0 +1,20 @@
+//! The binary as a black box, against a real API server and the sandbox's simulators.
+//!
+//! Every test starts a cluster of its own, so each tells one whole story. To show that something
+//! does not happen, a test waits for further listings of peers, and never for a time.
+
+mod annotations;
+mod cloud;
+mod commands;
+mod credentials;
+mod edits;
+mod feeds;
+mod leadership;
+mod lifecycle;
+mod metrics;
+mod migration;
+mod mistakes;
+mod sandbox;
+mod startup;
+mod status;
+mod support;

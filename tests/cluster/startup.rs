@@ -1,0 +1,85 @@
+//! An operator that cannot work says why and exits.
+
+use std::fs;
+use std::net::{Ipv4Addr, TcpListener};
+use std::time::Duration;
+
+use anyhow::Result;
+use peerkeeper::sandbox::Launch;
+use peerkeeper::sandbox::json::name_of;
+use peerkeeper::sandbox::paths::CRDS;
+use peerkeeper_protocol::Api;
+
+use crate::support::Rig;
+
+#[tokio::test(flavor = "multi_thread")]
+async fn each_obstacle_to_starting_is_named() -> Result<()> {
+    let mut rig = Rig::without_frr(Api::V1alpha1).await?;
+    let home = rig.plane.home().to_owned();
+
+    refuses(
+        rig.launch("flag")?.flag("--resync-interval=soon"),
+        "--resync-interval",
+    )
+    .await?;
+
+    let garbled = home.join("garbled");
+    fs::write(&garbled, "clusters: [")?;
+    refuses(
+        rig.launch("file")?.var("KUBECONFIG", garbled.display()),
+        "kubeconfig",
+    )
+    .await?;
+
+    let squatter = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+    let taken = squatter.local_addr()?;
+    let launch = rig
+        .launch("port")?
+        .flag(&format!("--health-probe-bind-address={taken}"));
+    refuses(launch, &taken.port().to_string()).await?;
+
+    let certificates = home.join("certificates");
+    fs::create_dir(&certificates)?;
+    for file in ["tls.crt", "tls.key"] {
+        fs::write(certificates.join(file), "not PEM")?;
+    }
+    let launch = rig
+        .launch("tls")?
+        .flag("--metrics-secure=true")
+        .flag(&format!("--metrics-cert-path={}", certificates.display()));
+    refuses(launch, "tls.crt").await?;
+
+    rig.plane.install_crds(Api::V1beta1.crds()).await?;
+    refuses(rig.launch("both")?, "--api").await?;
+
+    for crd in rig.rest.list(CRDS).await? {
+        if crd["spec"]["group"] == "networking.openshift.io" {
+            rig.rest.delete(CRDS, name_of(&crd)).await?;
+            rig.await_gone(CRDS, name_of(&crd)).await?;
+        }
+    }
+    refuses(rig.launch("neither")?, "peerkeeper crds").await?;
+
+    rig.plane.stop_api_server();
+    refuses(
+        rig.launch("server")?,
+        &format!("127.0.0.1:{}", rig.plane.port()),
+    )
+    .await?;
+    rig.finish([]).await
+}
+
+async fn refuses(launch: Launch, clue: &str) -> Result<()> {
+    let mut operator = launch.start()?;
+    let status = operator
+        .process
+        .exit_within(Duration::from_secs(90))
+        .await?;
+    let said = operator.process.log();
+    assert!(
+        status.code().is_some_and(|code| code != 0),
+        "it ended with {status}: {said}"
+    );
+    assert!(said.contains(clue), "{clue:?} is not in: {said}");
+    Ok(())
+}
