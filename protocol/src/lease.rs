@@ -154,10 +154,7 @@ impl Election {
         let Role::Leader { until } = self.role else {
             return None;
         };
-        Some(Term {
-            until,
-            after_expiry: self.after_expiry.unwrap_or(true),
-        })
+        Some(Term { until, after_expiry: self.after_expiry.unwrap_or(true) })
     }
 
     /// The holder that the Lease named when last seen.
@@ -214,9 +211,7 @@ impl Election {
             Role::Ended(_) | Role::Resigning { .. } => {}
             _ if self.after_expiry.is_none() => self.end(Ending::Released),
             _ => {
-                self.role = Role::Resigning {
-                    until: now + RELEASE_TIMEOUT,
-                };
+                self.role = Role::Resigning { until: now + RELEASE_TIMEOUT };
                 self.current &= self.is_ours();
                 self.sent = None;
                 self.next_call = now;
@@ -242,8 +237,7 @@ impl Election {
     }
 
     fn observe(&mut self, now: Time, lease: Option<Lease>) {
-        let changed =
-            self.lease.as_ref().map(|old| &old.spec) != lease.as_ref().map(|new| &new.spec);
+        let changed = self.lease.as_ref().map(|old| &old.spec) != lease.as_ref().map(|new| &new.spec);
         self.lease = lease;
         if !changed {
             return;
@@ -254,18 +248,12 @@ impl Election {
             Some(_) if self.holder().is_none() || self.is_ours() => None,
             Some(lease) => Some(recorded_duration(lease)),
         };
-        self.rival = duration.map(|duration| Rival {
-            unchanged_since: now,
-            duration,
-        });
+        self.rival = duration.map(|duration| Rival { unchanged_since: now, duration });
     }
 
     fn on_read(&mut self, now: Time, lease: Option<Lease>) {
         self.observe(now, lease);
-        let expiry = self
-            .rival
-            .as_ref()
-            .map(|rival| rival.unchanged_since + rival.duration);
+        let expiry = self.rival.as_ref().map(|rival| rival.unchanged_since + rival.duration);
         match (&self.role, expiry) {
             (Role::Leader { .. }, _) if self.lease.is_some() && !self.is_ours() => {
                 self.end(Ending::Deposed(self.holder().map(str::to_owned)));
@@ -301,8 +289,7 @@ impl Election {
         spec.renew_time = Some(MicroTime(wall));
         if !self.is_ours() {
             let transitions = spec.lease_transitions.unwrap_or(0);
-            spec.lease_transitions =
-                Some(transitions.saturating_add(i32::from(self.lease.is_some())));
+            spec.lease_transitions = Some(transitions.saturating_add(i32::from(self.lease.is_some())));
             spec.acquire_time = Some(MicroTime(wall));
         }
         if matches!(self.role, Role::Resigning { .. }) {
@@ -315,11 +302,8 @@ impl Election {
         }
         if matches!(self.role, Role::Candidate) {
             // A Lease that already names us is a claim whose reply was lost.
-            self.after_expiry = Some(if self.is_ours() {
-                self.after_expiry.unwrap_or(true)
-            } else {
-                self.rival.is_some()
-            });
+            self.after_expiry =
+                Some(if self.is_ours() { self.after_expiry.unwrap_or(true) } else { self.rival.is_some() });
         }
         match self.lease {
             Some(_) => Call::Update(lease),
@@ -429,9 +413,7 @@ mod tests {
         }
 
         fn finish(&mut self, election: &mut Election) -> Ending {
-            (0..100)
-                .find_map(|_| self.exchange(election).err())
-                .unwrap()
+            (0..100).find_map(|_| self.exchange(election).err()).unwrap()
         }
     }
 
@@ -475,10 +457,7 @@ mod tests {
         let (mut world, mut leader) = (World::default(), candidate("a"));
         world.win(&mut leader);
         world.store(World::held_by("b", 15).lease.unwrap());
-        assert_eq!(
-            world.finish(&mut leader),
-            Ending::Deposed(Some("b".to_owned()))
-        );
+        assert_eq!(world.finish(&mut leader), Ending::Deposed(Some("b".to_owned())));
     }
 
     #[test]
@@ -539,21 +518,11 @@ mod tests {
                     Step::Call(..) if rng.u8(0..4) == 0 => {}
                     Step::Call(call, _) => {
                         let reply = world.serve(call);
-                        election.answer(
-                            world.time(),
-                            if rng.u8(0..4) == 0 {
-                                Reply::Failed
-                            } else {
-                                reply
-                            },
-                        );
+                        election.answer(world.time(), if rng.u8(0..4) == 0 { Reply::Failed } else { reply });
                     }
                 }
                 let terms = elections.iter().filter_map(Election::term);
-                assert!(
-                    terms.filter(|term| term.until > world.time()).count() <= 1,
-                    "seed {seed}"
-                );
+                assert!(terms.filter(|term| term.until > world.time()).count() <= 1, "seed {seed}");
             }
         }
         assert!(takeovers > 0);

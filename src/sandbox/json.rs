@@ -16,10 +16,7 @@ pub fn name_of(object: &Value) -> &str {
 
 /// The object's condition of that type, or null.
 pub fn condition<'a>(object: &'a Value, kind: &str) -> &'a Value {
-    items(&object["status"]["conditions"])
-        .iter()
-        .find(|found| found["type"] == kind)
-        .unwrap_or(&Value::Null)
+    items(&object["status"]["conditions"]).iter().find(|found| found["type"] == kind).unwrap_or(&Value::Null)
 }
 
 /// Whether the status describes the spec as it is now.
@@ -35,7 +32,5 @@ pub fn is_ready(object: &Value) -> bool {
 /// Whether the object has all of a label selector's `matchLabels`.
 pub fn selects(selector: &Value, object: &Value) -> bool {
     let labels = &object["metadata"]["labels"];
-    selector["matchLabels"]
-        .as_object()
-        .is_none_or(|wanted| wanted.iter().all(|(key, value)| labels[key] == *value))
+    selector["matchLabels"].as_object().is_none_or(|wanted| wanted.iter().all(|(key, value)| labels[key] == *value))
 }

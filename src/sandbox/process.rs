@@ -36,16 +36,8 @@ impl Process {
             .stderr(output)
             .spawn()
             .with_context(|| format!("cannot run {}", program.display()))?;
-        let name = program
-            .file_name()
-            .unwrap_or_default()
-            .to_string_lossy()
-            .into_owned();
-        Ok(Self {
-            name,
-            child,
-            log: log.to_owned(),
-        })
+        let name = program.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        Ok(Self { name, child, log: log.to_owned() })
     }
 
     pub fn id(&self) -> u32 {

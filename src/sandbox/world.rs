@@ -44,23 +44,12 @@ impl World {
         let ec2 = Ec2::start().await?;
         plane.install_crds(api.crds()).await?;
         let openshift = OpenShift::start(rest.clone(), ec2.clone()).await?;
-        let world = Self {
-            api,
-            rest,
-            ec2,
-            openshift,
-            plane,
-        };
+        let world = Self { api, rest, ec2, openshift, plane };
 
-        world
-            .rest
-            .apply(&namespace(OPERATOR_NAMESPACE, &json!({})))
-            .await?;
+        world.rest.apply(&namespace(OPERATOR_NAMESPACE, &json!({}))).await?;
         world.add_route_server(ROUTE_SERVER, AMAZON_ASN, &[4, 5]);
         for (zone, node) in ["router-a", "router-b", "router-c"].into_iter().enumerate() {
-            world
-                .add_router(node, ZONES[zone], &address(zone, 10))
-                .await?;
+            world.add_router(node, ZONES[zone], &address(zone, 10)).await?;
         }
         Ok(world)
     }
@@ -79,11 +68,8 @@ impl World {
 
     /// Launches an instance, and registers it as a router node.
     pub async fn add_router(&self, name: &str, zone: &str, address: &str) -> Result<Instance> {
-        let instance = self
-            .ec2
-            .with(|region| region.add_instance(name, zone, address));
-        let labels =
-            json!({"bgp_router": "true", "kubernetes.io/hostname": name, ZONE_LABEL: zone});
+        let instance = self.ec2.with(|region| region.add_instance(name, zone, address));
+        let labels = json!({"bgp_router": "true", "kubernetes.io/hostname": name, ZONE_LABEL: zone});
         let node = json!({
             "metadata": {"name": name, "labels": labels},
             "spec": {"providerID": format!("aws:///{zone}/{}", instance.id)},
@@ -95,8 +81,7 @@ impl World {
 
     pub async fn remove_router(&self, name: &str) -> Result<()> {
         self.rest.delete(paths::NODES, name).await?;
-        self.ec2
-            .with(|region| region.instances.retain(|_, instance| instance.node != name));
+        self.ec2.with(|region| region.instances.retain(|_, instance| instance.node != name));
         Ok(())
     }
 
@@ -123,8 +108,7 @@ impl World {
     }
 
     fn bare_config(&self, platform: &str) -> Value {
-        let mut spec =
-            json!({"routerNodeSelector": {"bgp_router": "true"}, "bgp": {"localASN": LOCAL_ASN}});
+        let mut spec = json!({"routerNodeSelector": {"bgp_router": "true"}, "bgp": {"localASN": LOCAL_ASN}});
         if matches!(self.api, Api::V1beta1) {
             spec["platform"] = json!(platform);
         }
@@ -156,9 +140,7 @@ impl World {
     /// Creates a routing, and the namespace that it needs.
     pub async fn add_routing(&self, name: &str, subnets: &[&str]) -> Result<()> {
         self.add_namespace(name).await?;
-        self.rest
-            .apply(&self.routing_manifest(name, subnets))
-            .await?;
+        self.rest.apply(&self.routing_manifest(name, subnets)).await?;
         Ok(())
     }
 
@@ -188,9 +170,7 @@ impl World {
         let tag = self.tag();
         self.ec2.with(|region| {
             let all = region.peers.values();
-            all.filter(|peer| peer.is_alive() && peer.tags.get("managed-by") == Some(&tag))
-                .cloned()
-                .collect()
+            all.filter(|peer| peer.is_alive() && peer.tags.get("managed-by") == Some(&tag)).cloned().collect()
         })
     }
 
@@ -208,9 +188,7 @@ impl World {
                 });
                 for endpoint in endpoints {
                     let is_up = peers.iter().any(|peer| {
-                        peer.endpoint == endpoint.id
-                            && peer.address == instance.address
-                            && peer.is_established()
+                        peer.endpoint == endpoint.id && peer.address == instance.address && peer.is_established()
                     });
                     if instance.source_dest_check || !is_up {
                         return false;
@@ -229,10 +207,7 @@ impl World {
     /// Waits until the example works, and both of its resources say so.
     pub async fn await_ready(&self) -> Result<()> {
         until("every router is peered", async || self.is_peered()).await?;
-        until("the configuration is Ready", async || {
-            is_ready(&self.config().await)
-        })
-        .await?;
+        until("the configuration is Ready", async || is_ready(&self.config().await)).await?;
         self.await_routing(NETWORK).await
     }
 
@@ -249,24 +224,11 @@ impl World {
                 self.rest.delete(collection, name_of(&resource)).await?;
             }
         }
-        until("the routings are gone", async || {
-            self.rest.is_empty(&routings).await
-        })
-        .await?;
-        until("the configuration is gone", async || {
-            self.rest.is_empty(&configs).await
-        })
-        .await?;
+        until("the routings are gone", async || self.rest.is_empty(&routings).await).await?;
+        until("the configuration is gone", async || self.rest.is_empty(&configs).await).await?;
         let left = self.peers();
-        ensure!(
-            left.is_empty(),
-            "peers outlived the configuration: {left:?}"
-        );
-        for collection in [
-            paths::NETWORKS,
-            paths::ADVERTISEMENTS,
-            paths::FRR_CONFIGURATIONS,
-        ] {
+        ensure!(left.is_empty(), "peers outlived the configuration: {left:?}");
+        for collection in [paths::NETWORKS, paths::ADVERTISEMENTS, paths::FRR_CONFIGURATIONS] {
             let what = format!("{collection} is empty");
             until(&what, async || self.rest.is_empty(collection).await).await?;
         }

@@ -21,12 +21,7 @@ async fn once_shows_both_repairs_and_leaves_nothing() -> Result<()> {
     let status = sandbox.process.exit_within(LIMIT).await?;
     let shown = sandbox.process.log();
     assert!(status.success(), "it ended with {status}:\n{shown}");
-    for part in [
-        "router-b2 is peered",
-        "is replaced",
-        "$ peerkeeper status",
-        "$ peerkeeper history",
-    ] {
+    for part in ["router-b2 is peered", "is replaced", "$ peerkeeper status", "$ peerkeeper history"] {
         assert!(shown.contains(part), "{part:?} is not in:\n{shown}");
     }
     sandbox.assert_nothing_is_left()
@@ -41,19 +36,11 @@ async fn a_signal_leaves_nothing_whether_it_comes_early_or_late() -> Result<()> 
             sandbox.process.log().contains(cue) || sandbox.process.ensure_running().is_err()
         })
         .await?;
-        assert!(
-            sandbox.process.ensure_running().is_ok(),
-            "{}",
-            sandbox.process.log()
-        );
+        assert!(sandbox.process.ensure_running().is_ok(), "{}", sandbox.process.log());
         assert!(sandbox.children() >= 2 || !Path::new("/proc").exists());
 
         let status = sandbox.process.terminate().await?;
-        assert!(
-            status.success(),
-            "it ended with {status}:\n{}",
-            sandbox.process.log()
-        );
+        assert!(status.success(), "it ended with {status}:\n{}", sandbox.process.log());
         sandbox.assert_nothing_is_left()?;
     }
     Ok(())
@@ -78,11 +65,7 @@ impl Sandbox {
             .env("TMPDIR", scratch.path())
             .env("AWS_EC2_METADATA_DISABLED", "true");
         let process = Process::spawn(&mut command, &output.path().join("shown"))?;
-        Ok(Self {
-            process,
-            scratch,
-            _output: output,
-        })
+        Ok(Self { process, scratch, _output: output })
     }
 
     /// Each of its children logs into the scratch directory, which tells them from any other process.
@@ -96,11 +79,7 @@ impl Sandbox {
 
     fn assert_nothing_is_left(&self) -> Result<()> {
         assert_eq!(self.children(), 0, "processes are left");
-        assert_eq!(
-            fs::read_dir(self.scratch.path())?.count(),
-            0,
-            "files are left"
-        );
+        assert_eq!(fs::read_dir(self.scratch.path())?.count(), 0, "files are left");
         Ok(())
     }
 }

@@ -149,29 +149,17 @@ pub struct Region {
 
 impl Region {
     pub fn add_route_server(&mut self, id: &str, asn: u64) {
-        let server = RouteServer {
-            asn,
-            associated: true,
-            route_tables: vec![ROUTE_TABLE.to_owned()],
-            persist_routes: false,
-        };
+        let server =
+            RouteServer { asn, associated: true, route_tables: vec![ROUTE_TABLE.to_owned()], persist_routes: false };
         self.route_servers.insert(id.to_owned(), server);
     }
 
     /// Removes a route server, and leaves its endpoints and peers as tombstones.
     pub fn remove_route_server(&mut self, id: &str) {
         self.route_servers.remove(id);
-        for endpoint in self
-            .endpoints
-            .values_mut()
-            .filter(|found| found.route_server == id)
-        {
+        for endpoint in self.endpoints.values_mut().filter(|found| found.route_server == id) {
             endpoint.state = State::Deleted;
-            for peer in self
-                .peers
-                .values_mut()
-                .filter(|peer| peer.endpoint == endpoint.id)
-            {
+            for peer in self.peers.values_mut().filter(|peer| peer.endpoint == endpoint.id) {
                 peer.enter(State::Deleted);
             }
         }
@@ -224,10 +212,7 @@ impl Region {
 
     /// Deletes a live peer at that address, as someone with the console would, and returns it.
     pub fn delete_peer_at(&mut self, address: &str) -> Option<Peer> {
-        let peer = self
-            .peers
-            .values_mut()
-            .find(|peer| peer.is_alive() && peer.address == address)?;
+        let peer = self.peers.values_mut().find(|peer| peer.is_alive() && peer.address == address)?;
         peer.enter(State::Deleting);
         Some(peer.clone())
     }
@@ -239,9 +224,7 @@ impl Region {
         for peer in self.peers.values_mut() {
             let announced = sessions.get(&peer.id);
             peer.session_up = announced.is_some();
-            if let (Some(prefixes), Some(endpoint)) =
-                (announced, self.endpoints.get(&peer.endpoint))
-            {
+            if let (Some(prefixes), Some(endpoint)) = (announced, self.endpoints.get(&peer.endpoint)) {
                 connected.insert(endpoint.route_server.clone());
                 routes.extend(prefixes.iter().map(|prefix| Route {
                     prefix: prefix.clone(),
@@ -255,8 +238,7 @@ impl Region {
         }
         self.routes.retain(|route| {
             let server = self.route_servers.get(&route.route_server);
-            server.is_some_and(|server| server.persist_routes)
-                && !connected.contains(&route.route_server)
+            server.is_some_and(|server| server.persist_routes) && !connected.contains(&route.route_server)
         });
         self.routes.extend(routes);
     }
@@ -279,10 +261,7 @@ impl Region {
     /// IDs look random, as AWS's do, but are the same in every run.
     pub(super) fn new_id(&mut self, prefix: &str) -> String {
         self.ids_given += 1;
-        format!(
-            "{prefix}-0{:016x}",
-            self.ids_given.wrapping_mul(0x9e37_79b9_7f4a_7c15)
-        )
+        format!("{prefix}-0{:016x}", self.ids_given.wrapping_mul(0x9e37_79b9_7f4a_7c15))
     }
 
     /// The ID of the /24 that holds the address, which is created on first use.
@@ -293,13 +272,7 @@ impl Region {
             return id.clone();
         }
         let id = self.new_id("subnet");
-        self.subnets.insert(
-            id.clone(),
-            Subnet {
-                zone: zone.to_owned(),
-                cidr,
-            },
-        );
+        self.subnets.insert(id.clone(), Subnet { zone: zone.to_owned(), cidr });
         id
     }
 }

@@ -45,9 +45,7 @@ impl Router {
         let asn = router["asn"].as_u64().unwrap_or_default();
         let first = *self.asn.get_or_insert(asn);
         if first != asn {
-            return Err(format!(
-                "different asns ({first} != {asn}) specified for same vrf"
-            ));
+            return Err(format!("different asns ({first} != {asn}) specified for same vrf"));
         }
         for prefix in items(&router["prefixes"]) {
             self.prefixes.insert(text(prefix).to_owned());
@@ -55,10 +53,7 @@ impl Router {
         for neighbor in items(&router["neighbors"]) {
             let address = text(&neighbor["address"]);
             let asn = neighbor["asn"].as_u64().unwrap_or_default();
-            let known = self
-                .neighbors
-                .entry(address.to_owned())
-                .or_insert(Neighbor { asn, bfd: false });
+            let known = self.neighbors.entry(address.to_owned()).or_insert(Neighbor { asn, bfd: false });
             if known.asn != asn {
                 return Err(format!("multiple asns specified for {address}"));
             }
@@ -87,22 +82,14 @@ pub(super) struct Daemons {
 
 impl Daemons {
     pub(super) fn restart_record(&mut self) {
-        self.continuity = Continuity {
-            fewest_served: self.served.len(),
-            cut_off: BTreeSet::new(),
-        };
+        self.continuity = Continuity { fewest_served: self.served.len(), cut_off: BTreeSet::new() };
     }
 
     /// Loads the configurations, brings sessions up or down at both ends, and reports on them.
     pub(super) fn serve(&mut self, seen: &Seen, knobs: &Knobs, region: &mut Region) -> Vec<Write> {
         let mut writes = run_pods(seen);
         let node_states = self.reload(seen, knobs);
-        writes.extend(converge(
-            NODE_STATES,
-            &seen.all(NODE_STATES),
-            node_states,
-            "/status",
-        ));
+        writes.extend(converge(NODE_STATES, &seen.all(NODE_STATES), node_states, "/status"));
 
         let mut sessions = Vec::new();
         let mut served = BTreeSet::new();
@@ -112,10 +99,8 @@ impl Daemons {
             let Some(router) = self.running.get(name) else {
                 continue;
             };
-            let blocked = knobs.broken_nodes.contains(name)
-                || router
-                    .asn
-                    .is_some_and(|asn| knobs.broken_asns.contains(&asn));
+            let blocked =
+                knobs.broken_nodes.contains(name) || router.asn.is_some_and(|asn| knobs.broken_asns.contains(&asn));
             for (address, neighbor) in &router.neighbors {
                 let up = match far_side(region, node, router, address, neighbor) {
                     _ if blocked => false,
@@ -123,10 +108,7 @@ impl Daemons {
                     FarSide::Refuses => false,
                     FarSide::Accepts(peer) if peer.bfd && knobs.bfd_is_blocked => false,
                     FarSide::Accepts(peer) => {
-                        let ipv4 = router
-                            .prefixes
-                            .iter()
-                            .filter(|prefix| !prefix.contains(':'));
+                        let ipv4 = router.prefixes.iter().filter(|prefix| !prefix.contains(':'));
                         announced.insert(peer.id.clone(), ipv4.cloned().collect());
                         true
                     }
@@ -145,8 +127,7 @@ impl Daemons {
 
     /// Returns the FRRNodeStates. A node that cannot load its settings keeps its previous ones.
     fn reload(&mut self, seen: &Seen, knobs: &Knobs) -> Vec<Value> {
-        self.running
-            .retain(|name, _| seen.get(NODES, name).is_some());
+        self.running.retain(|name, _| seen.get(NODES, name).is_some());
         let configurations = seen.all(FRR_CONFIGURATIONS);
         let mut states = Vec::new();
         for node in seen.all(NODES) {
@@ -193,18 +174,8 @@ enum FarSide<'a> {
     Accepts(&'a Peer),
 }
 
-fn far_side<'a>(
-    region: &'a Region,
-    node: &Value,
-    router: &Router,
-    address: &str,
-    neighbor: &Neighbor,
-) -> FarSide<'a> {
-    let Some(endpoint) = region
-        .endpoints
-        .values()
-        .find(|found| found.address == address)
-    else {
+fn far_side<'a>(region: &'a Region, node: &Value, router: &Router, address: &str, neighbor: &Neighbor) -> FarSide<'a> {
+    let Some(endpoint) = region.endpoints.values().find(|found| found.address == address) else {
         return FarSide::Elsewhere;
     };
     let server = region.route_servers.get(&endpoint.route_server);
@@ -216,14 +187,10 @@ fn far_side<'a>(
         peer.endpoint == endpoint.id
             && peer.state == State::Available
             && Some(peer.asn) == router.asn
-            && own
-                .iter()
-                .any(|entry| text(&entry["address"]) == peer.address)
+            && own.iter().any(|entry| text(&entry["address"]) == peer.address)
     });
     // Of duplicates, the one that has the session keeps it.
-    matching
-        .max_by_key(|peer| peer.session_up)
-        .map_or(FarSide::Refuses, FarSide::Accepts)
+    matching.max_by_key(|peer| peer.session_up).map_or(FarSide::Refuses, FarSide::Accepts)
 }
 
 fn session_state(node: &str, address: &str, neighbor: &Neighbor, up: bool) -> Value {
@@ -250,10 +217,7 @@ fn session_state(node: &str, address: &str, neighbor: &Neighbor, up: bool) -> Va
 /// A label cannot hold a colon, so frr-k8s writes IPv6 in full with dashes, even in the status.
 fn label_spelling(address: &str) -> String {
     match address.parse::<Ipv6Addr>() {
-        Ok(ipv6) => ipv6
-            .segments()
-            .map(|segment| format!("{segment:04x}"))
-            .join("-"),
+        Ok(ipv6) => ipv6.segments().map(|segment| format!("{segment:04x}")).join("-"),
         Err(_) => address.to_owned(),
     }
 }
@@ -298,18 +262,12 @@ mod tests {
         let node = json!({"metadata": {"labels": {"zone": "a"}}});
         assert!(merge(&node, &[&configuration("a", 1), &configuration("b", 2)]).is_ok());
         let clash = merge(&node, &[&configuration("a", 1), &configuration("a", 2)]).err();
-        assert_eq!(
-            clash.as_deref(),
-            Some("different asns (1 != 2) specified for same vrf")
-        );
+        assert_eq!(clash.as_deref(), Some("different asns (1 != 2) specified for same vrf"));
     }
 
     #[test]
     fn ipv6_peers_are_spelt_in_full_with_dashes() {
-        assert_eq!(
-            label_spelling("2001:db8::1"),
-            "2001-0db8-0000-0000-0000-0000-0000-0001"
-        );
+        assert_eq!(label_spelling("2001:db8::1"), "2001-0db8-0000-0000-0000-0000-0000-0001");
         assert_eq!(label_spelling("10.0.1.4"), "10.0.1.4");
     }
 }

@@ -65,8 +65,7 @@ pub struct OpenShift {
 impl OpenShift {
     /// Makes the cluster look like a fresh OpenShift, which has no FRR yet.
     pub async fn start(rest: Rest, ec2: Ec2) -> Result<Self> {
-        rest.install_crds(&documents(include_str!("base-crds.yaml"))?)
-            .await?;
+        rest.install_crds(&documents(include_str!("base-crds.yaml"))?).await?;
         rest.apply_yaml(include_str!("cluster.yaml")).await?;
         let (webhook, registration) = webhook::start(rest.clone()).await?;
 
@@ -94,11 +93,7 @@ impl OpenShift {
             daemons: Mutex::default(),
         });
         tasks.spawn(Arc::clone(&controllers).run());
-        Ok(Self {
-            controllers,
-            _tasks: tasks,
-            _webhook: webhook,
-        })
+        Ok(Self { controllers, _tasks: tasks, _webhook: webhook })
     }
 
     /// Enables FRR as the operator would, and installs it, or whatever of it has been deleted.
@@ -109,10 +104,7 @@ impl OpenShift {
         });
         self.controllers.install_frr().await?;
         let patch = json!({"spec": spec});
-        self.controllers
-            .rest
-            .patch(paths::NETWORK_OPERATOR, "cluster", &patch)
-            .await?;
+        self.controllers.rest.patch(paths::NETWORK_OPERATOR, "cluster", &patch).await?;
         Ok(())
     }
 
@@ -174,18 +166,15 @@ impl Controllers {
 
     fn frr_is_requested(&self) -> bool {
         let seen = lock(&self.mirror.seen);
-        seen.get(paths::NETWORK_OPERATOR, "cluster")
-            .is_some_and(|network| {
-                let spec = &network["spec"];
-                items(&spec["additionalRoutingCapabilities"]["providers"]).contains(&json!("FRR"))
-                    && spec["defaultNetwork"]["ovnKubernetesConfig"]["routeAdvertisements"]
-                        == "Enabled"
-            })
+        seen.get(paths::NETWORK_OPERATOR, "cluster").is_some_and(|network| {
+            let spec = &network["spec"];
+            items(&spec["additionalRoutingCapabilities"]["providers"]).contains(&json!("FRR"))
+                && spec["defaultNetwork"]["ovnKubernetesConfig"]["routeAdvertisements"] == "Enabled"
+        })
     }
 
     async fn install_frr(&self) -> Result<()> {
-        let namespace =
-            json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": FRR_NAMESPACE}});
+        let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": FRR_NAMESPACE}});
         let crds = documents(include_str!("frr-crds.yaml"))?;
         self.rest.apply(&self.registration).await?;
         self.rest.apply(&namespace).await?;

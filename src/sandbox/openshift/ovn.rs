@@ -20,18 +20,12 @@ pub fn is_copy(configuration: &Value) -> bool {
 }
 
 pub(super) fn serve_networks(seen: &Seen, knobs: &Knobs) -> Vec<Write> {
-    seen.all(NETWORKS)
-        .into_iter()
-        .filter_map(|network| serve_network(network, knobs))
-        .collect()
+    seen.all(NETWORKS).into_iter().filter_map(|network| serve_network(network, knobs)).collect()
 }
 
 fn serve_network(network: &Value, knobs: &Knobs) -> Option<Write> {
     let name = name_of(network);
-    let mut finalizers: Vec<&str> = items(&network["metadata"]["finalizers"])
-        .iter()
-        .map(text)
-        .collect();
+    let mut finalizers: Vec<&str> = items(&network["metadata"]["finalizers"]).iter().map(text).collect();
     let deleted = !network["metadata"]["deletionTimestamp"].is_null();
     let in_use = knobs.networks_in_use.contains(name);
     match (deleted, finalizers.contains(&FINALIZER)) {
@@ -42,62 +36,38 @@ fn serve_network(network: &Value, knobs: &Knobs) -> Option<Write> {
     }
     let version = &network["metadata"]["resourceVersion"];
     let patch = json!({"metadata": {"resourceVersion": version, "finalizers": finalizers}});
-    Some(Write::Patch {
-        collection: NETWORKS,
-        name: name.to_owned(),
-        patch,
-    })
+    Some(Write::Patch { collection: NETWORKS, name: name.to_owned(), patch })
 }
 
 fn judge_network(network: &Value, deleted: bool, knobs: &Knobs) -> Option<Write> {
     const FAILED: &str = "NetworkAttachmentDefinitionSyncError";
     let (holds, reason, message) = match knobs.refused_networks.get(name_of(network)) {
-        _ if deleted => (
-            false,
-            FAILED,
-            "network in use by the following pods: [example/web-0]",
-        ),
+        _ if deleted => (false, FAILED, "network in use by the following pods: [example/web-0]"),
         Some(message) => (false, FAILED, message.as_str()),
-        None => (
-            true,
-            "NetworkAttachmentDefinitionCreated",
-            "the attachments are created",
-        ),
+        None => (true, "NetworkAttachmentDefinitionCreated", "the attachments are created"),
     };
     let verdict = new_condition("NetworkCreated", holds, reason, message);
     publish(NETWORKS, network, &verdict, json!({}))
 }
 
 pub(super) fn serve_advertisements(seen: &Seen, knobs: &Knobs) -> Vec<Write> {
-    let (mut copies, sources): (Vec<&Value>, Vec<&Value>) = seen
-        .all(FRR_CONFIGURATIONS)
-        .into_iter()
-        .partition(|found| is_copy(found));
+    let (mut copies, sources): (Vec<&Value>, Vec<&Value>) =
+        seen.all(FRR_CONFIGURATIONS).into_iter().partition(|found| is_copy(found));
     let mut writes = Vec::new();
     let mut wanted = Vec::new();
     for advertisement in seen.all(ADVERTISEMENTS) {
         let name = name_of(advertisement);
         let prefixes = advertised_prefixes(advertisement, seen, knobs);
         let selector = &advertisement["spec"]["frrConfigurationSelector"];
-        let selected: Vec<&Value> = sources
-            .iter()
-            .copied()
-            .filter(|source| selects(selector, source))
-            .collect();
+        let selected: Vec<&Value> = sources.iter().copied().filter(|source| selects(selector, source)).collect();
         let (reason, message) = if let Some(message) = &knobs.advertisement_refusal {
             // An error freezes the copies as they are.
             copies.retain(|copy| copy["metadata"]["labels"][COPY_LABEL] != name);
             ("ConfigurationError", message.as_str())
         } else if prefixes.is_empty() {
-            (
-                "ConfigurationPending",
-                "configuration pending: no networks selected",
-            )
+            ("ConfigurationPending", "configuration pending: no networks selected")
         } else if selected.is_empty() {
-            (
-                "ConfigurationPending",
-                "configuration pending: no FRRConfigurations selected",
-            )
+            ("ConfigurationPending", "configuration pending: no FRRConfigurations selected")
         } else {
             for source in selected {
                 for node in seen.all(NODES) {
@@ -118,29 +88,17 @@ fn judge_advertisement(advertisement: &Value, reason: &str, message: &str) -> Op
     let accepted = reason == "Accepted";
     let mut verdict = new_condition("Accepted", accepted, reason, message);
     verdict["observedGeneration"] = advertisement["metadata"]["generation"].clone();
-    let summary = if accepted {
-        reason.to_owned()
-    } else {
-        format!("Not Accepted: {message}")
-    };
-    publish(
-        ADVERTISEMENTS,
-        advertisement,
-        &verdict,
-        json!({"status": summary}),
-    )
+    let summary = if accepted { reason.to_owned() } else { format!("Not Accepted: {message}") };
+    publish(ADVERTISEMENTS, advertisement, &verdict, json!({"status": summary}))
 }
 
 fn advertised_prefixes(advertisement: &Value, seen: &Seen, knobs: &Knobs) -> Vec<Value> {
     let selectors = items(&advertisement["spec"]["networkSelectors"]);
     let mut prefixes = Vec::new();
     for network in seen.all(NETWORKS) {
-        let selected = selectors.iter().any(|selector| {
-            selects(
-                &selector["clusterUserDefinedNetworkSelector"]["networkSelector"],
-                network,
-            )
-        });
+        let selected = selectors
+            .iter()
+            .any(|selector| selects(&selector["clusterUserDefinedNetworkSelector"]["networkSelector"], network));
         if selected && !knobs.refused_networks.contains_key(name_of(network)) {
             prefixes.extend_from_slice(items(&network["spec"]["network"]["layer2"]["subnets"]));
         }
@@ -186,12 +144,7 @@ fn new_condition(kind: &str, holds: bool, reason: &str, message: &str) -> Value 
 }
 
 /// Writes `status` with the condition in it, unless the object says that already.
-fn publish(
-    collection: &'static str,
-    object: &Value,
-    verdict: &Value,
-    mut status: Value,
-) -> Option<Write> {
+fn publish(collection: &'static str, object: &Value, verdict: &Value, mut status: Value) -> Option<Write> {
     let old = condition(object, text(&verdict["type"]));
     let fields = ["status", "reason", "message", "observedGeneration"];
     if fields.into_iter().all(|field| old[field] == verdict[field]) {
@@ -200,9 +153,5 @@ fn publish(
     status["conditions"] = json!([verdict]);
     let version = &object["metadata"]["resourceVersion"];
     let patch = json!({"metadata": {"resourceVersion": version}, "status": status});
-    Some(Write::Patch {
-        collection,
-        name: format!("{}/status", name_of(object)),
-        patch,
-    })
+    Some(Write::Patch { collection, name: format!("{}/status", name_of(object)), patch })
 }

@@ -17,9 +17,7 @@ const NAME: &str = "frrconfigurationsvalidationwebhook.metallb.io";
 /// Starts the webhook, and returns it with the manifest that registers it.
 pub(super) async fn start(rest: Rest) -> Result<(Server, Value)> {
     let identity = Identity::generate()?;
-    let handler = move |request: Request<Bytes>| -> Answer {
-        Box::pin(review(rest.clone(), request.into_body()))
-    };
+    let handler = move |request: Request<Bytes>| -> Answer { Box::pin(review(rest.clone(), request.into_body())) };
     let server = Server::start(Some(&identity), "application/json", handler).await?;
     let rule = json!({
         "apiGroups": ["frrk8s.metallb.io"],
@@ -65,26 +63,14 @@ async fn review(rest: Rest, body: Bytes) -> Option<Reply> {
         "kind": "AdmissionReview",
         "response": response,
     });
-    Some(Reply {
-        code: 200,
-        body: answer.to_string(),
-    })
+    Some(Reply { code: 200, body: answer.to_string() })
 }
 
 fn objection(candidate: &Value, nodes: &[Value], stored: &[Value]) -> Option<String> {
-    let mut together: Vec<&Value> = stored
-        .iter()
-        .filter(|other| name_of(other) != name_of(candidate))
-        .collect();
+    let mut together: Vec<&Value> = stored.iter().filter(|other| name_of(other) != name_of(candidate)).collect();
     together.push(candidate);
-    nodes
-        .iter()
-        .filter(|node| selects(&candidate["spec"]["nodeSelector"], node))
-        .find_map(|node| {
-            let clash = merge(node, &together).err()?;
-            Some(format!(
-                "resource is invalid for node {}: {clash}",
-                name_of(node)
-            ))
-        })
+    nodes.iter().filter(|node| selects(&candidate["spec"]["nodeSelector"], node)).find_map(|node| {
+        let clash = merge(node, &together).err()?;
+        Some(format!("resource is invalid for node {}: {clash}", name_of(node)))
+    })
 }

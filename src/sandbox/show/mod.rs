@@ -91,20 +91,13 @@ async fn perform(options: Options, world: &World, operator: &mut Operator) -> Re
         tour::run(world, &operator.launch).await?;
     }
     screen::heading("Deleting the resources");
-    screen::step(
-        "no peer, network or FRRConfiguration is left",
-        world.delete_everything(),
-    )
-    .await?;
+    screen::step("no peer, network or FRRConfiguration is left", world.delete_everything()).await?;
     operator.process.ensure_running()
 }
 
 async fn bring_up(world: &World, operator: &mut Operator) -> Result<()> {
     let names = world.api.names();
-    screen::heading(&format!(
-        "Applying a {} and a {}",
-        names.config_kind, names.routing_kind
-    ));
+    screen::heading(&format!("Applying a {} and a {}", names.config_kind, names.routing_kind));
     until("the operator is ready", async || {
         operator.process.ensure_running().is_err() || operator.passes("/readyz").await
     })
@@ -114,20 +107,12 @@ async fn bring_up(world: &World, operator: &mut Operator) -> Result<()> {
 
     for (kind, achieved) in [
         ("FRRNamespaceReady", "FRR is enabled and running"),
-        (
-            "FRRConfigurationApplied",
-            "3 FRRConfigurations, one for each zone",
-        ),
-        (
-            names.reconciled,
-            "6 route server peers, and forwarding on 3 nodes",
-        ),
+        ("FRRConfigurationApplied", "3 FRRConfigurations, one for each zone"),
+        (names.reconciled, "6 route server peers, and forwarding on 3 nodes"),
         ("BGPSessionsEstablished", "6 BGP sessions are up"),
     ] {
         let what = format!("{kind} is True");
-        let holds = until(&what, async || {
-            condition(&world.config().await, kind)["status"] == "True"
-        });
+        let holds = until(&what, async || condition(&world.config().await, kind)["status"] == "True");
         screen::step(achieved, holds).await?;
     }
     let achieved = format!("Ready: the VPC routes {SUBNET} to the network {NETWORK}");
@@ -141,10 +126,7 @@ fn invite(world: &World, launch: &Launch) -> Result<()> {
     screen::heading("Try it from another terminal");
     for command in [
         format!(". {}", file.display()),
-        format!(
-            "kubectl get {},{}",
-            names.config_plural, names.routing_plural
-        ),
+        format!("kubectl get {},{}", names.config_plural, names.routing_plural),
         "peerkeeper status".to_owned(),
         "kubectl label node router-a bgp_router-".to_owned(),
         "peerkeeper history router-a".to_owned(),
@@ -174,20 +156,10 @@ fn environment(world: &World, launch: &Launch) -> Result<String> {
         "unset AWS_PROFILE AWS_SESSION_TOKEN AWS_ENDPOINT_URL_EC2 AWS_ENDPOINT_URL_STS".to_owned(),
         "unset AWS_IGNORE_CONFIGURED_ENDPOINT_URLS".to_owned(),
     ];
-    lines.extend(
-        variables
-            .iter()
-            .map(|(name, value)| format!("export {name}={}", quote(value))),
-    );
+    lines.extend(variables.iter().map(|(name, value)| format!("export {name}={}", quote(value))));
     let binary = std::env::current_exe()?;
-    for directory in [
-        world.plane.assets(),
-        binary.parent().unwrap_or(Path::new("/")),
-    ] {
-        lines.push(format!(
-            "export PATH={}:\"$PATH\"",
-            quote(&directory.to_string_lossy())
-        ));
+    for directory in [world.plane.assets(), binary.parent().unwrap_or(Path::new("/"))] {
+        lines.push(format!("export PATH={}:\"$PATH\"", quote(&directory.to_string_lossy())));
     }
     Ok(lines.join("\n") + "\n")
 }

@@ -1,0 +1,40 @@
+use std::time::Duration;
+
+use futures::{future::LocalBoxFuture, stream::LocalBoxStream};
+use peerkeeper_protocol::{
+    object::{ObjectKey, Reply, Request},
+    runtime::Source,
+};
+
+/// Why a list or a watch did not work.
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct ReadError {
+    /// The HTTP status, if there was an answer.
+    pub code: Option<u16>,
+    /// What went wrong.
+    pub message: String,
+}
+
+/// The API server. The runtime puts a deadline on every call, and does every retry.
+pub trait Cluster: 'static {
+    /// The field manager under which it writes.
+    fn manager(&self) -> &str;
+
+    /// One call about one object.
+    fn call<'a>(&'a self, source: &'a Source, key: &'a ObjectKey, request: &'a Request) -> LocalBoxFuture<'a, Reply>;
+
+    /// The JSON of one page of a consistent list.
+    fn list<'a>(&'a self, source: &'a Source, page: Option<&'a str>) -> LocalBoxFuture<'a, Result<String, ReadError>>;
+
+    /// The JSON of each watch event after `version`. The server is to end the stream after `duration`.
+    fn watch<'a>(
+        &'a self,
+        source: &'a Source,
+        version: &'a str,
+        duration: Duration,
+    ) -> LocalBoxStream<'a, Result<String, ReadError>>;
+
+    /// Whether the kind is served at all. Unlike a list, this needs no right.
+    fn serves<'a>(&'a self, source: &'a Source) -> LocalBoxFuture<'a, Result<bool, ReadError>>;
+}

@@ -1,0 +1,145 @@
+//! Reading a journal, while it is written or afterwards, and folding it through the machines again.
+
+use std::{collections::HashMap, path::Path};
+
+use peerkeeper_protocol::{Time, runtime::Machine};
+use rusqlite::{Connection, OpenFlags};
+use serde_json::Value;
+
+use super::{FILE, JournalError, Record, store};
+
+/// Short reads, so that the operator's checkpoints never wait for a slow terminal.
+const CHUNK: i64 = 500;
+
+pub struct Reader(Connection);
+
+impl Reader {
+    /// `path` is the journal's directory, or its file.
+    pub fn open(path: &Path) -> Result<Self, JournalError> {
+        let file = if path.is_file() { path.to_owned() } else { path.join(FILE) };
+        if !file.try_exists()? {
+            return Err(JournalError::Missing(path.to_owned()));
+        }
+        store::refuse_newer(&file)?;
+        let connect = |name: &Path| {
+            let connection =
+                Connection::open_with_flags(name, OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI)?;
+            store::check_format(connection.pragma_query_value(None, "user_version", |row| row.get(0))?)?;
+            Ok(Self(connection))
+        };
+        // In a read-only directory SQLite cannot set up its shared memory, and needs none: nobody writes there.
+        connect(&file).or_else(|error| match error {
+            JournalError::Unusable(_) => {
+                let escaped = file.to_string_lossy().replace('%', "%25").replace('?', "%3f").replace('#', "%23");
+                connect(Path::new(&format!("file:{escaped}?immutable=1")))
+            }
+            error => Err(error),
+        })
+    }
+
+    /// Hands over each record that is there now, oldest first, for as long as `visit` returns true.
+    pub fn visit(&self, mut visit: impl FnMut(Record) -> Result<bool, JournalError>) -> Result<(), JournalError> {
+        let last: Option<i64> = self.0.query_row("SELECT max(id) FROM records", [], |row| row.get(0))?;
+        let mut statement = self.0.prepare("SELECT * FROM records WHERE id > ? AND id <= ? ORDER BY id LIMIT ?")?;
+        let read = |row: &rusqlite::Row| {
+            let at = Time::from_millis(row.get::<_, i64>(5)?.unsigned_abs());
+            let record = Record {
+                run: row.get(1)?,
+                machine: row.get(2)?,
+                actor: row.get(3)?,
+                sequence: row.get(4)?,
+                at,
+                snapshot: row.get(6)?,
+                events: row.get(7)?,
+                commands: row.get(8)?,
+            };
+            Ok((row.get::<_, i64>(0)?, record))
+        };
+        let mut after = 0;
+        loop {
+            let chunk: Vec<_> =
+                statement.query_map([after, last.unwrap_or(0), CHUNK], read)?.collect::<Result<_, _>>()?;
+            let Some((id, _)) = chunk.last() else { return Ok(()) };
+            after = *id;
+            for (_, record) in chunk {
+                if !visit(record)? {
+                    return Ok(());
+                }
+            }
+        }
+    }
+}
+
+impl Record {
+    pub fn decode<'a, T: serde::Deserialize<'a>>(&self, text: &'a str) -> Result<T, JournalError> {
+        serde_json::from_str(text).map_err(|error| {
+            JournalError::Damaged(format!("step {} of {} cannot be read: {error}", self.sequence, self.actor))
+        })
+    }
+}
+
+/// The first command that came out otherwise than it was recorded. Null stands for no command.
+#[derive(Debug, serde::Serialize)]
+pub struct Divergence {
+    pub actor: String,
+    pub sequence: i64,
+    pub time: String,
+    pub events: Value,
+    pub recorded: Value,
+    pub replayed: Value,
+}
+
+/// The machines of one type, each replayed alone from its snapshots.
+pub struct Replay<M> {
+    machines: HashMap<(i64, String), (M, i64)>,
+    pub replayed: usize,
+    /// Steps whose snapshot has been pruned.
+    pub skipped: usize,
+}
+
+impl<M> Default for Replay<M> {
+    fn default() -> Self {
+        Self { machines: HashMap::new(), replayed: 0, skipped: 0 }
+    }
+}
+
+impl<M: Machine> Replay<M> {
+    /// Takes any record, and ignores those of other machines.
+    pub fn step(&mut self, record: &Record) -> Result<Option<Divergence>, JournalError> {
+        if record.machine != M::NAME {
+            return Ok(None);
+        }
+        let key = (record.run, record.actor.clone());
+        let carried =
+            self.machines.remove(&key).filter(|(_, last)| last + 1 == record.sequence).map(|(machine, _)| machine);
+        let Some(mut machine) =
+            record.snapshot.as_deref().map(|snapshot| record.decode::<M>(snapshot)).transpose()?.or(carried)
+        else {
+            self.skipped += 1;
+            return Ok(None);
+        };
+        let commands =
+            serde_json::to_string(&machine.step(record.at, record.decode(&record.events)?)).unwrap_or_default();
+        self.replayed += 1;
+        self.machines.insert(key, (machine, record.sequence));
+        if commands == record.commands {
+            return Ok(None);
+        }
+        let (recorded, replayed): (Vec<Value>, Vec<Value>) =
+            (record.decode(&record.commands)?, record.decode(&commands)?);
+        let differing = (0..recorded.len().max(replayed.len())).find(|at| recorded.get(*at) != replayed.get(*at));
+        let events = record.decode(&record.events)?;
+        Ok(differing.map(|at| {
+            let [recorded, replayed] =
+                [recorded, replayed].map(|commands| commands.get(at).cloned().unwrap_or_default());
+            Divergence {
+                actor: record.actor.clone(),
+                sequence: record.sequence,
+                time: record.at.to_string(),
+                events,
+                recorded,
+                replayed,
+            }
+        }))
+    }
+}

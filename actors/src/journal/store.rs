@@ -1,0 +1,225 @@
+//! The thread that writes the journal and keeps it within its size.
+
+use std::{
+    fs,
+    io::Read,
+    path::{Path, PathBuf},
+    sync::{Arc, atomic::Ordering::Relaxed, mpsc::Receiver},
+    time::{Duration, Instant},
+};
+
+use peerkeeper_protocol::Time;
+use rusqlite::{Connection, params};
+
+use super::{FILE, FORMAT, JournalError, Message, Shared};
+
+/// How long a record waits for others to share its transaction.
+const LINGER: Duration = Duration::from_millis(50);
+const PAGE: u64 = 4096;
+const SCHEMA: &str = "
+    CREATE TABLE runs (id INTEGER PRIMARY KEY AUTOINCREMENT);
+    CREATE TABLE notes (text TEXT PRIMARY KEY, at INTEGER NOT NULL);
+    CREATE TABLE records (
+        id INTEGER PRIMARY KEY, run INTEGER NOT NULL, machine TEXT NOT NULL, actor TEXT NOT NULL,
+        sequence INTEGER NOT NULL, at INTEGER NOT NULL, snapshot TEXT, events TEXT NOT NULL, commands TEXT NOT NULL);";
+
+type Notes = Vec<(String, Time)>;
+
+pub(super) struct Store {
+    connection: Connection,
+    file: PathBuf,
+    run: i64,
+    max_size: u64,
+    shared: Arc<Shared>,
+    written_this_epoch: u64,
+    failing: bool,
+}
+
+fn sibling(file: &Path, suffix: &str) -> PathBuf {
+    file.with_file_name(format!("{FILE}{suffix}"))
+}
+
+/// Reads the format from the file's header, since even to open a database may write to it.
+pub(super) fn refuse_newer(file: &Path) -> Result<(), JournalError> {
+    let mut header = [0; 64];
+    if fs::File::open(file).and_then(|mut file| file.read_exact(&mut header)).is_ok()
+        && header.starts_with(b"SQLite format 3\0")
+    {
+        return check_format(i32::from_be_bytes([header[60], header[61], header[62], header[63]]));
+    }
+    Ok(())
+}
+
+pub(super) fn check_format(format: i32) -> Result<(), JournalError> {
+    if format > FORMAT { Err(JournalError::Newer(format)) } else { Ok(()) }
+}
+
+fn connect(file: &Path, max_size: u64) -> Result<(Connection, i64, Notes), JournalError> {
+    refuse_newer(file)?;
+    let connection = Connection::open(file)?;
+    connection.busy_timeout(Duration::from_secs(1))?;
+    let format: i32 = connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
+    check_format(format)?;
+    if format < FORMAT {
+        connection.execute_batch(&format!(
+            "PRAGMA auto_vacuum = INCREMENTAL; BEGIN; {SCHEMA} PRAGMA user_version = {FORMAT}; COMMIT;"
+        ))?;
+    }
+    let log_size = (max_size / 16).min(4 << 20);
+    connection.execute_batch(&format!(
+        "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA cache_size = -256;
+         PRAGMA wal_autocheckpoint = {}; PRAGMA journal_size_limit = {log_size};
+         DELETE FROM runs; INSERT INTO runs DEFAULT VALUES;",
+        (log_size / PAGE).max(1)
+    ))?;
+    let run = connection.last_insert_rowid();
+    connection.query_row("SELECT max(id) FROM records", [], |_| Ok(()))?;
+    let note = |row: &rusqlite::Row| Ok((row.get(0)?, Time::from_millis(row.get::<_, i64>(1)?.unsigned_abs())));
+    let notes = connection.prepare("SELECT text, at FROM notes")?.query_map([], note)?.collect::<Result<_, _>>()?;
+    Ok((connection, run, notes))
+}
+
+fn set_aside(file: &Path, why: &str) -> Result<(), JournalError> {
+    let aside = sibling(file, ".damaged");
+    tracing::warn!(why, kept_as = %aside.display(), "the journal is damaged; starting a new one");
+    fs::rename(file, aside)?;
+    ["-wal", "-shm"].into_iter().for_each(|suffix| _ = fs::remove_file(sibling(file, suffix)));
+    Ok(())
+}
+
+impl Store {
+    pub fn open(directory: &Path, max_size: u64, shared: Arc<Shared>) -> Result<(Self, Notes), JournalError> {
+        fs::create_dir_all(directory)?;
+        let file = directory.join(FILE);
+        let (connection, run, notes) = match connect(&file, max_size) {
+            Err(JournalError::Damaged(why)) => set_aside(&file, &why).and_then(|()| connect(&file, max_size))?,
+            connected => connected?,
+        };
+        Ok((Self { connection, file, run, max_size, shared, written_this_epoch: 0, failing: false }, notes))
+    }
+
+    pub fn serve(mut self, messages: &Receiver<Message>) {
+        self.measure();
+        while let Ok(first) = messages.recv() {
+            let (batch, bytes) = self.gather(first, messages);
+            let result = self.write(&batch, bytes);
+            self.shared.queued_bytes.fetch_sub(bytes, Relaxed);
+            self.written(result, bytes);
+            for message in batch {
+                if let Message::Note(.., done) | Message::Flush(done) = message {
+                    let _ = done.send(());
+                }
+            }
+        }
+    }
+
+    fn gather(&self, first: Message, messages: &Receiver<Message>) -> (Vec<Message>, usize) {
+        let (until, most) = (Instant::now() + LINGER, (self.max_size / 32).min(1 << 20));
+        let (mut batch, mut bytes, mut awaited, mut next) = (Vec::new(), 0, false, Some(first));
+        while let Some(message) = next {
+            awaited |= matches!(message, Message::Note(..) | Message::Flush(_));
+            bytes += if let Message::Append(record) = &message { record.size() } else { 0 };
+            batch.push(message);
+            next = (bytes as u64 <= most).then(|| messages.try_recv().ok()).flatten();
+            // Sleeping in steps costs fewer wake-ups than being woken for each record, and keeps a note's wait short.
+            while next.is_none() && !awaited && bytes as u64 <= most && Instant::now() < until {
+                std::thread::sleep(LINGER / 10);
+                next = messages.try_recv().ok();
+            }
+        }
+        (batch, bytes)
+    }
+
+    fn write(&mut self, batch: &[Message], bytes: usize) -> Result<(), JournalError> {
+        self.prune(bytes as u64)?;
+        let durable = batch.iter().any(|message| matches!(message, Message::Note(..)));
+        self.connection.pragma_update(None, "synchronous", if durable { "FULL" } else { "NORMAL" })?;
+        let transaction = self.connection.transaction()?;
+        for message in batch {
+            match message {
+                Message::Append(record) if record.size() as u64 <= self.max_size / 2 => transaction
+                    .prepare_cached("INSERT INTO records VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)")?
+                    .execute(params![
+                        self.run,
+                        record.machine,
+                        record.actor,
+                        record.sequence,
+                        record.at.millis().cast_signed(),
+                        record.snapshot,
+                        record.events,
+                        record.commands
+                    ])?,
+                Message::Note(text, at, _) => transaction
+                    .execute("INSERT OR REPLACE INTO notes VALUES (?, ?)", params![text, at.millis().cast_signed()])?,
+                Message::Strike(text) => transaction.execute("DELETE FROM notes WHERE text = ?", [text])?,
+                Message::Append(_) | Message::Flush(_) => 0,
+            };
+        }
+        Ok(transaction.commit()?)
+    }
+
+    fn pages(&self, pragma: &str) -> rusqlite::Result<u64> {
+        self.connection.pragma_query_value(None, pragma, |row| row.get::<_, i64>(0)).map(i64::unsigned_abs)
+    }
+
+    /// Drops the oldest records until `incoming` bytes fit, leaving a quarter of the size to the write-ahead log.
+    fn prune(&self, incoming: u64) -> rusqlite::Result<()> {
+        let most = self.max_size / 4 * 3;
+        while (self.pages("page_count")? - self.pages("freelist_count")?) * PAGE + incoming > most
+            && self.drop_oldest()?
+        {}
+        if self.pages("page_count")? * PAGE > most + self.max_size / 16 {
+            self.connection.pragma_query(None, "incremental_vacuum", |_| Ok(()))?;
+        }
+        Ok(())
+    }
+
+    fn drop_oldest(&self) -> rusqlite::Result<bool> {
+        let oldest_sixteenth =
+            "DELETE FROM records WHERE id <= ((SELECT min(id) FROM records) * 15 + (SELECT max(id) FROM records)) / 16";
+        Ok(self.connection.execute(oldest_sixteenth, [])? > 0)
+    }
+
+    fn written(&mut self, result: Result<(), JournalError>, bytes: usize) {
+        self.written_this_epoch += bytes as u64;
+        if result.is_err() || self.written_this_epoch > self.max_size / 4 {
+            self.written_this_epoch = 0;
+            self.shared.epoch.fetch_add(1, Relaxed);
+        }
+        let was_failing = std::mem::replace(&mut self.failing, result.is_err());
+        match result {
+            Ok(()) if was_failing => tracing::info!("the journal is being written again"),
+            Ok(()) => {}
+            Err(JournalError::Damaged(why)) if !was_failing => {
+                if let Err(error) = self.start_afresh(&why) {
+                    tracing::warn!(%error, "history is being lost; the operator goes on");
+                }
+            }
+            Err(error) => {
+                if !was_failing {
+                    tracing::warn!(%error, "history is being lost; the operator goes on");
+                }
+                // On a full disk, this makes room.
+                let _ =
+                    self.connection.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)").and_then(|()| self.drop_oldest());
+            }
+        }
+        self.measure();
+    }
+
+    fn start_afresh(&mut self, why: &str) -> Result<(), JournalError> {
+        self.connection = Connection::open_in_memory()?;
+        set_aside(&self.file, why)?;
+        (self.connection, self.run, _) = connect(&self.file, self.max_size)?;
+        Ok(())
+    }
+
+    fn measure(&self) {
+        let size: u64 = ["", "-wal"]
+            .into_iter()
+            .filter_map(|suffix| fs::metadata(sibling(&self.file, suffix)).ok())
+            .map(|file| file.len())
+            .sum();
+        metrics::gauge!("peerkeeper_journal_bytes").set(size as f64);
+    }
+}

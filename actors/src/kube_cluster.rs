@@ -1,0 +1,188 @@
+use std::{error::Error, sync::Arc, time::Duration};
+
+use futures::{
+    AsyncBufReadExt, FutureExt, StreamExt, TryFutureExt, TryStreamExt, future::LocalBoxFuture, stream::LocalBoxStream,
+};
+use http::{Method, header::CONTENT_TYPE};
+use peerkeeper_protocol::{
+    object::{Json, Object, ObjectKey, Reply, Request},
+    runtime::Source,
+};
+use serde::Deserialize;
+use serde_json::json;
+
+use crate::{Cluster, ReadError};
+
+/// Small, because a page is held whole while it is reduced, and a node can be 50 kB.
+const PAGE_SIZE: &str = "200";
+
+/// A real API server.
+pub struct KubeCluster {
+    client: kube::Client,
+    manager: String,
+}
+
+impl KubeCluster {
+    /// Connects lazily, and writes as the field manager `manager`.
+    pub fn new(mut config: kube::Config, manager: &str) -> Result<Self, kube::Error> {
+        // kube would repeat a POST after a 504, and so report our own success as a conflict.
+        config.default_retry = false;
+        Ok(Self { client: config.try_into()?, manager: manager.to_owned() })
+    }
+
+    async fn send(&self, method: Method, uri: String, content_type: &str, body: Vec<u8>) -> Result<String, ReadError> {
+        let request = http::Request::builder().method(method).uri(uri).header(CONTENT_TYPE, content_type).body(body);
+        self.client.request_text(request.map_err(|error| unanswered(&error))?).await.map_err(read_error)
+    }
+
+    async fn get(&self, uri: String) -> Result<String, ReadError> {
+        self.send(Method::GET, uri, JSON, Vec::new()).await
+    }
+
+    fn decode(&self, text: &str, source: &Source, request: &Request) -> Reply {
+        #[derive(Deserialize)]
+        struct Envelope {
+            kind: String,
+        }
+        if matches!(request, Request::Delete(_))
+            && serde_json::from_str::<Envelope>(text).is_ok_and(|reply| reply.kind == "Status")
+        {
+            return Reply::Deleted;
+        }
+        Object::decode(text, source, &self.manager)
+            .map_or_else(|error| Reply::Failed(error.to_string()), |object| Reply::Object(Arc::new(object)))
+    }
+}
+
+const JSON: &str = "application/json";
+const JSON_PATCH: &str = "application/json-patch+json";
+
+fn group_path(source: &Source) -> String {
+    format!("/{}/{}", if source.api_version.contains('/') { "apis" } else { "api" }, source.api_version)
+}
+
+fn collection(source: &Source, namespace: Option<&str>) -> String {
+    let namespace = namespace.map(|namespace| format!("/namespaces/{namespace}")).unwrap_or_default();
+    format!("{}{namespace}/{}", group_path(source), source.plural)
+}
+
+fn selection(source: &Source, parameters: &[(&str, Option<&str>)]) -> String {
+    let name = source.name.map(|name| format!("metadata.name={name}"));
+    let all = parameters.iter().copied().chain([("labelSelector", source.labels), ("fieldSelector", name.as_deref())]);
+    let query = form_urlencoded::Serializer::new(String::new())
+        .extend_pairs(all.filter_map(|(name, value)| Some((name, value?))))
+        .finish();
+    format!("{}?{query}", collection(source, source.namespace))
+}
+
+/// A body that names its object, as a create and an apply need.
+fn whole(body: &Json, source: &Source, key: &ObjectKey) -> Vec<u8> {
+    let mut object = body.value();
+    object["apiVersion"] = source.api_version.into();
+    object["kind"] = source.kind.into();
+    object["metadata"]["name"] = key.name().into();
+    object.to_string().into()
+}
+
+fn unanswered(error: &dyn Error) -> ReadError {
+    // The outer errors say only "client error (Connect)".
+    let cause = std::iter::successors(Some(error), |error| (*error).source()).last().unwrap_or(error);
+    ReadError { code: None, message: cause.to_string() }
+}
+
+fn read_error(error: kube::Error) -> ReadError {
+    match error {
+        kube::Error::Api(status) => ReadError { code: Some(status.code), message: status.message },
+        error => unanswered(&error),
+    }
+}
+
+impl Cluster for KubeCluster {
+    fn manager(&self) -> &str {
+        &self.manager
+    }
+
+    fn call<'a>(&'a self, source: &'a Source, key: &'a ObjectKey, request: &'a Request) -> LocalBoxFuture<'a, Reply> {
+        let collection = collection(source, key.namespace());
+        let object = format!("{collection}/{}", key.name());
+        // The server gives up before we do, so that a write cannot land after the read that follows its timeout.
+        let options = format!("?timeout=9s&fieldManager={}", self.manager);
+        let text = |body: &Json| Vec::from(body.as_str());
+        let (method, uri, content_type, body) = match request {
+            Request::Read => (Method::GET, object, JSON, Vec::new()),
+            Request::Create(body) => (Method::POST, collection + &options, JSON, whole(body, source, key)),
+            Request::Merge(body) => (Method::PATCH, object + &options, "application/merge-patch+json", text(body)),
+            Request::Finalize(body) => (Method::PATCH, object + &options, JSON_PATCH, text(body)),
+            Request::TrimStatus(body) => (Method::PATCH, format!("{object}/status{options}"), JSON_PATCH, text(body)),
+            Request::ApplyStatus(body) => (
+                Method::PATCH,
+                format!("{object}/status{options}&force=true"),
+                "application/apply-patch+yaml",
+                whole(body, source, key),
+            ),
+            Request::Delete(uid) => (
+                Method::DELETE,
+                object + "?timeout=9s",
+                JSON,
+                json!({"preconditions": {"uid": uid}}).to_string().into(),
+            ),
+        };
+        async move {
+            match self.send(method, uri, content_type, body).await {
+                Ok(text) => self.decode(&text, source, request),
+                Err(ReadError { code: Some(404), .. }) if !matches!(request, Request::Create(_)) => Reply::Gone,
+                Err(ReadError { code: Some(409), .. }) => Reply::Conflict,
+                Err(ReadError { code: Some(code @ 400..500), message }) => Reply::Refused { code, message },
+                Err(ReadError { message, .. }) => Reply::Failed(message),
+            }
+        }
+        .boxed_local()
+    }
+
+    fn list<'a>(&'a self, source: &'a Source, page: Option<&'a str>) -> LocalBoxFuture<'a, Result<String, ReadError>> {
+        self.get(selection(source, &[("limit", Some(PAGE_SIZE)), ("continue", page)])).boxed_local()
+    }
+
+    fn watch<'a>(
+        &'a self,
+        source: &'a Source,
+        version: &'a str,
+        duration: Duration,
+    ) -> LocalBoxStream<'a, Result<String, ReadError>> {
+        let seconds = duration.as_secs().to_string();
+        let parameters = [
+            ("watch", "true"),
+            ("allowWatchBookmarks", "true"),
+            ("resourceVersion", version),
+            ("timeoutSeconds", &seconds),
+        ];
+        let request = http::Request::get(selection(source, &parameters.map(|(name, value)| (name, Some(value)))))
+            .body(Vec::new());
+        let lines = async move {
+            let body =
+                self.client.request_stream(request.map_err(|error| unanswered(&error))?).await.map_err(read_error)?;
+            Ok(body.lines().map_err(|error| unanswered(&error)))
+        };
+        lines.try_flatten_stream().boxed_local()
+    }
+
+    fn serves<'a>(&'a self, source: &'a Source) -> LocalBoxFuture<'a, Result<bool, ReadError>> {
+        #[derive(Deserialize)]
+        struct Discovery {
+            resources: Vec<Resource>,
+        }
+        #[derive(Deserialize)]
+        struct Resource {
+            name: String,
+        }
+        let served = |text: String| {
+            let discovery: Discovery = serde_json::from_str(&text).map_err(|error| unanswered(&error))?;
+            Ok(discovery.resources.iter().any(|resource| resource.name == source.plural))
+        };
+        let answer = move |reply: Result<String, ReadError>| match reply {
+            Err(ReadError { code: Some(404), .. }) => Ok(false),
+            reply => reply.and_then(served),
+        };
+        self.get(group_path(source)).map(answer).boxed_local()
+    }
+}

@@ -1,0 +1,247 @@
+//! peerkeeper's own machines, wired to the runtime and to a cloud.
+
+mod gauges;
+
+use std::{
+    cell::{Cell, RefCell},
+    collections::BTreeSet,
+    rc::Rc,
+    sync::Arc,
+    time::Duration,
+};
+
+pub use gauges::describe_metrics;
+use peerkeeper_protocol::{
+    Api, Time,
+    cloud::{CloudError, CredentialSource, Failure, Page, Query, Region, Survey, SurveyPlan, Write, Written},
+    model::ApiServer,
+    object::{Object, ObjectKey, Reply, Request},
+    operator::{
+        Actor, Address, CloudWrite, Command, Event, Intent, Measure, Reading, Settings, announcer::Notice, inputs,
+    },
+    printable,
+    runtime::{Availability, Source},
+};
+use serde_json::json;
+use tokio::{task::spawn_local, time::timeout};
+
+use crate::{Cluster, Journal, Registry, Runtime, clock::now, feed};
+
+/// For credentials and the call together. The adapter has a shorter one for each.
+const CLOUD_DEADLINE: Duration = Duration::from_secs(25);
+/// By then, a peer that a create made is in every listing.
+const INTENT_LIFE: Duration = Duration::from_secs(600);
+const EVENTS: Source = Source::new("v1", "Event", "events");
+
+/// EC2.
+pub trait Cloud: 'static {
+    fn read(
+        &self,
+        region: &Region,
+        query: &Query,
+        token: Option<&str>,
+    ) -> impl Future<Output = Result<Page, CloudError>>;
+
+    /// Must not retry.
+    fn write(&self, region: &Region, write: &Write) -> impl Future<Output = Written>;
+
+    fn credentials(&self) -> CredentialSource;
+}
+
+/// The running operator.
+pub struct Operator<C>(Rc<Wiring<C>>);
+
+struct Wiring<C> {
+    api: Api,
+    runtime: Runtime,
+    journal: Journal,
+    cloud: C,
+    unresolved: RefCell<BTreeSet<Intent>>,
+    /// When the last complete listing began, or else the first attempt. `None` without a cloud.
+    listed_at: Cell<Option<Time>>,
+    events: Cell<u32>,
+}
+
+fn note(intent: &Intent) -> String {
+    json!(intent).to_string()
+}
+
+impl<C: Cloud> Operator<C> {
+    pub fn start(runtime: Runtime, journal: Journal, cloud: C, mut settings: Settings) -> Self {
+        for (text, at) in journal.notes() {
+            match serde_json::from_str(text) {
+                Ok(intent) if settings.started.since(*at) < INTENT_LIFE => settings.unfinished.push(intent),
+                _ => journal.strike(text.clone()),
+            }
+        }
+        let unresolved = RefCell::new(settings.unfinished.iter().cloned().collect());
+        let wiring = Rc::new(Wiring {
+            api: settings.api,
+            runtime,
+            journal,
+            cloud,
+            unresolved,
+            listed_at: Cell::new(None),
+            events: Cell::new(0),
+        });
+        let obedient = wiring.clone();
+        let actors = Registry::new(
+            &wiring.journal,
+            move |address| Actor::new(address, &settings),
+            move |actors, sender, command| obedient.obey(actors, sender, command),
+        );
+        for input in inputs(wiring.api) {
+            let (actors, source) = (actors.clone(), input.source);
+            match input.reading {
+                Reading::Owned => wiring.runtime.own(source, move |news| tell(&actors, input.news(news))),
+                Reading::Facts(reduce) => {
+                    wiring.runtime.observe(source, reduce, move |observed| tell(&actors, input.observed(observed)))
+                }
+            }
+        }
+        Self(wiring)
+    }
+
+    /// Brings the gauges that depend on the clock up to date.
+    pub fn measure(&self) {
+        let age = self.0.listed_at.get().map(|at| now().since(at)).unwrap_or_default();
+        metrics::gauge!("peerkeeper_listing_age_seconds").set(age);
+    }
+
+    /// Lets calls in flight finish. Returns whether a listing has accounted for every create.
+    pub async fn stop(&self) -> bool {
+        self.0.runtime.stop().await;
+        // The outcomes of the last calls are still in their mailboxes.
+        tokio::task::yield_now().await;
+        self.0.journal.flush().await;
+        self.0.unresolved.borrow().is_empty()
+    }
+}
+
+fn tell(actors: &Registry<Actor>, event: Event) {
+    actors.post(&event.address(), event);
+}
+
+async fn in_time<T>(
+    action: peerkeeper_protocol::cloud::Action,
+    call: impl Future<Output = Result<T, CloudError>>,
+) -> Result<T, CloudError> {
+    let result = timeout(CLOUD_DEADLINE, call)
+        .await
+        .unwrap_or_else(|_| Err(CloudError { uncertain: true, ..CloudError::new(action, Failure::TIMEOUT) }));
+    gauges::cloud_call(action, result.as_ref().err());
+    result
+}
+
+impl<C: Cloud> Wiring<C> {
+    fn obey(self: &Rc<Self>, actors: &Registry<Actor>, sender: &Address, command: Command) {
+        match command {
+            Command::Wish(key, contribution) => self.runtime.wish(&sender.contributor(), &key, contribution),
+            Command::Watch(kind) => self.runtime.watch(kind.as_str()),
+            Command::Tell(event) => tell(actors, event),
+            Command::Survey(plan) => _ = spawn_local(self.clone().survey(plan, actors.clone())),
+            Command::Write(order) => {
+                let (actors, write) = (actors.clone(), order.write.clone());
+                self.runtime
+                    .fenced(self.clone().write(order), move |outcome| tell(&actors, Event::written(write, outcome)));
+            }
+            Command::Resolve(intent) => {
+                self.journal.strike(note(&intent));
+                self.unresolved.borrow_mut().remove(&intent);
+            }
+            Command::Publish(notice) => self.publish(&notice),
+            Command::Measure(measure) => {
+                if matches!(&measure, Measure::Peering(census) if !census.cloud) {
+                    self.listed_at.set(None);
+                }
+                gauges::measure(&measure);
+            }
+        }
+    }
+
+    async fn survey(self: Rc<Self>, plan: SurveyPlan, actors: Registry<Actor>) {
+        let began = plan.began;
+        let mut survey = Survey::new(plan);
+        while let Some((query, token)) = survey.next_call() {
+            let reply = in_time(query.action(), self.cloud.read(survey.region(), query, token)).await;
+            survey.accept(reply);
+        }
+        let findings = survey.finish(self.cloud.credentials());
+        self.listed_at.set(self.listed_at.get().filter(|_| findings.peers.is_err()).or(Some(began)));
+        tell(&actors, Event::surveyed(findings));
+    }
+
+    async fn write(self: Rc<Self>, order: CloudWrite) -> Written {
+        if let Some(intent) = order.intent() {
+            self.journal.note(note(&intent), now()).await;
+            self.unresolved.borrow_mut().insert(intent);
+        }
+        let outcome = in_time(order.write.action(), self.cloud.write(&order.region, &order.write)).await;
+        if let Ok(created) = &outcome {
+            tracing::info!(
+                why = printable(&order.why.to_string()),
+                peer = created.as_ref().map(|id| id.as_str()),
+                "{}",
+                order.write
+            );
+        }
+        outcome
+    }
+
+    fn publish(&self, notice: &Notice) {
+        let Notice { subject, warning, reason, message } = notice;
+        if *warning {
+            tracing::warn!(object = %subject.key, reason, "{message}");
+        }
+        let at = now();
+        let event = json!({
+            "involvedObject": {"apiVersion": self.api.names().api_version, "kind": subject.key.kind(), "name": subject.key.name(), "uid": subject.uid},
+            "type": if *warning { "Warning" } else { "Normal" }, "reason": reason, "message": message, "count": 1,
+            "firstTimestamp": at.to_string(), "lastTimestamp": at.to_string(), "source": {"component": "peerkeeper"},
+        });
+        let stem: String = subject.key.name().chars().filter(char::is_ascii_alphanumeric).take(63).collect();
+        let name = format!("{stem}.{:x}{:x}", at.millis(), self.events.replace(self.events.get().wrapping_add(1)));
+        // Events about cluster-scoped objects live in the default namespace.
+        self.runtime.call(
+            EVENTS,
+            ObjectKey::new(EVENTS.kind, Some("default"), &name),
+            Request::Create(event.into()),
+            |reply| {
+                if let Reply::Refused { message, .. } | Reply::Failed(message) = reply {
+                    tracing::warn!(why = printable(&message), "an Event was not recorded");
+                }
+            },
+        );
+    }
+}
+
+/// Lists every kind once, as the feeds would, into a model of the API server.
+pub async fn snapshot(cluster: &dyn Cluster, api: Api) -> ApiServer {
+    let read = async |input: peerkeeper_protocol::operator::Input| {
+        let source = input.source;
+        let decode = |_: &ObjectKey, text: &str| match input.reading {
+            Reading::Owned => Object::decode(text, &source, cluster.manager()).ok().map(Ok),
+            Reading::Facts(reduce) => reduce(text).ok().flatten().map(Err),
+        };
+        (source.kind, feed::list(cluster, &source, decode).await)
+    };
+    let mut model = ApiServer::default();
+    for (kind, listing) in futures::future::join_all(inputs(api).into_iter().map(read)).await {
+        let unlisted = match listing {
+            Ok(Some(listing)) => {
+                for (key, item) in listing.items {
+                    match item {
+                        Ok(object) => model.import(key, Arc::new(object)),
+                        Err(fact) => _ = model.facts.insert(key, fact),
+                    }
+                }
+                continue;
+            }
+            Ok(None) => Availability::Missing,
+            Err(error) if error.code == Some(403) => Availability::Forbidden,
+            Err(error) => Availability::Failing(printable(&error.message)),
+        };
+        model.unlisted.insert(kind.to_owned(), unlisted);
+    }
+    model
+}

@@ -1,0 +1,309 @@
+//! Owners, their pools and the feeds, for any kinds of object.
+
+use std::{
+    cell::{Cell, RefCell},
+    collections::{BTreeMap, BTreeSet},
+    rc::{Rc, Weak},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use metrics::counter;
+use peerkeeper_protocol::{
+    object::{
+        Contribution, Contributor, Kind, News, Object, ObjectKey, Owner, OwnerCommand, OwnerEvent, Reply, Request,
+        Sighting, Trouble,
+    },
+    runtime::{Availability, Feed, Observed, Pool, PoolEvent, Source},
+};
+use tokio::{
+    sync::{Notify, watch},
+    task::{AbortHandle, spawn_local},
+    time::timeout,
+};
+
+use crate::{
+    Cluster, Fence, Journal, ReadError, Registry,
+    feed::{Follower, Sink},
+};
+
+/// Of every call to the API server.
+pub(crate) const DEADLINE: Duration = Duration::from_secs(10);
+/// How long the API server may turn our identity away before a restart is worth trying.
+const LOCKED_OUT: Duration = Duration::from_secs(120);
+
+/// Gives each object of the kinds that it owns one writer, and feeds machines with what they need to see.
+///
+/// **Guarantees** those of [`Owner`] and [`Pool`], a deadline on every call, and no write once the [`Fence`] has
+/// lapsed. **Assumes** that it is used on one thread, within a tokio `LocalSet`.
+#[derive(Clone)]
+pub struct Runtime(Rc<Inner>);
+
+struct Inner {
+    cluster: Rc<dyn Cluster>,
+    fence: Fence,
+    owners: Registry<Owner>,
+    pools: Registry<Pool>,
+    owned: RefCell<BTreeMap<&'static str, Owned>>,
+    feeds: RefCell<BTreeMap<&'static str, (Rc<Notify>, AbortHandle)>>,
+    /// The kinds that cannot be listed, and since when if it is our identity that is turned away.
+    failing: RefCell<BTreeMap<&'static str, Option<Instant>>>,
+    stopping: Cell<bool>,
+    in_flight: watch::Sender<usize>,
+}
+
+#[derive(Clone)]
+struct Owned {
+    source: Source,
+    listener: Rc<dyn Fn(News)>,
+}
+
+impl Runtime {
+    /// A runtime that follows nothing yet.
+    pub fn new(cluster: impl Cluster, journal: &Journal, fence: Fence) -> Self {
+        Self(Rc::new_cyclic(|inner: &Weak<Inner>| {
+            let (for_owners, for_pools) = (inner.clone(), inner.clone());
+            let obey = move |_: &_, key: &_, command| {
+                for_owners
+                    .upgrade()
+                    .into_iter()
+                    .zip([command])
+                    .for_each(|(inner, command)| Self(inner).obey(key, command))
+            };
+            let grant = move |_: &_, _: &_, key| {
+                for_pools.upgrade().into_iter().for_each(|inner| _ = inner.owners.post(&key, OwnerEvent::Turn))
+            };
+            Inner {
+                cluster: Rc::new(cluster),
+                fence,
+                owners: Registry::new(journal, |key: &ObjectKey| Owner::new(key.clone()), obey),
+                pools: Registry::new(journal, |_| Pool::default(), grant),
+                owned: RefCell::default(),
+                feeds: RefCell::default(),
+                failing: RefCell::default(),
+                stopping: Cell::new(false),
+                in_flight: watch::Sender::new(0),
+            }
+        }))
+    }
+
+    /// Gives every object of `source` an owner. `listener` is to pass the news on to each contributor's ledger.
+    pub fn own(&self, source: Source, listener: impl Fn(News) + 'static) {
+        let owned = Owned { source, listener: Rc::new(listener) };
+        self.0.owned.borrow_mut().insert(source.kind, owned.clone());
+        self.follow(
+            source,
+            Owners { owned, owners: self.0.owners.clone(), manager: self.0.cluster.manager().to_owned() },
+        );
+    }
+
+    /// Follows objects that are only read. `reduce` turns an object's JSON into the facts that matter, or into `None`
+    /// if none does, and `listener` hears only of changes in those.
+    pub fn observe<T: Clone + PartialEq + 'static>(
+        &self,
+        source: Source,
+        reduce: fn(&str) -> serde_json::Result<Option<T>>,
+        listener: impl Fn(Observed<T>) + 'static,
+    ) {
+        self.follow(
+            source,
+            Facts { kind: source.kind.into(), reduce, feed: Feed::default(), listener: Box::new(listener) },
+        );
+    }
+
+    /// Hands the owner of `key` a wish that was drained from a contributor's ledger.
+    pub fn wish(&self, contributor: &Contributor, key: &ObjectKey, contribution: Option<Contribution>) {
+        if self.0.owners.post(key, OwnerEvent::Wished(contributor.clone(), contribution)) {
+            counter!("peerkeeper_wishes_coalesced_total").increment(1);
+        }
+    }
+
+    /// Starts the feed of an on-demand kind, or has a feed whose kind is missing look again and say what it finds.
+    pub fn watch(&self, kind: &str) {
+        self.0.feeds.borrow().get(kind).into_iter().for_each(|(poke, _)| poke.notify_one());
+    }
+
+    /// Whether the API server has long been turning our credentials or its certificate away, which a restart might mend.
+    /// No other failure to observe is one that it could.
+    pub fn is_locked_out(&self) -> bool {
+        self.0.failing.borrow().values().flatten().any(|since| since.elapsed() > LOCKED_OUT)
+    }
+
+    /// Starts no more calls, and waits for those in flight.
+    pub async fn stop(&self) {
+        self.0.stopping.set(true);
+        self.0.feeds.take().into_values().for_each(|(_, task)| task.abort());
+        let _ = self.0.in_flight.subscribe().wait_for(|calls| *calls == 0).await;
+        self.0.owned.take();
+    }
+
+    /// Runs a call under the fence, and hands on its outcome. Once the right to write is lost, there is none.
+    pub(crate) fn fenced<T: 'static>(&self, call: impl Future<Output = T> + 'static, then: impl FnOnce(T) + 'static) {
+        if self.0.stopping.get() {
+            return;
+        }
+        let inner = self.0.clone();
+        inner.in_flight.send_modify(|calls| *calls += 1);
+        spawn_local(async move {
+            inner.fence.guard(call).await.into_iter().zip([then]).for_each(|(outcome, then)| then(outcome));
+            inner.in_flight.send_modify(|calls| *calls -= 1);
+        });
+    }
+
+    pub(crate) fn call(&self, source: Source, key: ObjectKey, request: Request, then: impl FnOnce(Reply) + 'static) {
+        let cluster = self.0.cluster.clone();
+        let call = async move {
+            let reply = timeout(DEADLINE, cluster.call(&source, &key, &request))
+                .await
+                .unwrap_or_else(|_| Reply::Failed("no answer in time".into()));
+            record(&source, &key, &request, &reply);
+            reply
+        };
+        self.fenced(call, then);
+    }
+
+    fn follow(&self, source: Source, sink: impl Sink + 'static) {
+        let (poke, inner) = (Rc::new(Notify::new()), Rc::downgrade(&self.0));
+        let vigil = move |error: Option<&ReadError>| {
+            inner.upgrade().into_iter().for_each(|inner| inner.listed(source.kind, error))
+        };
+        let follower =
+            Follower { cluster: self.0.cluster.clone(), source, sink, poke: poke.clone(), vigil: Box::new(vigil) };
+        self.0.feeds.borrow_mut().insert(source.kind, (poke, spawn_local(follower.run()).abort_handle()));
+    }
+
+    fn obey(&self, key: &ObjectKey, command: OwnerCommand) {
+        let owned = self.0.owned.borrow().get(key.kind()).cloned();
+        let pool = |event| _ = self.0.pools.post(&Kind::from(key.kind()), event);
+        match (command, owned) {
+            (OwnerCommand::Ask(lane), _) => pool(PoolEvent::Ask(key.clone(), lane)),
+            (OwnerCommand::Done, _) => pool(PoolEvent::Done(key.clone())),
+            (OwnerCommand::Call { request, waited }, Some(owned)) => {
+                if request != Request::Read {
+                    metrics::histogram!("peerkeeper_event_to_write_seconds").record(waited);
+                }
+                let (owners, owner) = (self.0.owners.clone(), key.clone());
+                self.call(owned.source, key.clone(), request, move |reply| {
+                    _ = owners.post(&owner, OwnerEvent::Replied(reply))
+                });
+            }
+            (OwnerCommand::Report(report), Some(owned)) => (owned.listener)(News::Report(report)),
+            (OwnerCommand::Complain(trouble), _) => complain(key, &trouble),
+            (OwnerCommand::Avoided, _) => counter!("peerkeeper_writes_avoided_total").increment(1),
+            (_, None) if self.0.stopping.get() => {}
+            (_, None) => tracing::error!(object = %key, "something was wished of a kind that is not owned"),
+        }
+    }
+}
+
+impl Inner {
+    fn listed(&self, kind: &'static str, error: Option<&ReadError>) {
+        let mut failing = self.failing.borrow_mut();
+        let since = failing.remove(kind).flatten();
+        if let Some(error) = error {
+            let turned_away =
+                error.code == Some(401) || (error.code.is_none() && error.message.contains("certificate"));
+            failing.insert(kind, turned_away.then(|| since.unwrap_or_else(Instant::now)));
+        }
+        metrics::gauge!("peerkeeper_feeds_failing").set(failing.len() as f64);
+    }
+}
+
+fn record(source: &Source, key: &ObjectKey, request: &Request, reply: &Reply) {
+    let outcome = match reply {
+        Reply::Object(_) | Reply::Deleted => "ok",
+        Reply::Conflict => "conflict",
+        Reply::Gone => "gone",
+        Reply::Refused { .. } => "refused",
+        Reply::Failed(_) => "failed",
+    };
+    match request {
+        Request::Read => return,
+        Request::Create(_) if source.kind != "Event" => tracing::info!(object = %key, outcome, "create"),
+        Request::Merge(_) => tracing::info!(object = %key, outcome, "update"),
+        Request::Delete(_) => tracing::info!(object = %key, outcome, "delete"),
+        _ => tracing::debug!(object = %key, outcome, ?request, "write"),
+    }
+    counter!("peerkeeper_writes_total", "kind" => source.kind, "outcome" => outcome).increment(1);
+    if *reply == Reply::Conflict {
+        counter!("peerkeeper_write_conflicts_total").increment(1);
+    }
+}
+
+fn complain(key: &ObjectKey, trouble: &Trouble) {
+    if trouble.is_rejection() {
+        tracing::warn!(object = %key, code = trouble.code, why = trouble.message, "the API server refuses a write");
+    } else {
+        counter!("peerkeeper_errors_total").increment(1);
+        tracing::error!(object = %key, code = trouble.code, why = trouble.message, "a call to the API server failed");
+    }
+}
+
+struct Owners {
+    owned: Owned,
+    owners: Registry<Owner>,
+    manager: String,
+}
+
+impl Sink for Owners {
+    type Item = Arc<Object>;
+
+    fn decode(&self, text: &str) -> Result<Option<Self::Item>, String> {
+        Object::decode(text, &self.owned.source, &self.manager)
+            .map(|object| Some(Arc::new(object)))
+            .map_err(|error| error.to_string())
+    }
+
+    fn listed(&mut self, mut items: BTreeMap<ObjectKey, Self::Item>, availability: Availability) {
+        let kind = self.owned.source.kind;
+        (self.owned.listener)(News::Kind(kind.into(), availability, items.keys().cloned().collect()));
+        let keys: BTreeSet<ObjectKey> =
+            self.owners.keys().into_iter().filter(|key| key.kind() == kind).chain(items.keys().cloned()).collect();
+        keys.iter().for_each(|key| _ = self.owners.post(key, OwnerEvent::Saw(Sighting::Listed(items.remove(key)))));
+    }
+
+    fn unknown(&mut self, availability: Availability) {
+        (self.owned.listener)(News::Kind(self.owned.source.kind.into(), availability, Vec::new()));
+    }
+
+    fn changed(&mut self, key: ObjectKey, item: Option<Self::Item>, deleted: bool) {
+        let sighting = match item {
+            Some(object) if deleted => Sighting::Deleted(object),
+            Some(object) => Sighting::Changed(object),
+            None => Sighting::Listed(None),
+        };
+        self.owners.post(&key, OwnerEvent::Saw(sighting));
+    }
+}
+
+struct Facts<T> {
+    kind: Kind,
+    reduce: fn(&str) -> serde_json::Result<Option<T>>,
+    feed: Feed<T>,
+    listener: Box<dyn Fn(Observed<T>)>,
+}
+
+impl<T: Clone + PartialEq> Sink for Facts<T> {
+    type Item = T;
+
+    fn decode(&self, text: &str) -> Result<Option<T>, String> {
+        (self.reduce)(text).map_err(|error| error.to_string())
+    }
+
+    fn stand_in(&self, key: &ObjectKey) -> Option<T> {
+        self.feed.held(key).cloned()
+    }
+
+    fn listed(&mut self, items: BTreeMap<ObjectKey, T>, availability: Availability) {
+        self.feed.relist(items).into_iter().for_each(&self.listener);
+        self.unknown(availability);
+    }
+
+    fn unknown(&mut self, availability: Availability) {
+        (self.listener)(Observed::Kind(self.kind.clone(), availability));
+    }
+
+    fn changed(&mut self, key: ObjectKey, item: Option<T>, deleted: bool) {
+        self.feed.put(key, item.filter(|_| !deleted)).into_iter().for_each(&self.listener);
+    }
+}

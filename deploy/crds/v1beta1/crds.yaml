@@ -1,0 +1,426 @@
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: bgpcloudconfigurations.networking.openshift.io
+spec:
+  group: networking.openshift.io
+  names:
+    categories:
+    - networking
+    kind: BGPCloudConfiguration
+    plural: bgpcloudconfigurations
+    shortNames:
+    - bgpcc
+    singular: bgpcloudconfiguration
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.platform
+      name: Platform
+      type: string
+    - jsonPath: .spec.bgp.localASN
+      name: LocalASN
+      type: integer
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Available")].status
+      name: Available
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Available")].reason
+      name: Reason
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.conditions[?(@.type=="Available")].message
+      name: Message
+      priority: 1
+      type: string
+    name: v1beta1
+    schema:
+      openAPIV3Schema:
+        description: The BGP peering of the cluster
+        properties:
+          spec:
+            description: How the cluster's router nodes peer over BGP. There is one, named "cluster".
+            properties:
+              aws:
+                description: The route servers to peer with. Their endpoints, zones and ASNs are discovered.
+                nullable: true
+                properties:
+                  region:
+                    description: The region of the route servers. It cannot be changed.
+                    maxLength: 64
+                    minLength: 1
+                    type: string
+                    x-kubernetes-validations:
+                    - message: the region cannot be changed
+                      rule: self == oldSelf
+                  routeServerIDs:
+                    description: The IDs of the route servers.
+                    items:
+                      minLength: 1
+                      type: string
+                    minItems: 1
+                    type: array
+                    x-kubernetes-list-type: atomic
+                required:
+                - region
+                - routeServerIDs
+                type: object
+              azure:
+                nullable: true
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              bgp:
+                description: The cluster's side of the sessions.
+                properties:
+                  livenessDetection:
+                    default: bgp-keepalive
+                    description: How a dead session is noticed.
+                    enum:
+                    - bfd
+                    - bgp-keepalive
+                    type: string
+                  localASN:
+                    description: The cluster's ASN. A change drops sessions, one zone at a time.
+                    format: int64
+                    maximum: 4294967295.0
+                    minimum: 0.0
+                    type: integer
+                  peerGroups:
+                    description: Declared neighbors, for the Manual platform.
+                    items:
+                      properties:
+                        neighbors:
+                          items:
+                            properties:
+                              address:
+                                maxLength: 45
+                                minLength: 2
+                                type: string
+                                x-kubernetes-validations:
+                                - message: must be an IP address
+                                  rule: isIP(self)
+                              ebgpMultiHop:
+                                description: Whether the neighbor may be more than one hop away.
+                                nullable: true
+                                type: boolean
+                              remoteASN:
+                                format: int64
+                                maximum: 4294967295.0
+                                minimum: 0.0
+                                type: integer
+                            required:
+                            - address
+                            - remoteASN
+                            type: object
+                          maxItems: 8
+                          minItems: 1
+                          type: array
+                          x-kubernetes-list-type: atomic
+                        nodeSelector:
+                          additionalProperties:
+                            type: string
+                          description: Narrows routerNodeSelector to the nodes of this group.
+                          type: object
+                      required:
+                      - neighbors
+                      - nodeSelector
+                      type: object
+                    maxItems: 16
+                    nullable: true
+                    type: array
+                    x-kubernetes-list-type: atomic
+                required:
+                - localASN
+                type: object
+              forwardingNodeSelector:
+                additionalProperties:
+                  type: string
+                description: >-
+                  The labels of nodes that get their source/destination check turned off, but no
+                  peers.
+                minProperties: 1
+                nullable: true
+                type: object
+              gcp:
+                nullable: true
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              platform:
+                description: AWS or Manual. Azure and GCP are accepted, and left alone.
+                enum:
+                - AWS
+                - Azure
+                - GCP
+                - Manual
+                type: string
+              routerNodeSelector:
+                additionalProperties:
+                  type: string
+                description: The labels of the nodes that speak BGP.
+                type: object
+            required:
+            - bgp
+            - platform
+            - routerNodeSelector
+            type: object
+            x-kubernetes-validations:
+            - message: set spec.aws exactly when the platform is AWS
+              rule: has(self.aws) == (self.platform == 'AWS')
+            - message: set spec.azure exactly when the platform is Azure
+              rule: has(self.azure) == (self.platform == 'Azure')
+            - message: set spec.gcp exactly when the platform is GCP
+              rule: has(self.gcp) == (self.platform == 'GCP')
+            - message: set spec.bgp.peerGroups exactly when the platform is Manual
+              rule: >-
+                (has(self.bgp.peerGroups) && size(self.bgp.peerGroups) > 0) == (self.platform
+                == 'Manual')
+            - message: spec.forwardingNodeSelector needs a cloud platform
+              rule: "!has(self.forwardingNodeSelector) || self.platform != 'Manual'"
+          status:
+            description: What is observed.
+            nullable: true
+            properties:
+              conditions:
+                description: What is observed now.
+                items:
+                  properties:
+                    lastTransitionTime:
+                      format: date-time
+                      type: string
+                    message:
+                      type: string
+                    observedGeneration:
+                      format: int64
+                      nullable: true
+                      type: integer
+                    reason:
+                      type: string
+                    status:
+                      type: string
+                    type:
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                nullable: true
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              frrProviderOwnership:
+                description: >-
+                  Owned if the operator turned FRR on, else External. It is never turned off
+                  again.
+                nullable: true
+                type: string
+              observedGeneration:
+                description: The generation of the spec that the status speaks of.
+                format: int64
+                nullable: true
+                type: integer
+              peerGroups:
+                description: The discovered zones.
+                items:
+                  properties:
+                    key:
+                      type: string
+                    neighbors:
+                      items:
+                        properties:
+                          address:
+                            maxLength: 45
+                            minLength: 2
+                            type: string
+                            x-kubernetes-validations:
+                            - message: must be an IP address
+                              rule: isIP(self)
+                          ebgpMultiHop:
+                            description: Whether the neighbor may be more than one hop away.
+                            nullable: true
+                            type: boolean
+                          remoteASN:
+                            format: int64
+                            maximum: 4294967295.0
+                            minimum: 0.0
+                            type: integer
+                        required:
+                        - address
+                        - remoteASN
+                        type: object
+                      maxItems: 8
+                      nullable: true
+                      type: array
+                    nodeSelector:
+                      additionalProperties:
+                        type: string
+                      nullable: true
+                      type: object
+                  required:
+                  - key
+                  type: object
+                maxItems: 16
+                nullable: true
+                type: array
+                x-kubernetes-list-type: atomic
+              phase:
+                description: Pending, Configuring, Ready or Degraded.
+                nullable: true
+                type: string
+              routeAdvertisementsOwnership:
+                description: >-
+                  Owned if the operator turned route advertisements on, else External. They are
+                  never turned off again.
+                nullable: true
+                type: string
+            type: object
+        required:
+        - spec
+        title: BGPCloudConfiguration
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: bgproutings.networking.openshift.io
+spec:
+  group: networking.openshift.io
+  names:
+    categories:
+    - networking
+    kind: BGPRouting
+    plural: bgproutings
+    shortNames:
+    - bgpr
+    singular: bgprouting
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.network.name
+      name: Network
+      type: string
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Available")].status
+      name: Available
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Available")].reason
+      name: Reason
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.conditions[?(@.type=="Available")].message
+      name: Message
+      priority: 1
+      type: string
+    name: v1beta1
+    schema:
+      openAPIV3Schema:
+        description: A network that is routable over BGP
+        properties:
+          spec:
+            description: One network to create, and to advertise to the cluster's BGP neighbors.
+            properties:
+              network:
+                description: The network to create and advertise.
+                properties:
+                  name:
+                    description: >-
+                      A DNS label. Namespaces labelled cluster-udn=NAME join the network. It cannot
+                      be changed.
+                    maxLength: 63
+                    minLength: 1
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                    type: string
+                    x-kubernetes-validations:
+                    - message: the network name cannot be changed
+                      rule: self == oldSelf
+                  subnets:
+                    description: >-
+                      One subnet, or one of each family. OVN cannot change the subnets of a network
+                      that exists.
+                    items:
+                      maxLength: 49
+                      type: string
+                    maxItems: 2
+                    minItems: 1
+                    type: array
+                    x-kubernetes-list-type: atomic
+                    x-kubernetes-validations:
+                    - message: each subnet must be a CIDR such as 10.100.0.0/16
+                      rule: self.all(s, isCIDR(s))
+                    - message: two subnets must be one IPv4 and one IPv6
+                      rule: size(self) < 2 || self[0].contains(':') != self[1].contains(':')
+                required:
+                - name
+                - subnets
+                type: object
+            required:
+            - network
+            type: object
+          status:
+            description: What is observed.
+            nullable: true
+            properties:
+              conditions:
+                description: What is observed now.
+                items:
+                  properties:
+                    lastTransitionTime:
+                      format: date-time
+                      type: string
+                    message:
+                      type: string
+                    observedGeneration:
+                      format: int64
+                      nullable: true
+                      type: integer
+                    reason:
+                      type: string
+                    status:
+                      type: string
+                    type:
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                nullable: true
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              observedGeneration:
+                description: The generation of the spec that the status speaks of.
+                format: int64
+                nullable: true
+                type: integer
+              phase:
+                description: Pending, Configuring, Ready or Degraded.
+                nullable: true
+                type: string
+            type: object
+        required:
+        - spec
+        title: BGPRouting
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

@@ -1,0 +1,81 @@
+//! The two generations of peerkeeper's resources. Each is a translation to one model, and a table of names.
+
+mod convert;
+mod names;
+mod schema;
+mod spec;
+mod v1alpha1;
+mod v1beta1;
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::CustomResourceExt;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde_json::Value;
+
+pub use convert::{Resource, convert};
+pub use names::*;
+pub use spec::*;
+
+use crate::{object::Status, text::clip};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::EnumString)]
+#[strum(serialize_all = "lowercase")]
+pub enum Api {
+    #[default]
+    V1alpha1,
+    V1beta1,
+}
+
+impl Api {
+    pub const ALL: [Self; 2] = [Self::V1alpha1, Self::V1beta1];
+
+    pub fn names(self) -> &'static Names {
+        match self {
+            Self::V1alpha1 => &V1ALPHA1,
+            Self::V1beta1 => &V1BETA1,
+        }
+    }
+
+    pub fn other(self) -> Self {
+        match self {
+            Self::V1alpha1 => Self::V1beta1,
+            Self::V1beta1 => Self::V1alpha1,
+        }
+    }
+
+    pub fn crds(self) -> Vec<CustomResourceDefinition> {
+        match self {
+            Self::V1alpha1 => vec![v1alpha1::CUDNBgpConfig::crd(), v1alpha1::CUDNBgpRouting::crd()],
+            Self::V1beta1 => vec![v1beta1::BGPCloudConfiguration::crd(), v1beta1::BGPRouting::crd()],
+        }
+    }
+
+    pub fn config_spec(self, spec: &Value) -> Result<ConfigSpec, Invalid> {
+        match self {
+            Self::V1alpha1 => read::<v1alpha1::ConfigSpec>(spec)?.try_into(),
+            Self::V1beta1 => read::<v1beta1::ConfigSpec>(spec)?.try_into(),
+        }
+    }
+
+    pub fn routing_spec(self, spec: &Value) -> Result<NetworkSpec, Invalid> {
+        read::<schema::RoutingSpec>(spec)?.network.try_into()
+    }
+
+    /// Adds the configuration's status fields that only this generation has.
+    pub(crate) fn config_fields(self, status: Status, details: &Details, stored: &Value) -> Status {
+        match self {
+            Self::V1alpha1 => v1alpha1::config_fields(status, details),
+            Self::V1beta1 => v1beta1::config_fields(status, details, stored),
+        }
+    }
+}
+
+fn read<T: DeserializeOwned>(spec: &Value) -> Result<T, Invalid> {
+    serde_path_to_error::deserialize(spec).map_err(|error| {
+        let field = match error.path().to_string().as_str() {
+            "." => "spec".to_owned(),
+            path => format!("spec.{path}"),
+        };
+        Invalid { field: clip(&field, 200), problem: clip(&error.inner().to_string(), 300) }
+    })
+}

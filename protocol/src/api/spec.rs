@@ -1,0 +1,101 @@
+//! What the resources mean, whatever their generation.
+
+use std::{collections::BTreeMap, fmt, net::IpAddr};
+
+use ipnet::IpNet;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    cloud::{Region, RouteServerId, Topology},
+    text::clip,
+};
+
+pub type Labels = BTreeMap<String, String>;
+
+name_type!(NetworkName);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Asn(pub u32);
+
+impl fmt::Display for Asn {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::Display, strum::EnumString,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum Liveness {
+    Bfd,
+    #[default]
+    BgpKeepalive,
+}
+
+/// A field that cannot be used, and why.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
+#[error("{field}: {problem}")]
+pub struct Invalid {
+    pub field: String,
+    pub problem: String,
+}
+
+impl Invalid {
+    pub(crate) fn new(field: impl Into<String>, problem: impl AsRef<str>) -> Self {
+        Self { field: field.into(), problem: clip(problem.as_ref(), 300) }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ConfigSpec {
+    pub routers: Labels,
+    /// Nodes that forward traffic without peering.
+    pub forwarders: Option<Labels>,
+    pub local_asn: Asn,
+    pub liveness: Liveness,
+    pub platform: Platform,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Platform {
+    Manual(Vec<Group>),
+    Aws(AwsSpec),
+    Unsupported(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct AwsSpec {
+    pub region: Region,
+    pub route_servers: Vec<RouteServerId>,
+}
+
+/// Router nodes that share their neighbors.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Group {
+    pub selector: Labels,
+    pub neighbors: Vec<Neighbor>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Neighbor {
+    pub address: IpAddr,
+    pub asn: Asn,
+    pub multihop: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct NetworkSpec {
+    pub name: NetworkName,
+    pub subnets: Vec<IpNet>,
+}
+
+/// What a configuration's status can show beside its conditions.
+pub(crate) struct Details<'a> {
+    pub cloud: bool,
+    pub topology: Option<&'a Topology>,
+    /// Whether FRR, and route advertisements, were on before we looked.
+    pub found_enabled: Option<(bool, bool)>,
+}

@@ -1,0 +1,246 @@
+//! BGPCloudConfiguration and BGPRouting.
+
+use std::collections::BTreeMap;
+
+use kube::CustomResource;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::{
+    Details, Invalid, Labels, Liveness, Platform,
+    schema::{self, Aws, CommonStatus, Network},
+};
+use crate::{cluster::ZONE_LABEL, object::Status};
+
+/// The most groups, and neighbors in a group, that the original's schema lets a status hold.
+const MOST_GROUPS: usize = 16;
+const MOST_NEIGHBORS: usize = 8;
+
+/// How the cluster's router nodes peer over BGP. There is one, named "cluster".
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema, CustomResource)]
+#[kube(
+    group = "networking.openshift.io",
+    version = "v1beta1",
+    kind = "BGPCloudConfiguration",
+    plural = "bgpcloudconfigurations"
+)]
+#[kube(status = "ConfigStatus", shortname = "bgpcc", category = "networking", doc = "The BGP peering of the cluster")]
+#[kube(printcolumn = r#"{"name":"Platform","type":"string","jsonPath":".spec.platform"}"#)]
+#[kube(printcolumn = r#"{"name":"LocalASN","type":"integer","jsonPath":".spec.bgp.localASN"}"#)]
+#[kube(printcolumn = r#"{"name":"Phase","type":"string","jsonPath":".status.phase"}"#)]
+#[kube(
+    printcolumn = r#"{"name":"Available","type":"string","jsonPath":".status.conditions[?(@.type==\"Available\")].status"}"#
+)]
+#[kube(
+    printcolumn = r#"{"name":"Reason","type":"string","jsonPath":".status.conditions[?(@.type==\"Available\")].reason"}"#
+)]
+#[kube(printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#)]
+#[kube(
+    printcolumn = r#"{"name":"Message","type":"string","priority":1,"jsonPath":".status.conditions[?(@.type==\"Available\")].message"}"#
+)]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [
+    {"rule": "has(self.aws) == (self.platform == 'AWS')", "message": "set spec.aws exactly when the platform is AWS"},
+    {"rule": "has(self.azure) == (self.platform == 'Azure')", "message": "set spec.azure exactly when the platform is Azure"},
+    {"rule": "has(self.gcp) == (self.platform == 'GCP')", "message": "set spec.gcp exactly when the platform is GCP"},
+    {"rule": "(has(self.bgp.peerGroups) && size(self.bgp.peerGroups) > 0) == (self.platform == 'Manual')",
+     "message": "set spec.bgp.peerGroups exactly when the platform is Manual"},
+    {"rule": "!has(self.forwardingNodeSelector) || self.platform != 'Manual'",
+     "message": "spec.forwardingNodeSelector needs a cloud platform"}]))]
+pub struct ConfigSpec {
+    /// AWS or Manual. Azure and GCP are accepted, and left alone.
+    platform: PlatformName,
+    /// The labels of the nodes that speak BGP.
+    router_node_selector: Labels,
+    /// The labels of nodes that get their source/destination check turned off, but no peers.
+    #[schemars(extend("minProperties" = 1))]
+    forwarding_node_selector: Option<Labels>,
+    bgp: Bgp,
+    aws: Option<Aws>,
+    azure: Option<Opaque>,
+    gcp: Option<Opaque>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
+enum PlatformName {
+    #[serde(rename = "AWS")]
+    Aws,
+    Azure,
+    #[serde(rename = "GCP")]
+    Gcp,
+    Manual,
+}
+
+/// Another cloud's settings, which are stored unchanged and never read.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Opaque(Value);
+
+impl JsonSchema for Opaque {
+    fn schema_name() -> std::borrow::Cow<'static, str> {
+        "Opaque".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
+    }
+}
+
+/// The cluster's side of the sessions.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+struct Bgp {
+    /// The cluster's ASN. A change drops sessions, one zone at a time.
+    #[serde(rename = "localASN")]
+    #[schemars(range(min = 0, max = 4_294_967_295_i64))]
+    local_asn: i64,
+    /// How a dead session is noticed.
+    #[serde(default)]
+    liveness_detection: Liveness,
+    /// Declared neighbors, for the Manual platform.
+    #[schemars(length(max = MOST_GROUPS), extend("x-kubernetes-list-type" = "atomic"))]
+    peer_groups: Option<Vec<PeerGroup>>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+struct PeerGroup {
+    /// Narrows routerNodeSelector to the nodes of this group.
+    node_selector: Labels,
+    #[schemars(length(min = 1, max = MOST_NEIGHBORS), extend("x-kubernetes-list-type" = "atomic"))]
+    neighbors: Vec<Neighbor>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+struct Neighbor {
+    #[schemars(length(min = 2, max = 45), extend("x-kubernetes-validations" = [
+        {"rule": "isIP(self)", "message": "must be an IP address"}]))]
+    address: String,
+    #[serde(rename = "remoteASN")]
+    #[schemars(range(min = 0, max = 4_294_967_295_i64))]
+    remote_asn: i64,
+    /// Whether the neighbor may be more than one hop away.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    ebgp_multi_hop: Option<bool>,
+}
+
+/// What is observed.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ConfigStatus {
+    #[serde(flatten)]
+    common: CommonStatus,
+    /// The discovered zones.
+    #[schemars(length(max = MOST_GROUPS), extend("x-kubernetes-list-type" = "atomic"))]
+    peer_groups: Option<Vec<GroupStatus>>,
+    /// Owned if the operator turned FRR on, else External. It is never turned off again.
+    frr_provider_ownership: Option<String>,
+    /// Owned if the operator turned route advertisements on, else External. They are never turned off again.
+    route_advertisements_ownership: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+struct GroupStatus {
+    key: String,
+    node_selector: Option<Labels>,
+    #[schemars(length(max = MOST_NEIGHBORS))]
+    neighbors: Option<Vec<Neighbor>>,
+}
+
+/// One network to create, and to advertise to the cluster's BGP neighbors.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema, CustomResource)]
+#[kube(group = "networking.openshift.io", version = "v1beta1", kind = "BGPRouting", plural = "bgproutings")]
+#[kube(
+    status = "CommonStatus",
+    shortname = "bgpr",
+    category = "networking",
+    doc = "A network that is routable over BGP"
+)]
+#[kube(printcolumn = r#"{"name":"Network","type":"string","jsonPath":".spec.network.name"}"#)]
+#[kube(printcolumn = r#"{"name":"Phase","type":"string","jsonPath":".status.phase"}"#)]
+#[kube(
+    printcolumn = r#"{"name":"Available","type":"string","jsonPath":".status.conditions[?(@.type==\"Available\")].status"}"#
+)]
+#[kube(
+    printcolumn = r#"{"name":"Reason","type":"string","jsonPath":".status.conditions[?(@.type==\"Available\")].reason"}"#
+)]
+#[kube(printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#)]
+#[kube(
+    printcolumn = r#"{"name":"Message","type":"string","priority":1,"jsonPath":".status.conditions[?(@.type==\"Available\")].message"}"#
+)]
+pub struct RoutingSpec {
+    network: Network,
+}
+
+impl TryFrom<ConfigSpec> for super::ConfigSpec {
+    type Error = Invalid;
+
+    fn try_from(spec: ConfigSpec) -> Result<Self, Invalid> {
+        let groups = spec.bgp.peer_groups.unwrap_or_default();
+        let group = |(at, group): (usize, PeerGroup)| {
+            let neighbors =
+                group.neighbors.into_iter().map(|n| (n.address, n.remote_asn, n.ebgp_multi_hop == Some(true)));
+            schema::group(&format!("spec.bgp.peerGroups[{at}]"), group.node_selector, neighbors.collect())
+        };
+        let platform = match (spec.platform, spec.aws, groups.is_empty()) {
+            (PlatformName::Azure, ..) => Platform::Unsupported("Azure".into()),
+            (PlatformName::Gcp, ..) => Platform::Unsupported("GCP".into()),
+            (PlatformName::Aws, Some(aws), true) => Platform::Aws(aws.try_into()?),
+            (PlatformName::Manual, None, false) => {
+                Platform::Manual(groups.into_iter().enumerate().map(group).collect::<Result<_, _>>()?)
+            }
+            (PlatformName::Aws, ..) => {
+                return Err(Invalid::new("spec.platform", "AWS needs spec.aws, and no spec.bgp.peerGroups"));
+            }
+            (PlatformName::Manual, ..) => {
+                return Err(Invalid::new("spec.platform", "Manual needs spec.bgp.peerGroups, and no spec.aws"));
+            }
+        };
+        let local_asn = match platform {
+            // Whatever it says, such a resource is not ours to call invalid.
+            Platform::Unsupported(_) => super::Asn(0),
+            _ => schema::asn("spec.bgp.localASN", spec.bgp.local_asn)?,
+        };
+        Ok(Self {
+            routers: spec.router_node_selector,
+            forwarders: spec.forwarding_node_selector.filter(|selector| !selector.is_empty()),
+            local_asn,
+            liveness: spec.bgp.liveness_detection,
+            platform,
+        })
+    }
+}
+
+pub(super) fn config_fields(mut status: Status, details: &Details, stored: &Value) -> Status {
+    let found = details.found_enabled;
+    for (field, enabled) in [
+        ("frrProviderOwnership", found.map(|found| found.0)),
+        ("routeAdvertisementsOwnership", found.map(|found| found.1)),
+    ] {
+        if let Some(ownership) =
+            stored[field].as_str().or(enabled.map(|enabled| if enabled { "External" } else { "Owned" }))
+        {
+            status = status.field(field, ownership);
+        }
+    }
+    let Some(topology) = details.topology else {
+        return if details.cloud { status } else { status.field("peerGroups", Value::Null) };
+    };
+    let mut zones: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for endpoint in topology.available() {
+        let neighbor =
+            Neighbor { address: endpoint.address.to_string(), remote_asn: endpoint.asn.0.into(), ebgp_multi_hop: None };
+        zones.entry(endpoint.zone.to_string()).or_default().push(neighbor);
+    }
+    let groups = zones.into_iter().take(MOST_GROUPS).map(|(zone, mut neighbors)| {
+        neighbors.truncate(MOST_NEIGHBORS);
+        GroupStatus {
+            node_selector: Some([(ZONE_LABEL.to_owned(), zone.clone())].into()),
+            key: zone,
+            neighbors: Some(neighbors),
+        }
+    });
+    status.field("peerGroups", json!(groups.collect::<Vec<_>>()))
+}

@@ -1,0 +1,214 @@
+//! Objects that are only read, reduced to the few facts that matter. Nothing else of them is even decoded.
+
+use std::{
+    net::{IpAddr, Ipv4Addr},
+    sync::Arc,
+};
+
+use serde::{Deserialize, Serialize};
+
+use super::ZONE_LABEL;
+use crate::{
+    api::{Labels, NetworkName},
+    cloud::{ClusterId, InstanceId, Zone},
+    text::clip,
+};
+
+name_type!(NodeName);
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Fact {
+    Node(Arc<Node>),
+    FrrPodRunning,
+    Session(Session),
+    /// A node's FRR could not take its configuration, for this reason.
+    ReloadFailed(String),
+    Cluster(ClusterId),
+    /// A namespace that can join this network.
+    Namespace(NetworkName),
+    /// A resource of the generation that is not served: a routing's network, or `None` for a configuration.
+    Unserved(Option<NetworkName>),
+}
+
+/// Reduces an object's JSON. `Ok(None)`: the object does not matter.
+pub type Reduce = fn(&str) -> serde_json::Result<Option<Fact>>;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Node {
+    pub labels: Labels,
+    pub addresses: Vec<Ipv4Addr>,
+    pub instance: Option<InstanceId>,
+}
+
+impl Node {
+    pub fn zone(&self) -> Option<Zone> {
+        self.labels.get(ZONE_LABEL).filter(|zone| !zone.is_empty()).map(|zone| zone.as_str().into())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Session {
+    pub node: NodeName,
+    pub peer: IpAddr,
+    pub established: bool,
+    pub bfd_up: Option<bool>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Document<Spec, Status> {
+    metadata: Meta,
+    spec: Option<Spec>,
+    status: Option<Status>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Meta {
+    labels: Option<Labels>,
+    deletion_timestamp: Option<String>,
+}
+
+type Unread = serde::de::IgnoredAny;
+
+fn parts<'a, Spec: Deserialize<'a> + Default, Status: Deserialize<'a> + Default>(
+    text: &'a str,
+) -> serde_json::Result<(Meta, Spec, Status)> {
+    let document: Document<Spec, Status> = serde_json::from_str(text)?;
+    Ok((document.metadata, document.spec.unwrap_or_default(), document.status.unwrap_or_default()))
+}
+
+impl Fact {
+    pub fn node(text: &str) -> serde_json::Result<Option<Self>> {
+        #[derive(Default, Deserialize)]
+        struct Spec {
+            #[serde(rename = "providerID")]
+            provider_id: Option<String>,
+        }
+        #[derive(Default, Deserialize)]
+        struct Status {
+            addresses: Option<Vec<Address>>,
+        }
+        #[derive(Deserialize)]
+        struct Address {
+            r#type: String,
+            address: String,
+        }
+        let (meta, spec, status): (_, Spec, Status) = parts(text)?;
+        let internal = status.addresses.into_iter().flatten().filter(|address| address.r#type == "InternalIP");
+        Ok(Some(Self::Node(Arc::new(Node {
+            labels: meta.labels.unwrap_or_default(),
+            addresses: internal.filter_map(|address| address.address.parse().ok()).collect(),
+            instance: spec.provider_id.as_deref().and_then(instance_id),
+        }))))
+    }
+
+    pub fn frr_pod(text: &str) -> serde_json::Result<Option<Self>> {
+        #[derive(Default, Deserialize)]
+        struct Status {
+            phase: Option<String>,
+        }
+        let (_, _, status): (_, Unread, Status) = parts(text)?;
+        Ok((status.phase.as_deref() == Some("Running")).then_some(Self::FrrPodRunning))
+    }
+
+    pub fn session(text: &str) -> serde_json::Result<Option<Self>> {
+        #[derive(Default, Deserialize)]
+        #[serde(default, rename_all = "camelCase")]
+        struct Status {
+            node: String,
+            peer: String,
+            vrf: String,
+            bgp_status: String,
+            bfd_status: String,
+        }
+        let (_, _, status): (_, Unread, Status) = parts(text)?;
+        // frr-k8s spells an IPv6 address with hyphens, to fit a label.
+        let peer =
+            status.peer.replace('-', ":").parse().ok().filter(|_| status.vrf.is_empty() || status.vrf == "default");
+        Ok(peer.map(|peer| {
+            let bfd_up = (!matches!(status.bfd_status.as_str(), "" | "N/A"))
+                .then(|| status.bfd_status.eq_ignore_ascii_case("up"));
+            Self::Session(Session {
+                node: status.node.into(),
+                peer,
+                established: status.bgp_status == "Established",
+                bfd_up,
+            })
+        }))
+    }
+
+    pub fn node_state(text: &str) -> serde_json::Result<Option<Self>> {
+        #[derive(Default, Deserialize)]
+        #[serde(default, rename_all = "camelCase")]
+        struct Status {
+            last_conversion_result: String,
+            last_reload_result: String,
+        }
+        let (_, _, status): (_, Unread, Status) = parts(text)?;
+        let mut results = [status.last_conversion_result, status.last_reload_result].into_iter();
+        let failure = results.find(|result| !result.is_empty() && result.trim() != "success");
+        // FRR quotes the line that it could not load, which may be another consumer's password.
+        Ok(failure.map(|failure| {
+            Self::ReloadFailed(clip(failure.split_inclusive("password").next().unwrap_or_default(), 160))
+        }))
+    }
+
+    pub fn infrastructure(text: &str) -> serde_json::Result<Option<Self>> {
+        #[derive(Default, Deserialize)]
+        #[serde(default, rename_all = "camelCase")]
+        struct Status {
+            infrastructure_name: String,
+        }
+        let (_, _, status): (_, Unread, Status) = parts(text)?;
+        Ok((!status.infrastructure_name.is_empty()).then(|| Self::Cluster(status.infrastructure_name.into())))
+    }
+
+    pub fn namespace(text: &str) -> serde_json::Result<Option<Self>> {
+        let (meta, ..): (_, Unread, Unread) = parts(text)?;
+        let labels = meta
+            .labels
+            .filter(|labels| labels.contains_key(super::ovn::PRIMARY_LABEL) && meta.deletion_timestamp.is_none());
+        Ok(labels
+            .and_then(|mut labels| labels.remove(super::ovn::NETWORK_LABEL))
+            .map(|network| Self::Namespace(network.into())))
+    }
+
+    pub fn unserved(text: &str) -> serde_json::Result<Option<Self>> {
+        let (_, spec, _): (_, serde_json::Value, Unread) = parts(text)?;
+        Ok(Some(Self::Unserved(spec["network"]["name"].as_str().map(Into::into))))
+    }
+}
+
+/// The instance of `aws:///zone/i-0123`. Anything but letters and digits could be a wildcard in an EC2 filter.
+fn instance_id(provider_id: &str) -> Option<InstanceId> {
+    let id = provider_id.strip_prefix("aws://")?.rsplit('/').next()?;
+    let digits = id.strip_prefix("i-")?;
+    ((1..=32).contains(&digits.len()) && digits.chars().all(|c| c.is_ascii_alphanumeric())).then(|| id.into())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_heartbeat_changes_no_fact() {
+        let node = |beat| json!({"metadata": {"resourceVersion": beat}, "status": {"conditions": [{"lastHeartbeatTime": beat}]}});
+        assert_eq!(Fact::node(&node("1").to_string()).unwrap(), Fact::node(&node("2").to_string()).unwrap());
+    }
+
+    #[test]
+    fn an_ipv6_session_is_read_in_the_spelling_of_frr_k8s() {
+        let state = json!({"status": {"node": "n", "peer": "2001-0db8-0000-0000-0000-0000-0000-0001", "bgpStatus": "Established"}});
+        let Some(Fact::Session(session)) = Fact::session(&state.to_string()).unwrap() else { panic!() };
+        assert_eq!(session.peer.to_string(), "2001:db8::1");
+    }
+
+    #[test]
+    fn only_a_plain_instance_id_is_taken() {
+        assert_eq!(instance_id("aws:///us-east-1a/i-0abc"), Some("i-0abc".into()));
+        assert_eq!(["aws:///a/i-*", "aws:///a/", "gce://p/z/i-1"].map(instance_id), [None, None, None]);
+    }
+}

@@ -1,0 +1,95 @@
+//! The OpenShift objects that peerkeeper reads and writes.
+
+mod facts;
+pub mod frr;
+pub mod ovn;
+mod selector;
+
+pub use facts::*;
+pub use selector::Selector;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::{
+    api::{Labels, MANAGED_BY},
+    object::Object,
+    runtime::Source,
+};
+
+pub const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
+pub const FRR_NAMESPACE: &str = "openshift-frr-k8s";
+pub const CREDENTIALS_REQUEST: &str = "bgp-cloud-connector-aws";
+pub const CREDENTIALS_SECRET: &str = "bgp-cloud-connector-aws-credentials";
+
+const FRR_API: &str = "frrk8s.metallb.io/v1beta1";
+
+pub const NODES: Source = Source::new("v1", "Node", "nodes");
+pub const NAMESPACES: Source = Source {
+    labels: Some("cluster-udn,k8s.ovn.org/primary-user-defined-network"),
+    ..Source::new("v1", "Namespace", "namespaces")
+};
+pub const FRR_PODS: Source =
+    Source { namespace: Some(FRR_NAMESPACE), labels: Some("app=frr-k8s"), ..Source::new("v1", "Pod", "pods") };
+pub const SESSIONS: Source =
+    Source { namespace: Some(FRR_NAMESPACE), ..Source::new(FRR_API, "BGPSessionState", "bgpsessionstates") };
+pub const NODE_STATES: Source = Source::new(FRR_API, "FRRNodeState", "frrnodestates");
+pub const INFRASTRUCTURE: Source =
+    Source { name: Some("cluster"), ..Source::new("config.openshift.io/v1", "Infrastructure", "infrastructures") };
+pub const NETWORK: Source = Source {
+    name: Some("cluster"),
+    trim: Some(ovn::trim_operator),
+    ..Source::new("operator.openshift.io/v1", "Network", "networks")
+};
+pub const FRR_CONFIGURATIONS: Source = Source {
+    namespace: Some(FRR_NAMESPACE),
+    trim: Some(frr::trim),
+    ..Source::new(FRR_API, "FRRConfiguration", "frrconfigurations")
+};
+pub const CUDNS: Source = Source::new("k8s.ovn.org/v1", "ClusterUserDefinedNetwork", "clusteruserdefinednetworks");
+pub const ADVERTISEMENTS: Source = Source::new("k8s.ovn.org/v1", "RouteAdvertisements", "routeadvertisements");
+pub const CREDENTIALS_REQUESTS: Source = Source {
+    namespace: Some("openshift-cloud-credential-operator"),
+    name: Some(CREDENTIALS_REQUEST),
+    on_demand: true,
+    ..Source::new("cloudcredential.openshift.io/v1", "CredentialsRequest", "credentialsrequests")
+};
+
+/// The labels, annotations and owners of an owned object.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Metadata {
+    pub labels: Labels,
+    pub annotations: Labels,
+    pub owner_references: Vec<Value>,
+}
+
+impl Metadata {
+    pub fn of(object: &Object) -> Self {
+        #[derive(Default, Deserialize)]
+        struct Content {
+            metadata: Metadata,
+        }
+        object.content.lenient::<Content>().metadata
+    }
+
+    pub fn is_managed_by(&self, manager: &str) -> bool {
+        self.labels.get(MANAGED_BY).is_some_and(|label| label == manager)
+    }
+
+    pub fn is_set(&self, annotation: &str) -> bool {
+        self.annotations.get(annotation).is_some_and(|value| value.trim().eq_ignore_ascii_case("true"))
+    }
+}
+
+/// Whether all of `selector`'s labels are among `labels`.
+pub fn selects(selector: &Labels, labels: &Labels) -> bool {
+    selector.iter().all(|(key, value)| labels.get(key) == Some(value))
+}
+
+fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
+fn managed_by(manager: &str) -> Value {
+    json!({MANAGED_BY: manager})
+}

@@ -1,0 +1,222 @@
+//! OVN's networks and advertisements, and the network operator's settings.
+
+use std::fmt;
+
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::{Metadata, Selector, items, managed_by};
+use crate::{
+    api::{Labels, MANAGED_BY, NetworkName, ROUTING_UID},
+    object::{Condition, ConditionStatus, Object, Shape, Uid},
+    text::clip,
+};
+
+pub const PRIMARY_LABEL: &str = "k8s.ovn.org/primary-user-defined-network";
+pub const NETWORK_LABEL: &str = "cluster-udn";
+pub const NETWORK_PREFIX: &str = "cluster-udn-";
+pub const ADVERTISE_LABEL: &str = "advertise";
+
+/// A range that a network must keep clear of.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Reserved {
+    Cluster,
+    Service,
+    Join,
+    Masquerade,
+    Transit,
+    Vpc,
+}
+
+impl fmt::Display for Reserved {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Cluster => "the cluster network",
+            Self::Service => "the service network",
+            Self::Join => "OVN's join subnet",
+            Self::Masquerade => "OVN's masquerade subnet",
+            Self::Transit => "OVN's transit subnet",
+            Self::Vpc => "the VPC's subnet",
+        })
+    }
+}
+
+/// OVN's own ranges: the field of `ovnKubernetesConfig` that moves each, and its default.
+const OVN_RANGES: [(Reserved, &str, &str); 8] = [
+    (Reserved::Join, "/ipv4/internalJoinSubnet", "100.64.0.0/16"),
+    (Reserved::Join, "/ipv6/internalJoinSubnet", "fd98::/64"),
+    (Reserved::Join, "/", "100.65.0.0/16"),
+    (Reserved::Join, "/", "fd99::/64"),
+    (Reserved::Masquerade, "/gatewayConfig/ipv4/internalMasqueradeSubnet", "169.254.0.0/16"),
+    (Reserved::Masquerade, "/gatewayConfig/ipv6/internalMasqueradeSubnet", "fd69::/112"),
+    (Reserved::Transit, "/ipv4/internalTransitSwitchSubnet", "100.88.0.0/16"),
+    (Reserved::Transit, "/ipv6/internalTransitSwitchSubnet", "fd97::/64"),
+];
+
+/// `Network.operator.openshift.io/cluster`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct NetworkOperator {
+    pub frr_enabled: bool,
+    pub advertisements_enabled: bool,
+    pub unmanaged: bool,
+    pub reserved: Vec<(IpNet, Reserved)>,
+}
+
+impl NetworkOperator {
+    pub fn read(object: &Object) -> Self {
+        let spec = &object.content.value()["spec"];
+        let ovn = &spec["defaultNetwork"]["ovnKubernetesConfig"];
+        let cluster = items(&spec["clusterNetwork"]).map(|entry| (entry["cidr"].as_str(), Reserved::Cluster));
+        let service = items(&spec["serviceNetwork"]).map(|entry| (entry.as_str(), Reserved::Service));
+        let legacy_join = ["v4InternalSubnet", "v6InternalSubnet"].map(|field| (ovn[field].as_str(), Reserved::Join));
+        let own = OVN_RANGES
+            .map(|(what, field, default)| (ovn.pointer(field).and_then(Value::as_str).or(Some(default)), what));
+        Self {
+            frr_enabled: items(&spec["additionalRoutingCapabilities"]["providers"]).any(|provider| provider == "FRR"),
+            advertisements_enabled: ovn["routeAdvertisements"] == "Enabled",
+            unmanaged: spec["managementState"] == "Unmanaged",
+            reserved: cluster
+                .chain(service)
+                .chain(legacy_join)
+                .chain(own)
+                .filter_map(|(text, what)| Some((text?.parse().ok()?, what)))
+                .collect(),
+        }
+    }
+
+    pub fn enabling_shape() -> Shape {
+        Shape::amend(&json!({"spec": {
+            "additionalRoutingCapabilities": {"providers": ["FRR"]},
+            "defaultNetwork": {"ovnKubernetesConfig": {"routeAdvertisements": "Enabled"}},
+        }}))
+    }
+}
+
+pub(super) fn trim_operator(content: &mut Value) {
+    json_patch::merge(
+        content,
+        &json!({"spec": {"additionalNetworks": null, "observedConfig": null, "unsupportedConfigOverrides": null}}),
+    );
+}
+
+/// OVN's word on an object.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Verdict {
+    Awaited,
+    Accepted,
+    /// OVN has nothing to advertise yet.
+    Pending(String),
+    Refused(String),
+}
+
+impl Verdict {
+    fn of(object: &Object, kind: &str) -> Self {
+        #[derive(Default, Deserialize)]
+        #[serde(default)]
+        struct Status {
+            conditions: Vec<Condition>,
+        }
+        let current =
+            |condition: &Condition| condition.observed_generation.is_none_or(|seen| seen >= object.generation);
+        let conditions = object.status.lenient::<Status>().conditions;
+        let Some(condition) = conditions.into_iter().find(|condition| condition.kind == kind).filter(current) else {
+            return Self::Awaited;
+        };
+        let words = clip(if condition.message.is_empty() { &condition.reason } else { &condition.message }, 400);
+        match condition.status {
+            ConditionStatus::True => Self::Accepted,
+            ConditionStatus::False if condition.reason == "ConfigurationPending" => Self::Pending(words),
+            ConditionStatus::False => Self::Refused(words),
+            ConditionStatus::Unknown => Self::Awaited,
+        }
+    }
+}
+
+/// A ClusterUserDefinedNetwork that exists.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Network {
+    pub uid: Uid,
+    pub deleting: bool,
+    /// It has this operator's label.
+    pub ours: bool,
+    /// Some RouteAdvertisements selects it, or ours would.
+    pub advertised: bool,
+    pub labelled_to_advertise: bool,
+    pub holder: Option<Uid>,
+    pub subnets: Vec<IpNet>,
+    /// Layer2 and Primary, as ours are.
+    pub adoptable: bool,
+    pub verdict: Verdict,
+}
+
+impl Network {
+    pub fn read(object: &Object, manager: &str, selectors: &[Selector]) -> Self {
+        let content = object.content.value();
+        let metadata = Metadata::deserialize(&content["metadata"]).unwrap_or_default();
+        let network = &content["spec"]["network"];
+        let subnets =
+            ["layer2", "layer3", "localnet"].into_iter().flat_map(|topology| items(&network[topology]["subnets"]));
+        let labelled_to_advertise = metadata.labels.get(ADVERTISE_LABEL).is_some_and(|label| label == "true");
+        let verdict = match (Verdict::of(object, "NetworkCreated"), Verdict::of(object, "NetworkAllocationSucceeded")) {
+            (Verdict::Accepted, refused @ Verdict::Refused(_)) => refused,
+            (created, _) => created,
+        };
+        Self {
+            uid: object.uid.clone(),
+            deleting: object.deleting,
+            ours: metadata.is_managed_by(manager),
+            advertised: labelled_to_advertise || selectors.iter().any(|selector| selector.matches(&metadata.labels)),
+            labelled_to_advertise,
+            holder: metadata.annotations.get(ROUTING_UID).map(|uid| uid.as_str().into()),
+            subnets: subnets.filter_map(|subnet| subnet.get("cidr").unwrap_or(subnet).as_str()?.parse().ok()).collect(),
+            adoptable: network["topology"] == "Layer2" && network["layer2"]["role"] == "Primary",
+            verdict,
+        }
+    }
+
+    /// With no `subnets`, a network that is absent stays absent.
+    pub fn shape(name: &NetworkName, manager: &str, holder: &Uid, subnets: Option<&[IpNet]>) -> Shape {
+        let shape = Shape::amend(&json!({
+            "metadata": {"labels": {ADVERTISE_LABEL: "true", MANAGED_BY: manager}, "annotations": {ROUTING_UID: holder}},
+            "spec": {"namespaceSelector": {"matchLabels": {NETWORK_LABEL: name}}},
+        }))
+        .exact(&["spec.namespaceSelector"]);
+        match subnets {
+            Some(subnets) => shape.seeded(&json!({"spec": {"network": {
+                "topology": "Layer2",
+                "layer2": {"role": "Primary", "ipam": {"lifecycle": "Persistent"}, "subnets": subnets},
+            }}})),
+            None => shape,
+        }
+    }
+}
+
+pub fn advertisement_shape(manager: &str) -> Shape {
+    let advertised: Labels = [(ADVERTISE_LABEL.to_owned(), "true".to_owned())].into();
+    Shape::create(&json!({
+        "metadata": {"labels": managed_by(manager)},
+        "spec": {
+            "nodeSelector": {},
+            "frrConfigurationSelector": {},
+            "advertisements": ["PodNetwork"],
+            "networkSelectors": [{
+                "networkSelectionType": "ClusterUserDefinedNetworks",
+                "clusterUserDefinedNetworkSelector": {"networkSelector": {"matchLabels": advertised}},
+            }],
+        },
+    }))
+    .exact(&["spec.nodeSelector", "spec.frrConfigurationSelector", "spec.networkSelectors", "spec.targetVRF"])
+}
+
+pub fn advertisement_verdict(object: &Object) -> Verdict {
+    Verdict::of(object, "Accepted")
+}
+
+/// The selectors by which a RouteAdvertisements picks ClusterUserDefinedNetworks.
+pub fn advertisement_selectors(object: &Object) -> Vec<Selector> {
+    let content = object.content.value();
+    let selectors = items(&content["spec"]["networkSelectors"])
+        .filter_map(|entry| entry["clusterUserDefinedNetworkSelector"].get("networkSelector"));
+    selectors.map(Selector::read).collect()
+}

@@ -1,0 +1,212 @@
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    mem,
+    sync::Arc,
+};
+
+use serde_json::{Value, json};
+
+use crate::{
+    Time,
+    cluster::Fact,
+    object::{Json, Object, ObjectKey, Reply, Request, Sighting, Version},
+    runtime::Availability,
+};
+
+/// What a watch would show.
+#[derive(Clone, Debug)]
+pub enum Change {
+    Object(ObjectKey, Sighting),
+    Fact(ObjectKey, Option<Fact>),
+}
+
+/// Objects that have owners are kept whole; those that are only read, as their facts.
+#[derive(Clone, Debug, Default)]
+pub struct ApiServer {
+    pub objects: BTreeMap<ObjectKey, Arc<Object>>,
+    pub facts: BTreeMap<ObjectKey, Fact>,
+    /// The kinds that cannot be listed.
+    pub unlisted: BTreeMap<String, Availability>,
+    pub version: u64,
+    pub uids: u64,
+    changes: Vec<Change>,
+}
+
+fn of_kind<'a, T>(map: &'a BTreeMap<ObjectKey, T>, kind: &'a str) -> impl Iterator<Item = (&'a ObjectKey, &'a T)> {
+    map.range(ObjectKey::new(kind, None, "")..).take_while(move |(key, _)| key.kind() == kind)
+}
+
+impl ApiServer {
+    pub fn objects_of<'a>(&'a self, kind: &'a str) -> impl Iterator<Item = (&'a ObjectKey, &'a Arc<Object>)> {
+        of_kind(&self.objects, kind)
+    }
+
+    pub fn facts_of<'a>(&'a self, kind: &'a str) -> impl Iterator<Item = (&'a ObjectKey, &'a Fact)> {
+        of_kind(&self.facts, kind)
+    }
+
+    pub fn take_changes(&mut self) -> Vec<Change> {
+        mem::take(&mut self.changes)
+    }
+
+    /// Takes in an object of a live cluster as it is.
+    pub fn import(&mut self, key: ObjectKey, object: Arc<Object>) {
+        self.version = self.version.max(object.version.0);
+        self.objects.insert(key, object);
+    }
+
+    pub fn set_fact(&mut self, key: &ObjectKey, fact: Option<Fact>) {
+        if self.facts.get(key) != fact.as_ref() {
+            match &fact {
+                Some(fact) => self.facts.insert(key.clone(), fact.clone()),
+                None => self.facts.remove(key),
+            };
+            self.changes.push(Change::Fact(key.clone(), fact));
+        }
+    }
+
+    fn new_object(&mut self, content: &Value, now: Time) -> Object {
+        self.uids += 1;
+        let mut stored = json!({"metadata": {}});
+        json_patch::merge(&mut stored, content);
+        Object {
+            uid: format!("uid-{}", self.uids).into(),
+            version: Version(0),
+            generation: 1,
+            created: Time::from_millis(now.millis() / 1000 * 1000),
+            deleting: false,
+            finalizers: Vec::new(),
+            content: stored.into(),
+            status: Json::default(),
+            applied: Vec::new(),
+        }
+    }
+
+    fn store(&mut self, key: &ObjectKey, mut object: Object) -> Arc<Object> {
+        if let Some(unchanged) = self.objects.get(key).filter(|held| ***held == object) {
+            return unchanged.clone();
+        }
+        self.version += 1;
+        object.version = Version(self.version);
+        let object = Arc::new(object);
+        let sighting = if object.deleting && object.finalizers.is_empty() {
+            self.objects.remove(key);
+            Sighting::Deleted(object.clone())
+        } else {
+            self.objects.insert(key.clone(), object.clone());
+            Sighting::Changed(object.clone())
+        };
+        self.changes.push(Change::Object(key.clone(), sighting));
+        object
+    }
+
+    /// Creates an object, or merges `content` into the one that is there.
+    pub fn put(&mut self, key: &ObjectKey, content: &Value, now: Time) {
+        let object = match self.objects.get(key) {
+            Some(held) => merged(held, content),
+            None => self.new_object(content, now),
+        };
+        self.store(key, object);
+    }
+
+    /// Changes an object, if it exists, as some other client would.
+    pub fn edit(&mut self, key: &ObjectKey, change: impl FnOnce(&mut Object)) {
+        if let Some(mut object) = self.objects.get(key).map(|held| (**held).clone()) {
+            change(&mut object);
+            self.store(key, object);
+        }
+    }
+
+    pub fn delete(&mut self, key: &ObjectKey) {
+        self.edit(key, |object| {
+            object.generation += i64::from(!object.deleting);
+            object.deleting = true;
+        });
+    }
+
+    pub(super) fn execute(
+        &mut self,
+        key: &ObjectKey,
+        request: &Request,
+        now: Time,
+        admit: impl FnOnce(&Self, &Arc<Object>) -> Result<(), String>,
+    ) -> Reply {
+        let held = self.objects.get(key).cloned();
+        let is_other = |body: &Value, held: &Object| body["metadata"]["uid"] != held.uid.as_str();
+        let new = match (request, &held) {
+            _ if self.unlisted.get(key.kind()) == Some(&Availability::Missing) => return Reply::Gone,
+            (Request::Create(_), Some(_)) => return Reply::Conflict,
+            (Request::Create(body), None) => self.new_object(&body.value(), now),
+            (_, None) => return Reply::Gone,
+            (Request::Read, Some(held)) => return Reply::Object(held.clone()),
+            (Request::Delete(uid), Some(held)) if *uid != held.uid => return Reply::Conflict,
+            (Request::Delete(_), Some(_)) => {
+                self.delete(key);
+                return self.objects.get(key).cloned().map_or(Reply::Deleted, Reply::Object);
+            }
+            (Request::Merge(body) | Request::ApplyStatus(body), Some(held)) if is_other(&body.value(), held) => {
+                return Reply::Conflict;
+            }
+            (Request::Merge(body), Some(held)) => merged(held, &body.value()),
+            (Request::ApplyStatus(body), Some(held)) => applied(held, &body.value()["status"]),
+            (Request::Finalize(patch) | Request::TrimStatus(patch), Some(held)) => match patched(held, patch) {
+                Some(object) => object,
+                None => {
+                    return Reply::Refused {
+                        code: 422,
+                        message: "the server rejected our request due to an error in our request".into(),
+                    };
+                }
+            },
+        };
+        let new = Arc::new(new);
+        if held.is_none_or(|held| held.content != new.content)
+            && let Err(message) = admit(self, &new)
+        {
+            return Reply::Refused { code: 403, message };
+        }
+        Reply::Object(self.store(key, Arc::unwrap_or_clone(new)))
+    }
+}
+
+fn merged(held: &Object, patch: &Value) -> Object {
+    let former = held.content.value();
+    let mut content = former.clone();
+    json_patch::merge(&mut content, patch);
+    json_patch::merge(&mut content, &json!({"metadata": {"uid": null}}));
+    Object {
+        generation: held.generation + i64::from(content["spec"] != former["spec"]),
+        content: content.into(),
+        ..held.clone()
+    }
+}
+
+/// Server-side apply: what we applied before and now leave out goes, and other people's parts stay.
+fn applied(held: &Object, wanted: &Value) -> Object {
+    let list = |status: &Value| status["conditions"].as_array().cloned().unwrap_or_default();
+    let kind = |condition: &Value| condition["type"].as_str().unwrap_or_default().to_owned();
+    let fields = wanted.as_object().cloned().unwrap_or_default();
+    let ours: BTreeSet<String> =
+        fields.keys().filter(|name| *name != "conditions").cloned().chain(list(wanted).iter().map(kind)).collect();
+    let stays = |name: &String| !ours.contains(name) && !held.applied.contains(name);
+
+    let stored = held.status.value();
+    let conditions: Vec<Value> =
+        list(&stored).into_iter().filter(|condition| stays(&kind(condition))).chain(list(wanted)).collect();
+    let others = stored
+        .as_object()
+        .into_iter()
+        .flatten()
+        .filter(|(name, _)| stays(name))
+        .map(|(name, value)| (name.clone(), value.clone()));
+    let status: Value = others.chain(fields).chain([("conditions".to_owned(), conditions.into())]).collect();
+    Object { status: status.into(), applied: ours.into_iter().collect(), ..held.clone() }
+}
+
+fn patched(held: &Object, patch: &Json) -> Option<Object> {
+    let finalizers = (!held.finalizers.is_empty()).then_some(&held.finalizers);
+    let mut document = json!({"metadata": {"uid": held.uid, "finalizers": finalizers}, "status": held.status.value()});
+    json_patch::patch(&mut document, &serde_json::from_str::<json_patch::Patch>(patch.as_str()).ok()?).ok()?;
+    let finalizers = serde_json::from_value(document["metadata"]["finalizers"].take()).unwrap_or_default();
+    Some(Object { finalizers, status: document["status"].take().into(), ..held.clone() })
+}

@@ -1,0 +1,45 @@
+//! A model of the API server, EC2 and OpenShift's controllers, and a driver that runs the real machines against it in
+//! virtual time. `plan` and `status` seed it from a live cluster; the simulation seeds it at random, and adds faults.
+
+mod api_server;
+mod ec2;
+mod harness;
+mod inspect;
+mod openshift;
+
+use std::sync::Arc;
+
+pub use api_server::{ApiServer, Change};
+pub use ec2::{Ec2, ModelPeer};
+pub use harness::{Fate, Harness, Leg, Weather};
+pub use inspect::{Inspection, NetworkView, Plan, Reader, Step};
+pub use openshift::{OpenShift, Sessions};
+
+use crate::{
+    Time,
+    cluster::FRR_CONFIGURATIONS,
+    object::{Object, ObjectKey, Reply, Request},
+};
+
+#[derive(Clone, Default)]
+pub struct World {
+    pub now: Time,
+    pub api: ApiServer,
+    pub ec2: Ec2,
+    pub openshift: OpenShift,
+}
+
+impl World {
+    /// One call to the API server, through frr-k8s's webhook.
+    pub fn call(&mut self, key: &ObjectKey, request: &Request) -> Reply {
+        let admit = |api: &ApiServer, object: &Arc<Object>| {
+            if key.kind() == FRR_CONFIGURATIONS.kind { self.openshift.admit(api, key, object) } else { Ok(()) }
+        };
+        self.api.execute(key, request, self.now, admit)
+    }
+
+    /// The sessions that FRR and the route servers would have, as they are configured at this moment.
+    pub fn sessions(&mut self) -> Sessions {
+        self.openshift.sessions(&self.api, &self.ec2)
+    }
+}

@@ -1,0 +1,137 @@
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::Slot;
+use crate::object::{Kind, ObjectKey};
+
+/// The objects of one kind that a feed follows.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Source {
+    /// `group/version`, or `v1` for the core group.
+    pub api_version: &'static str,
+    /// Unique among the sources of one operator.
+    pub kind: &'static str,
+    /// The name of the resource in URLs.
+    pub plural: &'static str,
+    /// Follow this namespace only.
+    pub namespace: Option<&'static str>,
+    /// Follow only what this label selector matches.
+    pub labels: Option<&'static str>,
+    /// Follow only the object of this name.
+    pub name: Option<&'static str>,
+    /// Ask nothing of the API server until a machine wants this kind.
+    pub on_demand: bool,
+    /// Cuts from an owned object's content what must be neither kept nor journalled.
+    pub trim: Option<fn(&mut Value)>,
+}
+
+impl Source {
+    /// Every object of a kind.
+    pub const fn new(api_version: &'static str, kind: &'static str, plural: &'static str) -> Self {
+        Self { api_version, kind, plural, namespace: None, labels: None, name: None, on_demand: false, trim: None }
+    }
+
+    /// The key of the object with this name, in the source's namespace if it has one.
+    pub fn key(&self, name: &str) -> ObjectKey {
+        ObjectKey::new(self.kind, self.namespace, name)
+    }
+}
+
+/// How far a kind is known.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum Availability {
+    /// Not read yet.
+    #[default]
+    Unknown,
+    /// Never read in full, for this cause.
+    Failing(String),
+    /// Never read in full, for want of the right.
+    Forbidden,
+    /// The API server does not serve the kind, so there are no such objects.
+    Missing,
+    /// Read in full.
+    Listed,
+}
+
+impl Availability {
+    /// Whether an object that has not been seen is absent.
+    pub fn is_known(&self) -> bool {
+        matches!(self, Self::Missing | Self::Listed)
+    }
+}
+
+/// What a feed says of a kind that is only read.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Observed<T> {
+    /// The facts of one object changed. `None`: it is gone, or no longer matters.
+    Fact(ObjectKey, Option<T>),
+    /// Follows the facts of the listing that it announces.
+    Kind(Kind, Availability),
+}
+
+impl<T> Observed<T> {
+    /// The slot for [`super::Machine::slot`].
+    pub fn slot(&self) -> Slot {
+        match self {
+            Self::Fact(key, _) => Slot::per("fact", key.as_str()),
+            Self::Kind(kind, _) => Slot::per("kind", kind.as_str()),
+        }
+    }
+}
+
+/// Reduces listings and watch events to changes of fact.
+#[derive(Debug)]
+pub struct Feed<T>(BTreeMap<ObjectKey, T>);
+
+impl<T> Default for Feed<T> {
+    fn default() -> Self {
+        Self(BTreeMap::new())
+    }
+}
+
+impl<T: Clone + PartialEq> Feed<T> {
+    /// Takes one watch event.
+    pub fn put(&mut self, key: ObjectKey, fact: Option<T>) -> Option<Observed<T>> {
+        if self.0.get(&key) == fact.as_ref() {
+            return None;
+        }
+        match &fact {
+            Some(fact) => self.0.insert(key.clone(), fact.clone()),
+            None => self.0.remove(&key),
+        };
+        Some(Observed::Fact(key, fact))
+    }
+
+    /// Takes a complete listing. What it lacks was deleted while nobody watched.
+    pub fn relist(&mut self, listed: BTreeMap<ObjectKey, T>) -> Vec<Observed<T>> {
+        let gone: Vec<_> =
+            self.0.keys().filter(|key| !listed.contains_key(key)).map(|key| (key.clone(), None)).collect();
+        let present = listed.into_iter().map(|(key, fact)| (key, Some(fact)));
+        present.chain(gone).filter_map(|(key, fact)| self.put(key, fact)).collect()
+    }
+
+    /// The last facts of an object, which stand in while it cannot be decoded.
+    pub fn held(&self, key: &ObjectKey) -> Option<&T> {
+        self.0.get(key)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_relist_passes_on_changes_and_hidden_deletes_only() {
+        let key = |name| ObjectKey::new("Node", None, name);
+        let mut feed = Feed::default();
+        feed.relist([(key("same"), 1), (key("changed"), 1), (key("gone"), 1)].into());
+        assert_eq!(feed.put(key("same"), Some(1)), None);
+        assert_eq!(
+            feed.relist([(key("same"), 1), (key("changed"), 2)].into()),
+            [Observed::Fact(key("changed"), Some(2)), Observed::Fact(key("gone"), None)]
+        );
+    }
+}

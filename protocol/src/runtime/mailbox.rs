@@ -1,0 +1,67 @@
+use std::{collections::BTreeMap, mem, sync::Arc};
+
+/// A place in a mailbox that holds one event, the latest.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Slot(&'static str, Option<Arc<str>>);
+
+impl Slot {
+    /// The one slot for a topic.
+    pub fn new(topic: &'static str) -> Self {
+        Self(topic, None)
+    }
+
+    /// A slot for each subject of a topic.
+    pub fn per(topic: &'static str, subject: &str) -> Self {
+        Self(topic, Some(subject.into()))
+    }
+}
+
+/// Waiting events. Its size is bounded by the number of slots, not by the number of events posted.
+#[derive(Debug)]
+pub struct Mailbox<E> {
+    posted: u64,
+    events: BTreeMap<u64, Box<E>>,
+    slots: BTreeMap<Slot, u64>,
+}
+
+impl<E> Default for Mailbox<E> {
+    fn default() -> Self {
+        Self { posted: 0, events: BTreeMap::new(), slots: BTreeMap::new() }
+    }
+}
+
+impl<E> Mailbox<E> {
+    /// Adds an event at the back, and returns the one that it replaced.
+    pub fn post(&mut self, slot: Option<Slot>, event: E) -> Option<E> {
+        self.posted += 1;
+        self.events.insert(self.posted, Box::new(event));
+        let replaced = self.slots.insert(slot?, self.posted)?;
+        self.events.remove(&replaced).map(|event| *event)
+    }
+
+    /// Takes every waiting event, oldest first.
+    pub fn drain(&mut self) -> Vec<E> {
+        mem::take(self).events.into_values().map(|event| *event).collect()
+    }
+
+    /// Whether nothing waits.
+    pub fn is_empty(&self) -> bool {
+        self.events.is_empty()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_later_event_replaces_its_slot_and_keeps_its_place_in_time() {
+        let mut mailbox = Mailbox::default();
+        mailbox.post(Some(Slot::new("a")), 1);
+        mailbox.post(None, 2);
+        mailbox.post(None, 3);
+        assert_eq!(mailbox.post(Some(Slot::new("a")), 4), Some(1));
+        assert_eq!(mailbox.drain(), [2, 3, 4]);
+        assert!(mailbox.is_empty());
+    }
+}

@@ -1,0 +1,172 @@
+//! Everything that a condition can say, as data. Nothing in it changes unless the matter does.
+
+use std::net::{IpAddr, Ipv4Addr};
+
+use ipnet::IpNet;
+
+use super::Reason;
+use crate::{
+    api::{Asn, Invalid, Liveness, NetworkName},
+    cloud::{EndpointId, Failure, InstanceId, PeerId, Region, Route, RouteServerId, Zone},
+    cluster::{NodeName, ovn::Reserved},
+    object::ObjectKey,
+};
+
+/// Why a router node cannot be served.
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+pub enum Unserved {
+    NoAddress,
+    NoZone,
+    NoProviderId,
+    NoInstance(InstanceId),
+    /// Of its several addresses, none is its primary interface's.
+    NoPrimaryAddress,
+    NoEndpoint(Zone),
+    /// Two declared groups select it, and give this neighbor different settings.
+    GroupsClash(IpAddr),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Quota {
+    Endpoint(EndpointId, usize),
+    Prefix(RouteServerId, usize),
+    Routes,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Overlapped {
+    Routing(String),
+    Network(String),
+    Reserved(Reserved),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Cause {
+    /// The condition holds, for this reason.
+    Fine(Reason),
+    /// Nothing has been read of this yet; with the cause, if reading fails.
+    Unread(&'static str, Option<String>),
+    Paused,
+    /// The API server does not take a write, under this reason.
+    Unwritable(Reason, ObjectKey, String),
+    Applying(Vec<String>),
+
+    InvalidName,
+    InvalidSpec(Invalid),
+    Unsupported(String),
+    NoNetworkOperator,
+    NoFrrPod {
+        unmanaged: bool,
+    },
+    PodsUnreadable(String),
+    NotServed(Reason, &'static str),
+    NoClusterId,
+    RegionChanged(Region),
+    Discovery(Failure),
+    ServersMissing(Vec<RouteServerId>),
+    SameAsn(Asn),
+    ClashingGroups {
+        first: usize,
+        second: usize,
+        node: NodeName,
+        neighbor: IpAddr,
+    },
+    SelectorHeld,
+    Rollout {
+        asn: Asn,
+        waiting: Vec<String>,
+        behind: Vec<String>,
+    },
+    Recreating(String),
+    ReloadFailed(Vec<(NodeName, String)>),
+    NoRouterNodes,
+    Ungrouped(Vec<NodeName>),
+    Unserved(Vec<(NodeName, Unserved)>),
+    Cloud(Failure, Vec<String>),
+    Contested(Vec<(NodeName, PeerId, String)>),
+    PeersFailed(Vec<NodeName>),
+    PeersPending(Vec<NodeName>),
+    ChecksOn(Vec<NodeName>),
+    Replacing(Vec<NodeName>),
+    Removing(Vec<Ipv4Addr>),
+    Quota(Vec<Quota>),
+    /// Sessions that are down though their peers are available.
+    SessionsDown(Vec<(NodeName, IpAddr)>, Liveness),
+    SessionsAwaited(Vec<(NodeName, IpAddr)>),
+    NoSessionExpected,
+    NoSessionSource,
+    RoutingsRemain(Vec<String>, usize),
+    CleaningUp,
+
+    NoConfiguration,
+    NotApplied,
+    InvalidNetwork(Invalid),
+    Duplicate(NetworkName, String),
+    Overlap(IpNet, IpNet, Overlapped),
+    NoNamespace(NetworkName),
+    Immutable(String, Vec<IpNet>),
+    NetworkRefused(String),
+    NetworkTerminating(String),
+    AdvertisementRefused(String),
+    AwaitingOvn(String),
+    NoSessions,
+    RouteMissing(IpNet, Option<Route>),
+    RoutesUnreadable(Failure),
+    NoCloud,
+    NoIpv4Subnet,
+    NetworkInUse(String, Option<String>),
+}
+
+impl Cause {
+    pub fn reason(&self) -> Reason {
+        match self {
+            Self::Fine(reason) | Self::Unwritable(reason, ..) | Self::NotServed(reason, _) => *reason,
+            Self::Unread(..) => Reason::Observing,
+            Self::Paused => Reason::Paused,
+            Self::Applying(_) => Reason::Applying,
+            Self::InvalidName => Reason::InvalidName,
+            Self::Unsupported(_) => Reason::PlatformNotSupported,
+            Self::NoNetworkOperator => Reason::PatchFailed,
+            Self::NoFrrPod { .. } => Reason::WaitingForFRR,
+            Self::PodsUnreadable(_) => Reason::CheckFailed,
+            Self::Discovery(failure) if failure.code == Failure::NO_CREDENTIALS => Reason::WaitingForCloudCredentials,
+            Self::Discovery(failure) if failure.is_bad_credentials() => Reason::CloudCredentialsInvalid,
+            Self::Discovery(_) | Self::NoClusterId | Self::RegionChanged(_) => Reason::CloudDiscoveryFailed,
+            Self::ServersMissing(_) => Reason::RouteServerNotFound,
+            Self::InvalidSpec(_) | Self::SameAsn(_) | Self::ClashingGroups { .. } => Reason::ApplyFailed,
+            Self::Rollout { .. } | Self::Recreating(_) => Reason::RolloutInProgress,
+            Self::ReloadFailed(_) => Reason::ReloadFailed,
+            Self::NoRouterNodes | Self::SelectorHeld => Reason::NoRouterNodes,
+            Self::Ungrouped(_) => Reason::Complete,
+            Self::Unserved(_) => Reason::NodesIncomplete,
+            Self::Cloud(..) | Self::PeersFailed(_) => Reason::CloudReconcileFailed,
+            Self::Contested(_) => Reason::PeerOwnedElsewhere,
+            Self::PeersPending(_) | Self::ChecksOn(_) | Self::Replacing(_) | Self::Removing(_) => Reason::PeersPending,
+            Self::Quota(_) => Reason::Reconciled,
+            Self::SessionsDown(..) | Self::SessionsAwaited(_) | Self::NoSessionExpected => {
+                Reason::SessionNotEstablished
+            }
+            Self::NoSessionSource | Self::NoCloud | Self::NoIpv4Subnet => Reason::NotObservable,
+            Self::RoutesUnreadable(failure) if failure.is_denied() => Reason::NotObservable,
+            Self::RoutesUnreadable(_) => Reason::Observing,
+            Self::RoutingsRemain(..) => Reason::RoutingCRsExist,
+            Self::CleaningUp | Self::NetworkInUse(..) => Reason::Deleting,
+            Self::NoConfiguration | Self::NotApplied => Reason::WaitingForConfig,
+            Self::InvalidNetwork(_) => Reason::InvalidNetwork,
+            Self::Duplicate(..) => Reason::DuplicateNetwork,
+            Self::Overlap(..) => Reason::SubnetOverlap,
+            Self::NoNamespace(_) => Reason::NamespaceNotReady,
+            Self::Immutable(..) => Reason::NetworkImmutable,
+            Self::NetworkRefused(_) | Self::NetworkTerminating(_) => Reason::CUDNFailed,
+            Self::AdvertisementRefused(_) => Reason::RAFailed,
+            Self::AwaitingOvn(_) => Reason::WaitingForOVN,
+            Self::NoSessions => Reason::NoSessions,
+            Self::RouteMissing(..) => Reason::RouteMissing,
+        }
+    }
+
+    /// Whether it means that something broke, if the condition held until now.
+    pub(super) fn can_be_a_break(&self) -> bool {
+        matches!(self, Self::SessionsDown(..) | Self::NoSessions | Self::RouteMissing(..))
+    }
+}

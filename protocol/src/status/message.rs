@@ -1,0 +1,221 @@
+//! Causes in words: what is wrong, where, and what to try.
+
+use std::fmt::{self, Display, Formatter};
+
+use super::{Cause, Overlapped, Quota, Reason, Unserved};
+use crate::{
+    api::{Liveness, ORPHAN, PAUSED},
+    cloud::{Failure, PEERS_PER_ENDPOINT, PEERS_PER_PREFIX, ROUTES_PER_SERVER, Route},
+    cluster::{CREDENTIALS_REQUEST, CREDENTIALS_SECRET, FRR_NAMESPACE, ZONE_LABEL, ovn},
+    text::{FEW, few},
+};
+
+fn list<T: Display>(items: impl IntoIterator<Item = T>) -> String {
+    few(items, ", ")
+}
+
+impl Failure {
+    pub fn remedy(&self) -> String {
+        match self.code.as_str() {
+            Self::NO_CREDENTIALS => format!(
+                "Give the operator an IAM role, or see why CredentialsRequest {CREDENTIALS_REQUEST} has not yielded Secret {CREDENTIALS_SECRET} (an STS cluster needs ROLEARN)."
+            ),
+            _ if self.is_bad_credentials() => {
+                "Check the operator's AWS credentials, its role's trust policy and the clock.".into()
+            }
+            _ if self.is_denied() => format!("Allow ec2:{} in the operator's IAM policy.", self.action),
+            Self::TIMEOUT | Self::UNREACHABLE => {
+                "Check the region, and the route, proxy and CA bundle between the operator and EC2.".into()
+            }
+            "RequestLimitExceeded" => "AWS is throttling the account; the call is retried.".into(),
+            code if code.contains("LimitExceeded") => "Ask AWS to raise the quota, or use fewer router nodes.".into(),
+            _ => "The call is retried; `peerkeeper history` has AWS's own words.".into(),
+        }
+    }
+}
+
+impl Display for Unserved {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NoAddress => f.write_str("has no IPv4 InternalIP"),
+            Self::NoZone => write!(f, "has no label {ZONE_LABEL}"),
+            Self::NoProviderId => f.write_str("has no providerID that names an EC2 instance"),
+            Self::NoInstance(id) => write!(f, "is instance {id}, which EC2 does not list as alive"),
+            Self::NoPrimaryAddress => f.write_str("has several addresses, and none is that of its primary interface"),
+            Self::NoEndpoint(zone) => write!(f, "is in {zone}, which has no available route server endpoint"),
+            Self::GroupsClash(neighbor) => write!(f, "is in two groups that disagree about {neighbor}"),
+        }
+    }
+}
+
+impl Display for Quota {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Endpoint(id, peers) => {
+                write!(f, "{id} would have {peers} peers (default quota {PEERS_PER_ENDPOINT})")
+            }
+            Self::Prefix(id, peers) => {
+                write!(f, "{peers} peers of {id} would announce each prefix (limit {PEERS_PER_PREFIX})")
+            }
+            Self::Routes => {
+                write!(f, "the networks have more than {ROUTES_PER_SERVER} prefixes (limit {ROUTES_PER_SERVER})")
+            }
+        }
+    }
+}
+
+impl Display for Overlapped {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Routing(name) => write!(f, "routing {name}"),
+            Self::Network(name) => write!(f, "the advertised network {name}"),
+            Self::Reserved(what) => what.fmt(f),
+        }
+    }
+}
+
+fn fine(reason: Reason) -> &'static str {
+    match reason {
+        Reason::Patched => "FRR and route advertisements are enabled.",
+        Reason::Ready => "frr-k8s is running.",
+        Reason::Discovered => "The route servers and their endpoints are known.",
+        Reason::Applied => "The FRRConfigurations are as wanted.",
+        Reason::Complete => "Every router node can be served.",
+        Reason::Reconciled => "Every peer is available, and every router node can forward.",
+        Reason::Established => "Every BGP session is up.",
+        Reason::Created => "OVN has accepted it.",
+        Reason::Installed => "The VPC routes the network to the cluster.",
+        _ => "All is as it should be.",
+    }
+}
+
+fn route_remedy(f: &mut Formatter<'_>, route: Option<&Route>) -> fmt::Result {
+    match route {
+        None => f.write_str(
+            "no route server has learned it from our nodes. Check OVN's FRRConfigurations ovnk-generated-*.",
+        ),
+        Some(Route::Rejected { table, reason }) => write!(f, "{table} rejected it: {reason}"),
+        Some(Route::NotPropagated(server)) => write!(
+            f,
+            "{server} propagates to no route table. Enable route server propagation on the tables that need it."
+        ),
+        Some(Route::Elsewhere(Some(hop))) => {
+            write!(f, "the installed route goes to {hop}, which is not a peer of ours. Stop that announcement.")
+        }
+        Some(Route::Elsewhere(None)) => {
+            f.write_str("the installed route goes to a peer that is not ours. Stop that announcement.")
+        }
+        Some(Route::Learned | Route::Installed { .. }) => {
+            f.write_str("the route server has learned it. Check that it has propagation to a route table.")
+        }
+    }
+}
+
+impl Display for Cause {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let sessions =
+            |sessions: &[(_, _)]| list(sessions.iter().map(|(node, neighbor)| format!("{node} to {neighbor}")));
+        match self {
+            Self::Fine(reason) => f.write_str(fine(*reason)),
+            Self::Unread(what, None) => write!(f, "Still reading {what}."),
+            Self::Unread(what, Some(why)) => write!(f, "Cannot read {what}: {why}"),
+            Self::Paused => write!(f, "Changes are held back by the annotation {PAUSED}. Remove it to go on."),
+            Self::Unwritable(_, key, why) => write!(f, "Cannot write {} {}: {why}", key.kind(), key.name()),
+            Self::Applying(names) => write!(f, "Writing {}.", list(names)),
+
+            Self::InvalidName => f.write_str("Only the configuration named \"cluster\" is served. Delete this one."),
+            Self::InvalidSpec(invalid) | Self::InvalidNetwork(invalid) => write!(f, "{invalid}. Nothing is changed until that is corrected."),
+            Self::Unsupported(platform) => write!(f, "peerkeeper does not support {platform}, and changes nothing here. Use bgp-cloud-connector."),
+            Self::NoNetworkOperator => f.write_str("Network.operator.openshift.io/cluster does not exist. peerkeeper needs OpenShift with OVN-Kubernetes."),
+            Self::NoFrrPod { unmanaged: true } => f.write_str("No frr-k8s pod runs, and the network operator is Unmanaged. Set its managementState to Managed."),
+            Self::NoFrrPod { .. } => write!(f, "No frr-k8s pod runs in {FRR_NAMESPACE} yet. If that lasts, check `oc get clusteroperator network`."),
+            Self::PodsUnreadable(why) => write!(f, "Cannot list the pods in {FRR_NAMESPACE}: {why}"),
+            Self::NotServed(_, kind) => write!(f, "The cluster does not serve {kind} yet. If that lasts, check `oc get clusteroperator network`."),
+            Self::NoClusterId => f.write_str("Infrastructure/cluster gives no infrastructureName to tag peers with. Pass --cluster-id."),
+            Self::RegionChanged(region) => write!(f, "Peers of ours remain in {region}. Restore that region, or remove spec.aws until they are gone."),
+            Self::Discovery(failure) => write!(f, "{failure}. {}", failure.remedy()),
+            Self::ServersMissing(ids) => write!(f, "The region has no route server {}. Correct spec.aws; nothing is removed meanwhile.", list(ids)),
+            Self::SameAsn(asn) => write!(f, "The local ASN {asn} equals the remote ASN. Choose another spec.bgp.localASN; nothing is changed meanwhile."),
+            Self::ClashingGroups { first, second, node, neighbor } => {
+                write!(f, "Groups {first} and {second} both select {node} and disagree about {neighbor}. Make them agree, or narrow a selector.")
+            }
+            Self::SelectorHeld => f.write_str("The new selectors match no node, so the FRRConfigurations keep their old ones."),
+            Self::Rollout { asn, waiting, behind } if behind.is_empty() => write!(f, "Moving to ASN {asn} one zone at a time; next: {}.", list(waiting)),
+            Self::Rollout { asn, waiting, behind } => write!(
+                f,
+                "Moving to ASN {asn} one zone at a time: {} will follow once every node of {} has a session. If none comes up, undo the edit.",
+                list(waiting),
+                list(behind)
+            ),
+            Self::Recreating(name) => write!(f, "frr-k8s refuses to change {name} while OVN has copies of it, so it is created again once they are gone."),
+            Self::ReloadFailed(nodes) => {
+                let nodes = few(nodes.iter().map(|(node, why)| format!("{node} ({why})")), "; ");
+                write!(f, "FRR did not take its configuration on {nodes}. See that node's FRRNodeState.")
+            }
+            Self::NoRouterNodes => f.write_str("No node matches spec.routerNodeSelector and a group. Label the router nodes; nothing is deleted meanwhile."),
+            Self::Ungrouped(nodes) => write!(f, "No group selects {}, so no session is expected there.", list(nodes)),
+            Self::Unserved(nodes) => {
+                let nodes = few(nodes.iter().map(|(node, why)| format!("{node} {why}")), "; ");
+                write!(f, "{nodes}. Mend that, or take the router label off; other nodes are served.")
+            }
+            Self::Cloud(failure, subjects) if subjects.is_empty() => write!(f, "{failure}. {}", failure.remedy()),
+            Self::Cloud(failure, subjects) => write!(f, "{failure} for {}. {}", list(subjects), failure.remedy()),
+            Self::Contested(peers) => {
+                let peers = few(peers.iter().map(|(node, peer, tag)| format!("{peer} of {node} (managed-by={tag})")), "; ");
+                write!(f, "Someone else owns {peers}. Delete that peer, or remove its tag to have it adopted.")
+            }
+            Self::PeersFailed(nodes) => write!(f, "AWS marked a peer of {} as failed, and it is being replaced. See its failureReason in EC2.", list(nodes)),
+            Self::PeersPending(nodes) => write!(f, "Waiting for the peers of {} to be available.", list(nodes)),
+            Self::ChecksOn(nodes) => write!(f, "Waiting to see SourceDestCheck off on {}.", list(nodes)),
+            Self::Replacing(nodes) => write!(
+                f,
+                "Replacing the peers of {}, each once the last is up. If a new session does not come up, the rest stay; undo the edit.",
+                list(nodes)
+            ),
+            Self::Removing(addresses) => write!(f, "Removing the peers of {}.", list(addresses)),
+            Self::Quota(quotas) => write!(f, "Warning: {}. AWS may refuse peers or routes.", few(quotas, "; ")),
+            Self::SessionsDown(down, liveness) => {
+                let bfd = if *liveness == Liveness::Bfd { " and UDP 3784 (BFD)" } else { "" };
+                write!(f, "BGP is down from {}. Check that security groups and ACLs pass TCP 179{bfd}, and the node's frr-k8s pod.", sessions(down))
+            }
+            Self::SessionsAwaited(awaited) => write!(f, "No session yet from {}.", sessions(awaited)),
+            Self::NoSessionExpected => f.write_str("No router node can be served, so there is no session."),
+            Self::NoSessionSource => f.write_str("There is no cloud, and BGPSessionState cannot be read, so sessions cannot be seen."),
+            Self::RoutingsRemain(names, count) => {
+                let rest = if *count > FEW { format!(" and {} more", count - FEW) } else { String::new() };
+                write!(f, "Everything is kept working until these routings are deleted: {}{rest}.", list(names))
+            }
+            Self::CleaningUp => write!(f, "Removing what was made for it. To leave that in place instead, annotate it {ORPHAN}=true."),
+
+            Self::NoConfiguration => f.write_str("There is no configuration named \"cluster\". Create it."),
+            Self::NotApplied => f.write_str("The FRRConfigurations are not applied yet. See the status of the configuration."),
+            Self::Duplicate(network, holder) => write!(f, "Routing {holder} holds the network {network}. Delete this routing, and use another name."),
+            Self::Overlap(ours, theirs, what) => write!(f, "{ours} overlaps {theirs} of {what}. Choose another subnet."),
+            Self::NoNamespace(network) => write!(
+                f,
+                "No namespace has the labels {}={network} and {}. Create one with both; the second cannot be added later.",
+                ovn::NETWORK_LABEL,
+                ovn::PRIMARY_LABEL
+            ),
+            Self::Immutable(network, subnets) => write!(
+                f,
+                "{network} exists with {}, and OVN cannot change a network's name, subnets or topology. Match the spec to it, or delete the network and its pods.",
+                list(subnets)
+            ),
+            Self::NetworkRefused(why) => write!(f, "OVN refuses the network: {why}"),
+            Self::NetworkTerminating(network) => write!(f, "Someone deleted {network}. It is created again once its pods are gone."),
+            Self::AdvertisementRefused(why) => write!(f, "OVN refuses the advertisement: {why}"),
+            Self::AwaitingOvn(what) => write!(f, "Waiting for OVN to accept {what}."),
+            Self::NoSessions => f.write_str("No BGP session is up, so nothing announces the network. See the status of the configuration."),
+            Self::RouteMissing(prefix, route) => {
+                write!(f, "No route table sends {prefix} to the cluster: ")?;
+                route_remedy(f, route.as_ref())
+            }
+            Self::RoutesUnreadable(failure) => write!(f, "Routes cannot be seen: {failure}. {}", failure.remedy()),
+            Self::NoCloud => f.write_str("Without a cloud, routes cannot be seen."),
+            Self::NoIpv4Subnet => f.write_str("Only IPv4 routes are checked, and the network has no IPv4 subnet."),
+            Self::NetworkInUse(network, None) => write!(f, "Waiting for OVN to let {network} go. Delete the pods and VMs that use it."),
+            Self::NetworkInUse(network, Some(why)) => write!(f, "Waiting for OVN to let {network} go. Delete the pods and VMs that use it: {why}"),
+        }
+    }
+}

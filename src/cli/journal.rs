@@ -1,0 +1,102 @@
+//! `history` and `replay`.
+
+use std::{path::Path, time::Duration};
+
+use anyhow::Result;
+use peerkeeper_actors::{JournalError, Reader, Record, Replay};
+use peerkeeper_protocol::{
+    Time,
+    object::{ObjectKey, Owner},
+    operator::{Actor, Entry, Narrator, Voice},
+    runtime::Machine,
+};
+use serde_json::json;
+
+use super::output::{self, BAD, DOUBTFUL, GOOD, Output, PLAIN, Verdict};
+
+fn narrate(narrator: &mut Narrator, record: &Record) -> Result<Vec<Entry>, JournalError> {
+    Ok(match record.machine.as_str() {
+        Actor::NAME => {
+            narrator.operator(&record.decode::<Vec<_>>(&record.events)?, &record.decode::<Vec<_>>(&record.commands)?)
+        }
+        Owner::NAME => {
+            let key: ObjectKey = record.decode(&json!(record.actor).to_string())?;
+            narrator.owner(&key, &record.decode::<Vec<_>>(&record.events)?, &record.decode::<Vec<_>>(&record.commands)?)
+        }
+        _ => Vec::new(),
+    })
+}
+
+pub(super) fn history(journal: &Path, subject: Option<&str>, since: Option<Duration>, output: Output) -> Result<()> {
+    let spinner = output::spinner("reading the journal");
+    let now = peerkeeper_actors::now();
+    let (mut narrator, mut run, mut story) = (Narrator::default(), None, Vec::<(Time, Entry)>::new());
+    let read = Reader::open(journal)?.visit(|record| {
+        let mut entries = Vec::new();
+        if run.replace(record.run).is_some_and(|former| former != record.run) {
+            narrator.restart();
+            entries.push(Entry { voice: Voice::Saw, text: "the operator started again".into(), subjects: Vec::new() });
+        }
+        entries.extend(narrate(&mut narrator, &record)?);
+        let recent = since.is_none_or(|since| now.since(record.at) <= since);
+        story.extend(
+            entries
+                .into_iter()
+                .filter(|entry| recent && subject.is_none_or(|subject| entry.concerns(subject)))
+                .map(|entry| (record.at, entry)),
+        );
+        Ok(true)
+    });
+    drop(spinner);
+
+    // What came before any damage is still worth telling.
+    let entries: Vec<_> = story.iter().map(|(at, entry)| json!({"time": at.to_string(), "kind": entry.voice, "text": entry.text, "subjects": entry.subjects})).collect();
+    output.print(json!({"entries": entries}), |screen| {
+        for (at, entry) in &story {
+            let style = if entry.voice == Voice::Decided { DOUBTFUL } else { PLAIN };
+            screen.marked(style, format_args!("{at}  {:<7}  ", entry.voice), &entry.text);
+        }
+    })?;
+    read?;
+    if story.is_empty() {
+        output::note(format_args!(
+            "The journal holds nothing{}{}.",
+            subject.map(|subject| format!(" about {subject}")).unwrap_or_default(),
+            if since.is_some() { " from that time" } else { "" }
+        ));
+    }
+    Ok(())
+}
+
+pub(super) fn replay(journal: &Path, output: Output) -> Result<Verdict> {
+    let spinner = output::spinner("replaying the journal");
+    let (mut owners, mut actors, mut divergence) = (Replay::<Owner>::default(), Replay::<Actor>::default(), None);
+    Reader::open(journal)?.visit(|record| {
+        divergence = owners.step(&record)?.or(actors.step(&record)?);
+        Ok(divergence.is_none())
+    })?;
+    drop(spinner);
+
+    let (replayed, skipped) = (owners.replayed + actors.replayed, owners.skipped + actors.skipped);
+    output.print(json!({"replayed": replayed, "skipped": skipped, "divergence": divergence}), |screen| {
+        match &divergence {
+            None if skipped == 0 => screen.marked(GOOD, "The same", format_args!(" in all {replayed} steps.")),
+            None => screen.marked(
+                GOOD,
+                "The same",
+                format_args!(" in {replayed} steps; {skipped} have no snapshot to start from."),
+            ),
+            Some(divergence) => {
+                screen.marked(
+                    BAD,
+                    "Different",
+                    format_args!(" at step {} of {}, {}", divergence.sequence, divergence.actor, divergence.time),
+                );
+                screen.line(format_args!("events:   {}", divergence.events));
+                screen.line(format_args!("recorded: {}", divergence.recorded));
+                screen.line(format_args!("replayed: {}", divergence.replayed));
+            }
+        }
+    })?;
+    Ok(if divergence.is_none() { Verdict::Well } else { Verdict::Amiss })
+}

@@ -1,0 +1,176 @@
+//! The command line. No subcommand changes the cluster or AWS.
+
+mod doctor;
+mod journal;
+mod live;
+mod manifests;
+mod output;
+mod plan;
+mod resources;
+mod status;
+pub(crate) mod values;
+
+use std::{ffi::OsString, path::PathBuf, process::ExitCode, time::Duration};
+
+use anyhow::Result;
+use clap::{CommandFactory, Parser, Subcommand};
+use output::{Output, Verdict};
+
+use crate::{connection::ClusterFlags, operator, sandbox};
+
+const EXAMPLES: &str = "\
+Examples:
+  peerkeeper sandbox --once               See it work, with no cluster and no AWS account
+  peerkeeper crds | kubectl apply -f -    Install the CRDs
+  peerkeeper --leader-elect               Run the operator
+  peerkeeper status                       What is wrong?
+  peerkeeper plan -f config.yaml          What would this edit do?
+  peerkeeper history router-a --since 1h  Why did it do that?
+
+status, plan and doctor exit with 0 when all is well, 2 when something is amiss or would change,
+and 1 when they could not find out.";
+
+/// Makes an OpenShift cluster's pod and VM networks routable from an AWS VPC over BGP.
+/// With no command, it runs the operator.
+#[derive(Parser, Debug)]
+#[command(version, after_help = EXAMPLES, args_override_self = true, max_term_width = 120)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Option<Command>,
+    #[command(flatten)]
+    cluster: ClusterFlags,
+    /// The journal's directory [default: peerkeeper in the user's state directory]
+    #[arg(long, global = true, env = "PEERKEEPER_JOURNAL", value_name = "DIRECTORY", hide_env_values = true)]
+    journal: Option<OsString>,
+    #[command(flatten)]
+    operator: operator::Flags,
+}
+
+#[derive(clap::Args, Debug)]
+struct Files {
+    /// A manifest, a directory of them, or - for standard input
+    #[arg(short = 'f', long = "filename", value_name = "FILE")]
+    paths: Vec<PathBuf>,
+}
+
+#[derive(Subcommand, Debug)]
+enum Command {
+    /// Show peers, sessions, routes and problems, read live
+    #[command(after_help = "Examples:\n  peerkeeper status\n  peerkeeper status -o json | jq .problems")]
+    Status(Output),
+    /// Show all that the operator would do, in order
+    #[command(after_help = "Examples:\n  peerkeeper plan\n  peerkeeper plan -f config.yaml -f routings/")]
+    Plan {
+        #[command(flatten)]
+        files: Files,
+        #[command(flatten)]
+        output: Output,
+    },
+    /// Check the prerequisites in the cluster and in AWS
+    #[command(after_help = "Examples:\n  peerkeeper doctor\n  peerkeeper doctor -f config.yaml")]
+    Doctor {
+        #[command(flatten)]
+        files: Files,
+        /// Check the RBAC of this user, such as system:serviceaccount:NAMESPACE:NAME
+        #[arg(long = "as", value_name = "USER")]
+        impersonate: Option<String>,
+        #[command(flatten)]
+        output: Output,
+    },
+    /// Tell from the journal what was seen, decided and done
+    #[command(after_help = "Examples:\n  peerkeeper history --since 1h\n  peerkeeper history 10.0.1.10")]
+    History {
+        /// A node, an address, a peer, endpoint or instance ID, a prefix, or an object's name or Kind/name
+        subject: Option<String>,
+        /// Go back only this far
+        #[arg(long, value_name = "DURATION", value_parser = values::duration, allow_hyphen_values = true)]
+        since: Option<Duration>,
+        #[command(flatten)]
+        output: Output,
+    },
+    /// Fold the journal through the machines, and fail at the first command that differs
+    #[command(after_help = "Example:\n  peerkeeper replay --journal ./copied-journal")]
+    Replay(Output),
+    /// Turn v1alpha1 manifests into v1beta1 ones
+    #[command(after_help = "Example:\n  kubectl get cudnbgpconfigs,cudnbgproutings -o yaml | peerkeeper convert -f -")]
+    #[command(mut_arg("paths", |paths| paths.required(true)))]
+    Convert {
+        #[command(flatten)]
+        files: Files,
+        #[command(flatten)]
+        output: Output,
+    },
+    /// Print the CRDs [default: v1alpha1]
+    #[command(after_help = "Example:\n  peerkeeper crds --api v1beta1 | kubectl apply -f -")]
+    Crds,
+    /// Run the operator on this machine, against a real API server and simulators of AWS and OpenShift
+    #[command(after_help = "Examples:\n  peerkeeper sandbox --once\n  peerkeeper sandbox --churn 1h")]
+    Sandbox {
+        /// Break a few things, show the repairs, clean up and exit
+        #[arg(long)]
+        once: bool,
+        /// Keep changing things for this long, and show what the operator uses
+        #[arg(long, value_name = "DURATION", value_parser = values::duration, conflicts_with = "once")]
+        churn: Option<Duration>,
+    },
+    /// Print a shell's completion script
+    #[command(after_help = "Example:\n  source <(peerkeeper completions bash)")]
+    Completions { shell: clap_complete::Shell },
+}
+
+/// Go's flag package, which the original uses, takes a long flag after one hyphen too.
+fn with_two_hyphens(argument: OsString) -> OsString {
+    let name = argument.to_str().and_then(|text| text.strip_prefix('-')?.split('=').next());
+    let is_long = |name: &&str| {
+        name.starts_with("zap-") || Arguments::command().get_arguments().any(|known| known.get_long() == Some(name))
+    };
+    match name.filter(|name| !name.starts_with('-')).filter(is_long) {
+        Some(_) => [OsString::from("-"), argument].into_iter().collect(),
+        None => argument,
+    }
+}
+
+pub fn main() -> ExitCode {
+    let verdict = match Arguments::try_parse_from(std::env::args_os().map(with_two_hyphens)) {
+        Ok(arguments) => run(arguments).unwrap_or_else(|error| {
+            output::note(format_args!("error: {error:#}"));
+            Verdict::CouldNotTell
+        }),
+        // clap would exit with 2, which here means that something is amiss in the cluster.
+        Err(error) => {
+            let _ = error.print();
+            if error.use_stderr() { Verdict::CouldNotTell } else { Verdict::Well }
+        }
+    };
+    ExitCode::from(verdict as u8)
+}
+
+fn run(Arguments { command, cluster, journal, operator }: Arguments) -> Result<Verdict> {
+    let state =
+        || dirs::state_dir().or_else(dirs::data_local_dir).unwrap_or_else(std::env::temp_dir).join("peerkeeper");
+    let journal = journal.filter(|path| !path.is_empty()).map_or_else(state, PathBuf::from);
+    let api = cluster.api.unwrap_or_default();
+    match command {
+        Some(Command::Status(output)) => return status::run(&cluster, output),
+        Some(Command::Plan { files, output }) => return plan::run(&cluster, &files.paths, output),
+        Some(Command::Doctor { files, impersonate, output }) => {
+            return doctor::run(&cluster, &files.paths, impersonate.as_deref(), output);
+        }
+        Some(Command::Replay(output)) => return journal::replay(&journal, output),
+        Some(Command::History { subject, since, output }) => {
+            journal::history(&journal, subject.as_deref(), since, output)?
+        }
+        Some(Command::Convert { files, output }) => resources::convert(&files.paths, output)?,
+        Some(Command::Crds) => resources::print_yaml(&api.crds())?,
+        Some(Command::Sandbox { once, churn }) => {
+            tokio::runtime::Runtime::new()?.block_on(sandbox::run(sandbox::Options { once, churn, api }))?
+        }
+        Some(Command::Completions { shell }) => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "peerkeeper", &mut script);
+            output::print(&String::from_utf8_lossy(&script))?;
+        }
+        None => operator::run(&operator, &cluster, &journal)?,
+    }
+    Ok(Verdict::Well)
+}

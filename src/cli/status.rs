@@ -1,0 +1,192 @@
+use std::net::{IpAddr, Ipv4Addr};
+
+use anyhow::Result;
+use ipnet::IpNet;
+use peerkeeper_protocol::{
+    cloud::{EndpointId, PeerId, Route, RouteTableId, State, Zone},
+    cluster::{Fact, NodeName, SESSIONS},
+    model::NetworkView,
+    operator::{
+        config::{Link, Member},
+        forwarding::Check,
+    },
+    status::Phase,
+};
+use serde::Serialize;
+use serde_json::json;
+
+use super::{
+    live::Live,
+    output::{BAD, DOUBTFUL, GOOD, Output, Verdict, problems_json},
+};
+use crate::connection::ClusterFlags;
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct SessionRow {
+    zone: Option<Zone>,
+    node: NodeName,
+    address: Option<Ipv4Addr>,
+    endpoint: Option<EndpointId>,
+    neighbor: Option<IpAddr>,
+    peer: Option<PeerId>,
+    peer_state: Option<String>,
+    bgp: Option<&'static str>,
+    bfd: Option<&'static str>,
+    forwarding: Option<bool>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct PrefixRow {
+    routing: String,
+    network: Option<String>,
+    phase: Option<Phase>,
+    prefix: Option<IpNet>,
+    node: Option<String>,
+    route_tables: Vec<RouteTableId>,
+}
+
+fn session_rows(live: &Live, member: &Member) -> Vec<SessionRow> {
+    let up = |up: Option<bool>| up.map(|up| if up { "up" } else { "down" });
+    let row = |link: Option<&Link>| {
+        let peer = link.and_then(|link| link.peer.as_ref());
+        let missing =
+            link.is_some_and(|link| link.endpoint.is_some() && link.up.is_some()).then(|| "missing".to_owned());
+        SessionRow {
+            zone: member.zone.clone(),
+            node: member.name.clone(),
+            address: member.address,
+            endpoint: link.and_then(|link| link.endpoint.clone()),
+            neighbor: link.map(|link| link.neighbor),
+            peer: peer.map(|peer| peer.id.clone()),
+            peer_state: peer.map(|peer| peer.state.to_string()).or(missing),
+            bgp: up(link.and_then(|link| link.up)),
+            bfd: up(link.and_then(|link| link.bfd_up)),
+            forwarding: member.check.as_ref().map(|check| *check == Check::Off),
+        }
+    };
+    // Without AWS there are no links, and frr-k8s still knows the node's side of each session.
+    let reported =
+        live.cluster.facts_of(SESSIONS.kind).filter(|_| member.links.is_empty()).filter_map(|(_, fact)| match fact {
+            Fact::Session(session) if session.node == member.name => Some(SessionRow {
+                neighbor: Some(session.peer),
+                bgp: up(Some(session.established)),
+                bfd: up(session.bfd_up),
+                ..row(None)
+            }),
+            _ => None,
+        });
+    let rows: Vec<_> = member.links.iter().map(|link| row(Some(link))).chain(reported).collect();
+    if rows.is_empty() { vec![row(None)] } else { rows }
+}
+
+fn prefix_rows(members: &[Member], view: &NetworkView) -> Vec<PrefixRow> {
+    let row = |prefix, route: Option<&Route>| {
+        let (hop, route_tables) = if let Some(Route::Installed { next_hop, tables }) = route {
+            (*next_hop, tables.clone())
+        } else {
+            Default::default()
+        };
+        let name = |hop: Ipv4Addr| {
+            members
+                .iter()
+                .find(|member| member.address == Some(hop))
+                .map_or(hop.to_string(), |member| member.name.to_string())
+        };
+        PrefixRow {
+            routing: view.routing.clone(),
+            network: view.network.as_ref().map(ToString::to_string),
+            phase: view.phase,
+            prefix,
+            node: hop.map(name),
+            route_tables,
+        }
+    };
+    let rows: Vec<_> = view.subnets.iter().map(|(prefix, route)| row(Some(*prefix), route.as_ref())).collect();
+    if rows.is_empty() { vec![row(None, None)] } else { rows }
+}
+
+fn cell(value: Option<impl ToString>) -> String {
+    value.map(|value| value.to_string()).unwrap_or_default()
+}
+
+pub(super) fn run(flags: &ClusterFlags, output: Output) -> Result<Verdict> {
+    let live = Live::read(flags, &[], None, true)?;
+    let (inspection, unseen) = (&live.inspection, live.unseen());
+    let (phase, members) = (inspection.peering.phase, &inspection.peering.members);
+    let mut sessions: Vec<_> = members.iter().flat_map(|member| session_rows(&live, member)).collect();
+    sessions.sort_by(|a, b| (&a.zone, &a.node, a.neighbor).cmp(&(&b.zone, &b.node, b.neighbor)));
+    let networks: Vec<_> = inspection.networks.iter().flat_map(|view| prefix_rows(members, view)).collect();
+    let verdict = match phase {
+        _ if unseen.iter().any(|(_, essential)| *essential) => Verdict::CouldNotTell,
+        Some(Phase::Ready) if inspection.problems.is_empty() => Verdict::Well,
+        _ => Verdict::Amiss,
+    };
+    // A phase worked out from half the picture is not the configuration's.
+    let phase = phase.filter(|_| verdict != Verdict::CouldNotTell);
+    let unseen: Vec<_> = unseen.into_iter().map(|(what, _)| what).collect();
+    let warnings: Vec<_> = inspection.peering.quotas.iter().map(ToString::to_string).collect();
+    let json = json!({
+        "api": live.settings.api.to_string(), "phase": phase, "sessions": sessions, "networks": networks,
+        "problems": problems_json(&inspection.problems), "warnings": warnings, "unseen": unseen,
+    });
+    output.print(json, |screen| {
+        let kind = live.settings.api.names().config_kind;
+        match (phase, verdict) {
+            (Some(phase), _) => {
+                screen.marked(if phase == Phase::Ready { GOOD } else { BAD }, phase, format_args!(" ({kind}/cluster)"))
+            }
+            (None, Verdict::CouldNotTell) => screen.marked(DOUBTFUL, "Unknown", format_args!(" ({kind}/cluster)")),
+            (None, _) => screen.marked(BAD, "Not configured", format_args!(": there is no {kind} named cluster")),
+        }
+        if !sessions.is_empty() {
+            screen.line("");
+            screen.table(
+                ["ZONE", "NODE", "ENDPOINT", "PEER", "BGP", "BFD", "FORWARDING"],
+                sessions.iter().map(session_cells),
+            );
+        }
+        if !networks.is_empty() {
+            let tables =
+                |row: &PrefixRow| row.route_tables.iter().map(RouteTableId::as_str).collect::<Vec<_>>().join(",");
+            let cells = |row: &PrefixRow| {
+                [
+                    row.routing.clone(),
+                    cell(row.network.as_ref()),
+                    cell(row.phase),
+                    cell(row.prefix),
+                    cell(row.node.as_ref()),
+                    tables(row),
+                ]
+            };
+            screen.line("");
+            screen.table(
+                ["ROUTING", "NETWORK", "PHASE", "PREFIX", "CARRIED BY", "ROUTE TABLES"],
+                networks.iter().map(cells),
+            );
+        }
+        if !(inspection.problems.is_empty() && warnings.is_empty() && unseen.is_empty()) {
+            screen.line("");
+        }
+        screen.problems(&inspection.problems);
+        warnings.iter().for_each(|warning| screen.marked(DOUBTFUL, "Warning: ", warning));
+        unseen.iter().for_each(|what| screen.marked(DOUBTFUL, "Could not see ", what));
+    })?;
+    Ok(verdict)
+}
+
+fn session_cells(row: &SessionRow) -> [String; 7] {
+    let state = row.peer_state.as_ref().filter(|state| **state != State::Available.to_string());
+    let peer = [cell(row.peer.as_ref()), cell(state)].join(" ").trim().to_owned();
+    let forwarding = row.forwarding.map(|forwards| if forwards { "yes" } else { "no" });
+    [
+        cell(row.zone.as_ref()),
+        row.node.to_string(),
+        cell(row.neighbor),
+        peer,
+        cell(row.bgp),
+        cell(row.bfd),
+        cell(forwarding),
+    ]
+}

@@ -1,0 +1,132 @@
+//! Finding the cluster, and which generation of our resources it serves.
+
+use std::{path::PathBuf, time::Duration};
+
+use anyhow::{Context, Result, anyhow, bail};
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use peerkeeper_actors::{Cluster, KubeCluster};
+use peerkeeper_protocol::{Api, cloud::ClusterId, operator::Settings};
+
+const FIELD_MANAGER: &str = "peerkeeper";
+const DEADLINE: Duration = Duration::from_secs(10);
+
+/// The flags of everything that talks to a cluster.
+#[derive(clap::Args, Debug)]
+pub(crate) struct ClusterFlags {
+    /// The kubeconfig to use [default: KUBECONFIG, then ~/.kube/config, then the pod's own account]
+    #[arg(long, global = true, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// The kubeconfig's context to use
+    #[arg(long, global = true, value_name = "NAME")]
+    context: Option<String>,
+    /// The generation of resources: v1alpha1 or v1beta1 [default: the one whose CRDs are installed]
+    #[arg(long, global = true, value_name = "VERSION", value_parser = api)]
+    pub api: Option<Api>,
+    /// The name in the peers' tag, where there is no Infrastructure/cluster to give it
+    #[arg(long, global = true, value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    cluster_id: Option<String>,
+}
+
+fn api(text: &str) -> Result<Api, &'static str> {
+    text.parse().map_err(|_| "expected v1alpha1 or v1beta1")
+}
+
+pub(crate) struct Connection {
+    pub config: kube::Config,
+    pub cluster: KubeCluster,
+}
+
+/// An environment variable that is set to something.
+pub(crate) fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+impl ClusterFlags {
+    /// Sends nothing yet.
+    pub async fn connect(&self, impersonate: Option<&str>) -> Result<Connection> {
+        let remedy = "cannot read the kubeconfig; point --kubeconfig or KUBECONFIG at a valid one";
+        let chosen = self.kubeconfig.is_some() || self.context.is_some() || variable("KUBECONFIG").is_some();
+        let mut config = if !chosen && variable("KUBERNETES_SERVICE_HOST").is_some() {
+            kube::Config::incluster()
+                .context("cannot read the pod's service account; mount its token, or pass --kubeconfig")?
+        } else {
+            let file = self
+                .kubeconfig
+                .as_ref()
+                .map_or_else(Kubeconfig::read, Kubeconfig::read_from)
+                .map_err(without_quotation)
+                .context(remedy)?;
+            let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
+            kube::Config::from_custom_kubeconfig(file, &options).await.context(remedy)?
+        };
+        config.auth_info.impersonate = impersonate.map(str::to_owned).or(config.auth_info.impersonate);
+        let cluster = KubeCluster::new(config.clone(), FIELD_MANAGER)
+            .context("the kubeconfig's credentials or certificates cannot be used")?;
+        Ok(Connection { config, cluster })
+    }
+
+    pub fn settings(&self, api: Api) -> Settings {
+        Settings {
+            cluster_id: self.cluster_id.as_deref().map(ClusterId::from),
+            namespace: variable("POD_NAMESPACE").unwrap_or_else(|| Settings::DEFAULT_NAMESPACE.into()),
+            role_arn: variable("ROLEARN"),
+            ..Settings::new(api, peerkeeper_actors::now())
+        }
+    }
+}
+
+/// The YAML parser goes on to quote the lines around a mistake, and in a kubeconfig those hold tokens.
+fn without_quotation(error: impl ToString) -> anyhow::Error {
+    anyhow!("{}", error.to_string().lines().next().unwrap_or_default())
+}
+
+impl Connection {
+    pub fn client(&self) -> Result<kube::Client> {
+        let mut config = self.config.clone();
+        config.default_retry = false;
+        Ok(config.try_into()?)
+    }
+
+    async fn serves(&self, api: Api) -> Result<bool> {
+        let server = &self.config.cluster_url;
+        for source in [api.names().configs(), api.names().routings()] {
+            match tokio::time::timeout(DEADLINE, self.cluster.serves(&source)).await {
+                Ok(Ok(true)) => {}
+                Ok(Ok(false)) => return Ok(false),
+                Ok(Err(error)) if error.code == Some(401) => bail!(
+                    "the API server at {server} does not accept our credentials; log in again, or check the kubeconfig"
+                ),
+                Ok(Err(error)) => bail!(
+                    "cannot reach the API server at {server}: {error}; check the kubeconfig, and that the server is up"
+                ),
+                Err(_) => {
+                    bail!("the API server at {server} does not answer; check the kubeconfig, and that the server is up")
+                }
+            }
+        }
+        Ok(true)
+    }
+
+    /// The generation to serve, or `None` if its CRDs are not installed.
+    pub async fn generation(&self, asked: Option<Api>) -> Result<Option<Api>> {
+        let mut installed = Vec::new();
+        for api in Api::ALL.into_iter().filter(|api| asked.is_none_or(|asked| asked == *api)) {
+            installed.extend(self.serves(api).await?.then_some(api));
+        }
+        if installed.len() > 1 {
+            bail!(
+                "the CRDs of both v1alpha1 and v1beta1 are installed, and only one can be served; choose it with --api"
+            );
+        }
+        Ok(installed.pop())
+    }
+
+    pub async fn installed_generation(&self, asked: Option<Api>) -> Result<Api> {
+        self.generation(asked).await?.with_context(|| {
+            format!(
+                "peerkeeper's CRDs are not installed; run `peerkeeper crds --api {} | kubectl apply -f -`",
+                asked.unwrap_or_default()
+            )
+        })
+    }
+}

@@ -1,0 +1,12 @@
+//! The `peerkeeper` binary. This library exists so that the tests and benches can share its sandbox; it has no stable
+//! API. To build an operator of your own, see `peerkeeper-protocol` and `peerkeeper-actors`.
+
+mod aws;
+mod cli;
+mod connection;
+mod operator;
+#[doc(hidden)]
+pub mod sandbox;
+
+#[doc(hidden)]
+pub use cli::main;
