@@ -34,6 +34,11 @@ impl Source {
         Self { api_version, kind, plural, namespace: None, labels: None, name: None, on_demand: false, trim: None }
     }
 
+    /// Only what this label selector matches.
+    pub const fn labelled(self, selector: &'static str) -> Self {
+        Self { labels: Some(selector), ..self }
+    }
+
     /// The key of the object with this name, in the source's namespace if it has one.
     pub fn key(&self, name: &str) -> ObjectKey {
         ObjectKey::new(self.kind, self.namespace, name)

@@ -101,7 +101,9 @@ impl Config {
             }
             (Ok(spec), None) => {
                 let noted = metadata.annotations.get(REGION).map(|region| Region::from(region.as_str()));
-                self.serve(decision, &life, spec, noted.as_ref(), now);
+                // Until the routings are counted, what is missing may be missing because the last run removed it.
+                let acting = life.finalized && !life.paused && (!life.deleting || remaining.is_some());
+                self.serve(decision, &life, spec, acting, noted.as_ref(), now);
                 if !life.paused {
                     let note = json!({"metadata": {"annotations": {REGION: self.memory.region}}});
                     wish = wish.finalizer(names.config_finalizer, true).shaped(Shape::amend(&note));

@@ -72,10 +72,10 @@ impl Config {
         decision: &mut Decision,
         life: &Life,
         spec: &ConfigSpec,
+        acting: bool,
         noted: Option<&Region>,
         now: Time,
     ) {
-        let acting = life.finalized && !life.paused;
         let unmanaged = self.enable_frr(decision, life, acting);
         decision.find(Topic::FrrRunning, findings::frr_running(&self.seen, unmanaged));
         let (region, leftovers) = self.choose_region(decision, spec, acting);

@@ -1,0 +1,159 @@
+//! A small operator with nothing of BGP in it. A NamespacePolicy keeps a ConfigMap in each namespace that it selects,
+//! and ten contributors write its status without knowing of each other.
+//!
+//!     kubectl apply -f actors/examples/namespace_policies.yaml
+//!     cargo run -p peerkeeper-actors --example namespace_policies
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use peerkeeper_actors::{Fence, Journal, KubeCluster, Registry, Runtime};
+use peerkeeper_protocol::{
+    Time,
+    object::{Condition, ConditionStatus, Contribution, Contributor, Ledger, News, Object, ObjectKey, Shape, Status, Wish},
+    runtime::{Availability, Machine, Observed, Slot, Source},
+};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+pub const POLICIES: Source = Source::new("example.com/v1", "NamespacePolicy", "namespacepolicies");
+pub const CONFIG_MAPS: Source = Source::new("v1", "ConfigMap", "configmaps").labelled("example.com/policy");
+pub const NAMESPACES: Source = Source::new("v1", "Namespace", "namespaces");
+const KEEPER: &str = "Applied";
+
+type Labels = BTreeMap<String, String>;
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Spec {
+    pub selector: Labels,
+    pub data: Labels,
+    /// Makes an auditor put the time in its message, as a careless one would.
+    pub chatty: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+enum Event {
+    News(News),
+    Namespace(Observed<Labels>),
+}
+
+/// One contributor, named after its condition. The keeper keeps the ConfigMaps; an auditor only has an opinion.
+#[derive(Serialize, Deserialize)]
+struct Role {
+    name: Contributor,
+    ledger: Ledger,
+    namespaces: BTreeMap<String, Labels>,
+    namespaces_known: bool,
+    /// The policies to look at again.
+    dirty: BTreeSet<String>,
+}
+
+impl Machine for Role {
+    const NAME: &'static str = "role";
+    type Key = Contributor;
+    type Event = Event;
+    type Command = (ObjectKey, Option<Contribution>);
+
+    fn slot(event: &Event) -> Option<Slot> {
+        Some(match event {
+            Event::News(news) => news.slot(),
+            Event::Namespace(observed) => observed.slot(),
+        })
+    }
+
+    fn fold(&mut self, _: Time, event: Event) {
+        match event {
+            Event::News(news) => {
+                // A policy and its ConfigMaps have one name.
+                if let News::Report(report) = &news {
+                    self.dirty.insert(report.key.name().into());
+                }
+                return self.ledger.fold(news);
+            }
+            Event::Namespace(Observed::Fact(key, Some(labels))) => _ = self.namespaces.insert(key.name().into(), labels),
+            Event::Namespace(Observed::Fact(key, None)) => _ = self.namespaces.remove(key.name()),
+            Event::Namespace(Observed::Kind(_, availability)) => self.namespaces_known = availability == Availability::Listed,
+        }
+        self.dirty.extend(self.ledger.keys(POLICIES.kind).map(|key| key.name().into()));
+    }
+
+    fn decide(&mut self, now: Time) -> Vec<Self::Command> {
+        let keeps = self.name.as_str() == KEEPER;
+        // Unknown is not absent: nothing is decided from a kind that has not been read in full.
+        let known = self.ledger.is_listed(POLICIES.kind) && (!keeps || (self.namespaces_known && self.ledger.is_listed(CONFIG_MAPS.kind)));
+        while known && let Some(name) = self.dirty.pop_first() {
+            let policy = self.ledger.get(&POLICIES.key(&name)).cloned();
+            let spec = policy.as_ref().and_then(|policy| Spec::deserialize(&policy.content.value()["spec"]).ok());
+            let (holds, message) = match &spec {
+                _ if keeps => self.keep(&name, policy.is_some(), spec.as_ref()),
+                Some(spec) if spec.chatty => (true, format!("audited at {}", now.millis())),
+                spec => (spec.is_some(), format!("{} keys", spec.as_ref().map_or(0, |spec| spec.data.len()))),
+            };
+            if let Some(policy) = policy {
+                self.ledger.wish(&POLICIES.key(&name), self.opinion(&policy, holds, message));
+            }
+        }
+        self.ledger.drain().collect()
+    }
+}
+
+impl Role {
+    /// Wishes a ConfigMap into each selected namespace and out of every other. Says whether that is so already.
+    fn keep(&mut self, name: &str, exists: bool, spec: Option<&Spec>) -> (bool, String) {
+        if exists && spec.is_none() {
+            return (false, "the spec cannot be read".into());
+        }
+        let selected = |labels: &Labels| spec.is_some_and(|spec| spec.selector.iter().all(|(key, value)| labels.get(key) == Some(value)));
+        let in_namespace = |(namespace, _): (&String, _)| ObjectKey::new(CONFIG_MAPS.kind, Some(namespace), name);
+        let wanted: BTreeSet<ObjectKey> = self.namespaces.iter().filter(|(_, labels)| selected(labels)).map(in_namespace).collect();
+        let unwanted: Vec<ObjectKey> = self.ledger.keys(CONFIG_MAPS.kind).filter(|key| key.name() == name && !wanted.contains(key)).cloned().collect();
+
+        let mut content = json!({"metadata": {"labels": {"example.com/policy": name}}});
+        content["data"] = spec.filter(|spec| !spec.data.is_empty()).map_or(Value::Null, |spec| json!(spec.data));
+        let shape = Shape::create(&content).exact(&["data"]);
+        for key in &wanted {
+            self.ledger.wish(key, Wish::default().shaped(shape.clone()));
+        }
+        for key in &unwanted {
+            self.ledger.wish(key, self.ledger.get(key).map(|object| Wish::delete(&object.uid)).unwrap_or_default());
+        }
+        let holds = wanted.iter().all(|key| self.ledger.has_shape(key, &shape)) && unwanted.iter().all(|key| self.ledger.get(key).is_none());
+        (holds, format!("{} namespaces", wanted.len()))
+    }
+
+    fn opinion(&self, policy: &Object, holds: bool, message: String) -> Wish {
+        let (status, reason) = if holds { (ConditionStatus::True, "AsExpected") } else { (ConditionStatus::False, "NotYet") };
+        let condition = Condition { kind: self.name.to_string(), status, reason: reason.into(), message, observed_generation: Some(policy.generation) };
+        Wish::about(&policy.uid).status(Status::default().condition(&condition).provisional(!holds))
+    }
+}
+
+/// All that matters of a namespace is its labels, and nothing once it is being deleted.
+fn labels(text: &str) -> serde_json::Result<Option<Labels>> {
+    let metadata = serde_json::from_str::<Value>(text)?["metadata"].take();
+    Ok(metadata["deletionTimestamp"].is_null().then(|| Labels::deserialize(&metadata["labels"]).unwrap_or_default()))
+}
+
+pub fn start(runtime: &Runtime, journal: &Journal, auditors: usize) {
+    let new = |name: &Contributor| Role { name: name.clone(), ledger: Ledger::new(name.clone()), namespaces: BTreeMap::new(), namespaces_known: false, dirty: BTreeSet::new() };
+    let owners = runtime.clone();
+    let roles = Registry::new(journal, new, move |_, name, (key, contribution)| owners.wish(name, &key, contribution));
+    let everyone: Vec<Contributor> = (0..auditors).map(|n| format!("Audit{n}").into()).chain([KEEPER.into()]).collect();
+
+    let (for_policies, for_maps) = (roles.clone(), roles.clone());
+    runtime.own(POLICIES, move |news| everyone.iter().for_each(|name| _ = for_policies.post(name, Event::News(news.clone()))));
+    runtime.own(CONFIG_MAPS, move |news| _ = for_maps.post(&KEEPER.into(), Event::News(news)));
+    runtime.observe(NAMESPACES, labels, move |observed| _ = roles.post(&KEEPER.into(), Event::Namespace(observed)));
+}
+
+fn main() -> anyhow::Result<()> {
+    tracing_subscriber::fmt::init();
+    actix::System::new().block_on(async {
+        let cluster = KubeCluster::new(kube::Config::infer().await?, "namespace-policies")?;
+        let runtime = Runtime::new(cluster, &Journal::disabled(), Fence::open());
+        start(&runtime, &Journal::disabled(), 9);
+        tokio::signal::ctrl_c().await?;
+        runtime.stop().await;
+        Ok(())
+    })
+}

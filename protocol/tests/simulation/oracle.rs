@@ -1,0 +1,67 @@
+//! What ought to be, worked out from the model alone and in the plainest way, to judge the machines by.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::Ipv4Addr,
+    sync::Arc,
+};
+
+use peerkeeper_protocol::{
+    Api,
+    api::{ConfigSpec, Platform},
+    cloud::{EndpointId, PeerRow, State},
+    cluster::{Fact, Metadata, NODES, Node},
+    model::World,
+    object::{Object, ObjectKey},
+};
+
+pub const CLUSTER: &str = "sim";
+pub type Seat = (EndpointId, Ipv4Addr);
+
+pub fn config_key(api: Api) -> ObjectKey {
+    api.names().configs().key("cluster")
+}
+
+pub fn config(world: &World, api: Api) -> Option<(&Arc<Object>, ConfigSpec)> {
+    let object = world.api.objects.get(&config_key(api))?;
+    Some((object, api.config_spec(&object.content.value()["spec"]).unwrap()))
+}
+
+pub fn routers(world: &World) -> impl Iterator<Item = (&ObjectKey, &Arc<Node>)> {
+    world.api.facts_of(NODES.kind).filter_map(|(key, fact)| match fact {
+        Fact::Node(node) if node.labels.contains_key("router") => Some((key, node)),
+        _ => None,
+    })
+}
+
+/// The peers that the spec calls for, with each one's node. A node that has lost its address or zone still counts.
+pub fn seats(world: &World, api: Api, homes: &BTreeMap<ObjectKey, (String, Ipv4Addr)>) -> BTreeMap<Seat, ObjectKey> {
+    let Some((_, ConfigSpec { platform: Platform::Aws(aws), .. })) = config(world, api) else { return BTreeMap::new() };
+    let mut seats = BTreeMap::new();
+    for (key, _) in routers(world).filter(|(_, node)| world.ec2.instances.contains_key(node.instance.as_ref().unwrap())) {
+        let (zone, address) = &homes[key];
+        for endpoint in world.ec2.endpoints.values().filter(|endpoint| endpoint.state == State::Available && aws.route_servers.contains(&endpoint.server)) {
+            if world.ec2.subnets[endpoint.subnet.as_ref().unwrap()].0.as_str() == zone {
+                seats.insert((endpoint.id.clone(), *address), key.clone());
+            }
+        }
+    }
+    seats
+}
+
+pub fn tag(api: Api) -> String {
+    format!("{}/{CLUSTER}", api.names().manager)
+}
+
+/// Under either generation's tag, if this one inherits.
+pub fn is_ours(peer: &PeerRow, api: Api) -> bool {
+    peer.tag == Some(tag(api)) || (api == Api::V1beta1 && peer.tag == Some(tag(Api::V1alpha1)))
+}
+
+pub fn labelled<'a>(world: &'a World, kind: &'a str, api: Api) -> impl Iterator<Item = (&'a ObjectKey, &'a Arc<Object>)> {
+    world.api.objects_of(kind).filter(move |(_, object)| Metadata::of(object).is_managed_by(api.names().manager))
+}
+
+pub fn nodes_with_a_session(world: &mut World) -> BTreeSet<String> {
+    world.sessions().into_iter().filter(|(_, up)| up.is_some()).map(|((node, _), _)| node.to_string()).collect()
+}

@@ -1,0 +1,253 @@
+//! A random cluster beside a random region, and the running of time in it.
+
+use std::{fmt::Arguments, net::Ipv4Addr, sync::Arc, time::Duration};
+
+use fastrand::Rng;
+use peerkeeper_protocol::{
+    Api, Time,
+    api::{Asn, Liveness},
+    cloud::{EndpointId, EndpointRow, Interface, PeerOptions, PeerRow, Row, Server, State},
+    cluster::{ADVERTISEMENTS, CUDNS, FRR_CONFIGURATIONS, Fact, INFRASTRUCTURE, NETWORK, NODE_STATES, NODES, Node, SESSIONS, ZONE_LABEL},
+    model::{ApiServer, Harness, World},
+    object::{ObjectKey, Uid},
+    operator::Settings,
+    runtime::Availability,
+};
+use serde_json::{Value, json};
+
+use crate::{oracle, referee::Referee};
+
+pub const ZONES: [&str; 3] = ["zone-a", "zone-b", "zone-c"];
+pub const SERVERS: [&str; 2] = ["rs-one", "rs-two"];
+/// More than this many jobs without the end of a phase is a livelock.
+const MOST_JOBS: u32 = 200_000;
+
+pub struct Scene {
+    pub harness: Harness<Referee>,
+    pub api: Api,
+    pub zones: usize,
+    pub resync: Duration,
+    pub backup: Option<ApiServer>,
+    /// Until then, the operator waits for what its predecessor may have sent.
+    pub quarantined_until: Time,
+    /// The routings whose networks are to outlive them.
+    pub orphaning: Vec<Uid>,
+    serial: u8,
+}
+
+impl Scene {
+    pub fn new(seed: u64, traced: bool) -> Self {
+        let mut rng = Rng::with_seed(seed);
+        let api = Api::ALL[usize::from(seed % 2 == 1)];
+        let mut world = World { now: Time::from_millis(1_800_000_000_000), ..World::default() };
+        world.ec2.settle_time = Duration::from_millis(rng.u64(100..5000));
+        world.ec2.listing_lag = Duration::from_millis([0, 0, 1500, 8000][rng.usize(0..4)]);
+        world.ec2.page_size = [0, 3, 5][rng.usize(0..3)];
+        world.ec2.refuses_duplicates = rng.bool();
+        world.openshift.makes_no_copies = rng.u8(0..3) == 0;
+        let (zones, resync) = (rng.usize(1..=3), Duration::from_secs([10, 60][rng.usize(0..2)]));
+        let settings = Settings { resync, ..Settings::new(api, world.now) };
+        let mut scene = Self { harness: Harness::new(world, settings, Referee::new(rng, api, traced)), api, zones, resync, backup: None, quarantined_until: Time::default(), orphaning: Vec::new(), serial: 0 };
+        scene.furnish();
+        scene.harness.start(false);
+        scene
+    }
+
+    pub fn rng(&mut self) -> &mut Rng {
+        &mut self.harness.weather.rng
+    }
+
+    pub fn world(&mut self) -> &mut World {
+        &mut self.harness.world
+    }
+
+    pub fn now(&self) -> Time {
+        self.harness.world.now
+    }
+
+    pub fn tell(&mut self, what: Arguments) {
+        self.harness.weather.tell(self.harness.world.now, what);
+    }
+
+    pub fn serial(&mut self) -> u8 {
+        self.serial += 1;
+        self.serial
+    }
+
+    pub fn put(&mut self, key: &ObjectKey, content: &Value) {
+        let now = self.now();
+        self.world().api.put(key, content, now);
+    }
+
+    fn furnish(&mut self) {
+        self.world().api.set_fact(&INFRASTRUCTURE.key("cluster"), Some(Fact::Cluster(oracle::CLUSTER.into())));
+        self.put(&NETWORK.key("cluster"), &json!({"spec": {"clusterNetwork": [{"cidr": "10.128.0.0/14"}], "serviceNetwork": ["172.30.0.0/16"]}}));
+        if self.rng().bool() {
+            self.world().api.unlisted.extend([FRR_CONFIGURATIONS, ADVERTISEMENTS, SESSIONS, NODE_STATES].map(|source| (source.kind.into(), Availability::Missing)));
+        } else {
+            self.put(&FRR_CONFIGURATIONS.key("stranger"), &json!({"spec": {"nodeSelector": {"matchLabels": {"other": "true"}}, "bgp": {"routers": [{"asn": 1}]}}}));
+        }
+        let network = json!({"topology": "Layer2", "layer2": {"role": "Primary", "subnets": ["10.7.0.0/16"]}});
+        self.put(&CUDNS.key("stranger"), &json!({"metadata": {"labels": {"advertise": "true"}}, "spec": {"network": network}}));
+
+        for (number, server) in SERVERS.into_iter().enumerate() {
+            self.world().ec2.import(Row::Server(server.into(), Server { asn: Asn(64512 + number as u32), persists_routes: false }));
+            for zone in 0..self.zones {
+                (0..self.rng().u8(1..=2)).for_each(|_| self.add_endpoint(server, zone));
+            }
+        }
+        for zone in 0..self.zones {
+            (0..self.rng().u8(1..=2)).for_each(|_| self.add_router(zone));
+        }
+        (0..self.rng().u8(0..4)).for_each(|_| self.plant_peer(true));
+        self.create_config();
+        (0..self.rng().u8(0..3)).for_each(|_| self.create_routing());
+        self.take_stock();
+    }
+
+    pub fn add_endpoint(&mut self, server: &str, zone: usize) {
+        let serial = self.serial();
+        let (subnet, range) = (format!("subnet-{zone}"), format!("10.0.{zone}.0/24").parse().unwrap());
+        self.world().ec2.import(Row::Subnet { id: subnet.as_str().into(), zone: ZONES[zone].into(), ranges: vec![range] });
+        self.world().ec2.import(Row::Endpoint(EndpointRow {
+            id: format!("rse-{serial}").into(),
+            server: server.into(),
+            state: State::Available,
+            address: Some(Ipv4Addr::new(10, 0, zone as u8, serial)),
+            vpc: Some("vpc-1".into()),
+            subnet: Some(subnet.into()),
+        }));
+        self.harness.weather.plan_changed = self.now() + self.resync * 2;
+    }
+
+    pub fn add_router(&mut self, zone: usize) {
+        let serial = self.serial();
+        let (key, address) = (NODES.key(&format!("router-{serial}")), Ipv4Addr::new(10, 0, zone as u8, serial));
+        self.tell(format_args!("{key} joins {} at {address}", ZONES[zone]));
+        let interface = Interface { id: format!("eni-{serial}").into(), address: Some(address), source_dest_check: true };
+        self.world().ec2.import(Row::Instance(format!("i-{serial}").into(), interface));
+        self.harness.weather.homes.insert(key.clone(), (ZONES[zone].into(), address));
+        self.make_whole(&key);
+    }
+
+    /// Gives a node its address and its zone, which it may have lost.
+    pub fn make_whole(&mut self, key: &ObjectKey) {
+        let (zone, address) = self.harness.weather.homes[key].clone();
+        let labels = [("router".into(), "true".into()), (ZONE_LABEL.into(), zone)].into();
+        let node = Node { labels, addresses: vec![address], instance: Some(key.name().replace("router", "i").into()) };
+        self.world().api.set_fact(key, Some(Fact::Node(Arc::new(node))));
+    }
+
+    /// A peer that the operator did not make: a tombstone, a leftover, a twin, or someone else's.
+    pub fn plant_peer(&mut self, may_be_foreign: bool) {
+        let (api, serial) = (self.api, self.serial());
+        let endpoints: Vec<EndpointId> = self.world().ec2.endpoints.keys().cloned().collect();
+        let addresses: Vec<_> = self.harness.weather.homes.values().map(|(_, address)| *address).chain([Ipv4Addr::new(10, 9, 9, 9)]).collect();
+        let tags = [Some(oracle::tag(api)), Some(oracle::tag(Api::V1alpha1)), None, Some("someone/else".into())];
+        let rng = self.rng();
+        let row = PeerRow {
+            id: format!("rsp-{serial}").into(),
+            endpoint: rng.choice(endpoints).unwrap(),
+            address: rng.choice(addresses).unwrap(),
+            state: rng.choice([State::Available, State::Available, State::Absent, State::Absent, State::Failed]).unwrap(),
+            options: Some(PeerOptions { asn: Asn(65001), liveness: Liveness::BgpKeepalive }),
+            tag: tags[rng.usize(0..if may_be_foreign { 4 } else { 2 })].clone(),
+            bgp_up: false,
+            bfd_up: None,
+        };
+        self.tell(format_args!("someone leaves {row:?}"));
+        self.world().ec2.import(Row::Peer(row));
+    }
+
+    /// The part of a spec that says whom to peer with.
+    pub fn platform(&self, servers: &[&str]) -> Value {
+        let group = |(at, zone): (usize, &&str)| json!({"nodeSelector": {ZONE_LABEL: zone}, "neighbors": [{"address": format!("192.0.2.{at}"), "remoteASN": 64512}]});
+        let groups: Option<Vec<_>> = servers.is_empty().then(|| ZONES[..self.zones].iter().enumerate().map(group).collect());
+        let aws = (!servers.is_empty()).then(|| json!({"region": "here-1", "routeServerIDs": servers}));
+        let platform = (self.api == Api::V1beta1).then_some(if servers.is_empty() { "Manual" } else { "AWS" });
+        json!({"platform": platform, "aws": aws, "bgp": {self.api.names().groups_field: groups}})
+    }
+
+    pub fn create_config(&mut self) {
+        let servers = if self.rng().u8(0..6) == 0 { &[][..] } else { &SERVERS[..1] };
+        let mut spec = json!({"routerNodeSelector": {"router": "true"}, "bgp": {"localASN": 65001}});
+        json_patch::merge(&mut spec, &self.platform(servers));
+        self.edit_config(&spec);
+    }
+
+    pub fn edit_config(&mut self, spec: &Value) {
+        self.tell(format_args!("the configuration's spec gets {spec}"));
+        self.put(&oracle::config_key(self.api), &json!({"spec": spec}));
+        self.harness.weather.plan_changed = self.harness.weather.plan_changed.max(self.now());
+    }
+
+    /// Few names and few subnets, so that they collide.
+    pub fn create_routing(&mut self) {
+        let (name, network) = (format!("routing-{}", self.rng().u8(0..4)), format!("net-{}", self.rng().u8(0..4)));
+        let subnet = self.rng().choice(["10.1.0.0/16", "10.1.5.0/24", "10.2.0.0/16", "10.3.0.0/16", "10.4.0.0/16", "10.7.1.0/24", "10.129.0.0/16"]).unwrap();
+        let key = self.api.names().routings().key(&name);
+        let spec = if self.world().api.objects.contains_key(&key) { json!({"subnets": [subnet]}) } else { json!({"name": network, "subnets": [subnet]}) };
+        self.tell(format_args!("{key} gets {spec}"));
+        self.put(&key, &json!({"spec": {"network": spec}}));
+        if self.rng().u8(0..6) > 0 {
+            self.world().api.set_fact(&peerkeeper_protocol::cluster::NAMESPACES.key(&network), Some(Fact::Namespace(network.as_str().into())));
+        }
+    }
+
+    /// Notes since when each peer has been wanted, after a change from outside.
+    pub fn take_stock(&mut self) {
+        let Harness { world, weather, .. } = &mut self.harness;
+        let seats = oracle::seats(world, self.api, &weather.homes);
+        weather.wanted_since.retain(|seat, _| seats.contains_key(seat));
+        seats.into_keys().for_each(|seat| _ = weather.wanted_since.entry(seat).or_insert(world.now));
+        self.harness.stir();
+    }
+
+    /// Runs until `limit` says so, and stops at the first broken rule.
+    fn run_until(&mut self, limit: impl Fn(&Referee) -> Time) -> Result<(), String> {
+        for _ in 0..MOST_JOBS {
+            let advanced = self.harness.advance(limit(&self.harness.weather));
+            self.harness.weather.broken.clone().map_or(Ok(()), Err)?;
+            if !advanced {
+                return Ok(());
+            }
+        }
+        Err("the machines keep each other busy for ever".into())
+    }
+
+    /// Does something nasty every few seconds, or right after some step of the operator's.
+    pub fn storm(&mut self, length: Duration, nastiness: fn(&mut Self)) -> Result<(), String> {
+        let end = self.now() + length;
+        self.harness.weather.fault_rate = [0, 5, 20][self.rng().usize(0..3)];
+        self.harness.weather.longest_lag_ms = [20, 300, 3000][self.rng().usize(0..3)];
+        while self.now() < end {
+            let next = self.now() + Duration::from_millis(self.rng().u64(0..12_000));
+            if self.rng().u8(0..3) == 0 {
+                (0..self.rng().u32(1..150)).for_each(|_| _ = self.harness.advance(next));
+            } else {
+                self.run_until(|_| next)?;
+            }
+            nastiness(self);
+            self.take_stock();
+        }
+        Ok(())
+    }
+
+    /// Ends all faults, waits for the writes to stop, and judges what is left.
+    pub fn calm(&mut self) -> Result<(), String> {
+        self.tell(format_args!("the faults stop"));
+        self.mend();
+        self.take_stock();
+        let weather = &mut self.harness.weather;
+        let began = [self.harness.world.now, weather.api_down_until, weather.cloud_down_until, weather.later_pages_fail_until, weather.blind.1].into_iter().max().unwrap();
+        (weather.fault_rate, weather.longest_lag_ms) = (0, 20);
+        // Longer than a tick and the longest backoff of a call that can still succeed.
+        let (quiet, bound) = (self.resync + Duration::from_secs(100), began + Duration::from_secs(1200));
+        self.run_until(|weather| (weather.last_write.max(began) + quiet).min(bound))?;
+        if self.now() >= bound {
+            return Err("it never stops writing".into());
+        }
+        self.harness.weather.careful = None;
+        self.judge()
+    }
+}
