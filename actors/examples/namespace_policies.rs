@@ -9,7 +9,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use peerkeeper_actors::{Fence, Journal, KubeCluster, Registry, Runtime};
 use peerkeeper_protocol::{
     Time,
-    object::{Condition, ConditionStatus, Contribution, Contributor, Ledger, News, Object, ObjectKey, Shape, Status, Wish},
+    object::{
+        Condition, ConditionStatus, Contribution, Contributor, Ledger, News, Object, ObjectKey, Shape, Status, Wish,
+    },
     runtime::{Availability, Machine, Observed, Slot, Source},
 };
 use serde::{Deserialize, Serialize};
@@ -70,9 +72,13 @@ impl Machine for Role {
                 }
                 return self.ledger.fold(news);
             }
-            Event::Namespace(Observed::Fact(key, Some(labels))) => _ = self.namespaces.insert(key.name().into(), labels),
+            Event::Namespace(Observed::Fact(key, Some(labels))) => {
+                _ = self.namespaces.insert(key.name().into(), labels)
+            }
             Event::Namespace(Observed::Fact(key, None)) => _ = self.namespaces.remove(key.name()),
-            Event::Namespace(Observed::Kind(_, availability)) => self.namespaces_known = availability == Availability::Listed,
+            Event::Namespace(Observed::Kind(_, availability)) => {
+                self.namespaces_known = availability == Availability::Listed
+            }
         }
         self.dirty.extend(self.ledger.keys(POLICIES.kind).map(|key| key.name().into()));
     }
@@ -80,7 +86,8 @@ impl Machine for Role {
     fn decide(&mut self, now: Time) -> Vec<Self::Command> {
         let keeps = self.name.as_str() == KEEPER;
         // Unknown is not absent: nothing is decided from a kind that has not been read in full.
-        let known = self.ledger.is_listed(POLICIES.kind) && (!keeps || (self.namespaces_known && self.ledger.is_listed(CONFIG_MAPS.kind)));
+        let known = self.ledger.is_listed(POLICIES.kind)
+            && (!keeps || (self.namespaces_known && self.ledger.is_listed(CONFIG_MAPS.kind)));
         while known && let Some(name) = self.dirty.pop_first() {
             let policy = self.ledger.get(&POLICIES.key(&name)).cloned();
             let spec = policy.as_ref().and_then(|policy| Spec::deserialize(&policy.content.value()["spec"]).ok());
@@ -103,10 +110,18 @@ impl Role {
         if exists && spec.is_none() {
             return (false, "the spec cannot be read".into());
         }
-        let selected = |labels: &Labels| spec.is_some_and(|spec| spec.selector.iter().all(|(key, value)| labels.get(key) == Some(value)));
+        let selected = |labels: &Labels| {
+            spec.is_some_and(|spec| spec.selector.iter().all(|(key, value)| labels.get(key) == Some(value)))
+        };
         let in_namespace = |(namespace, _): (&String, _)| ObjectKey::new(CONFIG_MAPS.kind, Some(namespace), name);
-        let wanted: BTreeSet<ObjectKey> = self.namespaces.iter().filter(|(_, labels)| selected(labels)).map(in_namespace).collect();
-        let unwanted: Vec<ObjectKey> = self.ledger.keys(CONFIG_MAPS.kind).filter(|key| key.name() == name && !wanted.contains(key)).cloned().collect();
+        let wanted: BTreeSet<ObjectKey> =
+            self.namespaces.iter().filter(|(_, labels)| selected(labels)).map(in_namespace).collect();
+        let unwanted: Vec<ObjectKey> = self
+            .ledger
+            .keys(CONFIG_MAPS.kind)
+            .filter(|key| key.name() == name && !wanted.contains(key))
+            .cloned()
+            .collect();
 
         let mut content = json!({"metadata": {"labels": {"example.com/policy": name}}});
         content["data"] = spec.filter(|spec| !spec.data.is_empty()).map_or(Value::Null, |spec| json!(spec.data));
@@ -117,14 +132,22 @@ impl Role {
         for key in &unwanted {
             self.ledger.wish(key, self.ledger.get(key).map(|object| Wish::delete(&object.uid)).unwrap_or_default());
         }
-        let holds = wanted.iter().all(|key| self.ledger.has_shape(key, &shape)) && unwanted.iter().all(|key| self.ledger.get(key).is_none());
+        let holds = wanted.iter().all(|key| self.ledger.has_shape(key, &shape))
+            && unwanted.iter().all(|key| self.ledger.get(key).is_none());
         (holds, format!("{} namespaces", wanted.len()))
     }
 
     fn opinion(&self, policy: &Object, holds: bool, message: String) -> Wish {
-        let (status, reason) = if holds { (ConditionStatus::True, "AsExpected") } else { (ConditionStatus::False, "NotYet") };
-        let condition = Condition { kind: self.name.to_string(), status, reason: reason.into(), message, observed_generation: Some(policy.generation) };
-        Wish::about(&policy.uid).status(Status::default().condition(&condition).provisional(!holds))
+        let (status, reason) =
+            if holds { (ConditionStatus::True, "AsExpected") } else { (ConditionStatus::False, "NotYet") };
+        let condition = Condition {
+            kind: self.name.to_string(),
+            status,
+            reason: reason.into(),
+            message,
+            observed_generation: Some(policy.generation),
+        };
+        Wish::about(&policy.uid).status(Status::default().condition(condition).provisional(!holds))
     }
 }
 
@@ -135,13 +158,21 @@ fn labels(text: &str) -> serde_json::Result<Option<Labels>> {
 }
 
 pub fn start(runtime: &Runtime, journal: &Journal, auditors: usize) {
-    let new = |name: &Contributor| Role { name: name.clone(), ledger: Ledger::new(name.clone()), namespaces: BTreeMap::new(), namespaces_known: false, dirty: BTreeSet::new() };
+    let new = |name: &Contributor| Role {
+        name: name.clone(),
+        ledger: Ledger::new(name.clone()),
+        namespaces: BTreeMap::new(),
+        namespaces_known: false,
+        dirty: BTreeSet::new(),
+    };
     let owners = runtime.clone();
     let roles = Registry::new(journal, new, move |_, name, (key, contribution)| owners.wish(name, &key, contribution));
     let everyone: Vec<Contributor> = (0..auditors).map(|n| format!("Audit{n}").into()).chain([KEEPER.into()]).collect();
 
     let (for_policies, for_maps) = (roles.clone(), roles.clone());
-    runtime.own(POLICIES, move |news| everyone.iter().for_each(|name| _ = for_policies.post(name, Event::News(news.clone()))));
+    runtime.own(POLICIES, move |news| {
+        everyone.iter().for_each(|name| _ = for_policies.post(name, Event::News(news.clone())))
+    });
     runtime.own(CONFIG_MAPS, move |news| _ = for_maps.post(&KEEPER.into(), Event::News(news)));
     runtime.observe(NAMESPACES, labels, move |observed| _ = roles.post(&KEEPER.into(), Event::Namespace(observed)));
 }

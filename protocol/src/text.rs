@@ -63,7 +63,8 @@ pub fn printable(text: &str) -> String {
 
 /// Printable, and at most `limit` bytes long.
 pub(crate) fn clip(text: &str, limit: usize) -> String {
-    let mut text = printable(text.trim());
+    let text = text.trim();
+    let mut text = if text.bytes().all(|byte| matches!(byte, b' '..=b'~')) { text.to_owned() } else { printable(text) };
     if text.len() > limit {
         text.truncate(text.floor_char_boundary(limit.saturating_sub(3)));
         text.push_str("...");

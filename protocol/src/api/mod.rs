@@ -16,7 +16,10 @@ pub use convert::{Resource, convert};
 pub use names::*;
 pub use spec::*;
 
-use crate::{object::Status, text::clip};
+use crate::{
+    object::{Json, Status},
+    text::clip,
+};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::EnumString)]
 #[strum(serialize_all = "lowercase")]
@@ -62,7 +65,7 @@ impl Api {
     }
 
     /// Adds the configuration's status fields that only this generation has.
-    pub(crate) fn config_fields(self, status: Status, details: &Details, stored: &Value) -> Status {
+    pub(crate) fn config_fields(self, status: Status, details: &Details, stored: &Json) -> Status {
         match self {
             Self::V1alpha1 => v1alpha1::config_fields(status, details),
             Self::V1beta1 => v1beta1::config_fields(status, details, stored),

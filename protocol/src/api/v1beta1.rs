@@ -5,13 +5,16 @@ use std::collections::BTreeMap;
 use kube::CustomResource;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::{Value, json, value::RawValue};
 
 use super::{
     Details, Invalid, Labels, Liveness, Platform,
     schema::{self, Aws, CommonStatus, Network},
 };
-use crate::{cluster::ZONE_LABEL, object::Status};
+use crate::{
+    cluster::ZONE_LABEL,
+    object::{Json, Status},
+};
 
 /// The most groups, and neighbors in a group, that the original's schema lets a status hold.
 const MOST_GROUPS: usize = 16;
@@ -213,14 +216,17 @@ impl TryFrom<ConfigSpec> for super::ConfigSpec {
     }
 }
 
-pub(super) fn config_fields(mut status: Status, details: &Details, stored: &Value) -> Status {
+pub(super) fn config_fields(mut status: Status, details: &Details, stored: &Json) -> Status {
+    let stored: BTreeMap<&str, &RawValue> = stored.lenient();
     let found = details.found_enabled;
     for (field, enabled) in [
         ("frrProviderOwnership", found.map(|found| found.0)),
         ("routeAdvertisementsOwnership", found.map(|found| found.1)),
     ] {
-        if let Some(ownership) =
-            stored[field].as_str().or(enabled.map(|enabled| if enabled { "External" } else { "Owned" }))
+        if let Some(ownership) = stored
+            .get(field)
+            .map(|recorded| recorded.get().trim_matches('"'))
+            .or(enabled.map(|enabled| if enabled { "External" } else { "Owned" }))
         {
             status = status.field(field, ownership);
         }

@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
     mem,
+    net::Ipv4Addr,
 };
 
 use ipnet::IpNet;
@@ -32,6 +33,8 @@ pub struct SurveyPlan {
     pub topology: bool,
     pub instances: Vec<InstanceId>,
     pub routes: bool,
+    /// A route to one of these is ours, whoever owns the peer that it came by.
+    pub routers: BTreeSet<Ipv4Addr>,
     /// Peers whose tombstones are news. All other tombstones are dropped as they are read.
     pub expected: BTreeSet<PeerId>,
 }
@@ -257,19 +260,19 @@ impl Survey {
             Route::Learned => 4,
         };
         rows.sort_by(|(_, a), (_, b)| a.peer.cmp(&b.peer));
+        let is_ours = |(_, peer): &(_, Peer)| peer.tenure.is_ours() || self.plan.routers.contains(&peer.address);
         let mut routes = Routes::new();
         for (server, mut row) in rows {
             let peer = row.peer.as_ref().and_then(|id| self.peers.as_ref().ok()?.get(id));
             row.installed.sort();
-            let route =
-                match (peer.is_some_and(|(_, peer)| peer.tenure.is_ours()), row.installed.is_empty(), row.rejected) {
-                    (true, false, _) => Route::Installed { next_hop: row.next_hop, tables: row.installed },
-                    (true, true, Some((table, reason))) => Route::Rejected { table, reason: clip(&reason, 200) },
-                    (true, true, None) if self.propagates.get(&server) == Some(&false) => Route::NotPropagated(server),
-                    (true, true, None) => Route::Learned,
-                    (false, false, _) => Route::Elsewhere(row.next_hop),
-                    (false, true, _) => continue,
-                };
+            let route = match (peer.is_some_and(is_ours), row.installed.is_empty(), row.rejected) {
+                (true, false, _) => Route::Installed { next_hop: row.next_hop, tables: row.installed },
+                (true, true, Some((table, reason))) => Route::Rejected { table, reason: clip(&reason, 200) },
+                (true, true, None) if self.propagates.get(&server) == Some(&false) => Route::NotPropagated(server),
+                (true, true, None) => Route::Learned,
+                (false, false, _) => Route::Elsewhere(row.next_hop),
+                (false, true, _) => continue,
+            };
             if routes.get(&row.prefix).is_none_or(|held| rank(&route) < rank(held)) {
                 routes.insert(row.prefix, route);
             }

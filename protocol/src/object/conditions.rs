@@ -1,8 +1,17 @@
 //! The one write, if any, that takes an object's status nearer to the wishes.
+//!
+//! This runs at every step of every owner, so values stay text. Both sides were written by serde_json with sorted
+//! keys, so equal values are equal text.
 
-use serde_json::{Map, Value, json};
+use std::collections::BTreeMap;
 
-use super::{Object, Request, Wish, content::same_object};
+use serde::{Deserialize, Serialize};
+use serde_json::{
+    Value, json,
+    value::{RawValue, to_raw_value},
+};
+
+use super::{Json, Object, Request, Uid, Wish, content::same_object};
 use crate::Time;
 
 pub(super) struct StatusWrite {
@@ -10,96 +19,121 @@ pub(super) struct StatusWrite {
     pub message_only: bool,
 }
 
-/// Fields and conditions side by side. A null field, or a condition without `status`, is one that is to go.
-#[derive(Default)]
-struct Parts {
-    fields: Map<String, Value>,
-    conditions: Vec<Value>,
+type Text<'a> = Option<&'a RawValue>;
+
+fn same(a: Text, b: Text) -> bool {
+    a.map(RawValue::get) == b.map(RawValue::get)
 }
 
-impl Parts {
-    fn of(status: Value) -> Self {
-        let Value::Object(mut fields) = status else {
-            return Self::default();
-        };
-        let conditions = match fields.remove("conditions") {
-            Some(Value::Array(conditions)) => conditions.into_iter().filter(Value::is_object).collect(),
-            _ => Vec::new(),
-        };
-        Self { fields, conditions }
+/// A condition. One without `status` is one that is to go.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Line<'a> {
+    r#type: String,
+    #[serde(borrow)]
+    status: Text<'a>,
+    #[serde(borrow, skip_serializing_if = "Option::is_none")]
+    reason: Text<'a>,
+    #[serde(borrow, skip_serializing_if = "Option::is_none")]
+    message: Text<'a>,
+    #[serde(borrow, skip_serializing_if = "Option::is_none")]
+    observed_generation: Text<'a>,
+    #[serde(borrow, skip_serializing_if = "Option::is_none")]
+    last_transition_time: Text<'a>,
+}
+
+/// A status. A null field is one that is to go.
+#[derive(Default, Serialize)]
+struct Parts<'a> {
+    #[serde(flatten)]
+    fields: BTreeMap<String, Text<'a>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    conditions: Vec<Line<'a>>,
+}
+
+impl<'a> Parts<'a> {
+    fn of(status: &'a Json) -> Self {
+        let mut fields: BTreeMap<String, Text> = status.lenient();
+        let conditions = fields.remove("conditions").flatten().and_then(|list| serde_json::from_str(list.get()).ok());
+        Self { fields, conditions: conditions.unwrap_or_default() }
     }
 
     fn absorb(mut self, later: Self) -> Self {
-        self.conditions.retain(|condition| later.like(condition).is_none());
+        self.conditions.retain(|line| later.like(line).is_none());
         self.conditions.extend(later.conditions);
         self.fields.extend(later.fields);
         self
     }
 
-    fn like(&self, other: &Value) -> Option<&Value> {
-        self.conditions.iter().find(|condition| condition["type"] == other["type"])
+    fn like(&self, other: &Line) -> Option<&Line<'a>> {
+        self.conditions.iter().find(|line| line.r#type == other.r#type)
     }
 
-    fn set_conditions(&self) -> impl Iterator<Item = &Value> {
-        self.conditions.iter().filter(|condition| !condition["status"].is_null())
+    fn any_line_differs(&self, stored: &Self, agree: impl Fn(&Line, &Line) -> bool) -> bool {
+        let mut set = self.conditions.iter().filter(|line| line.status.is_some());
+        set.any(|wanted| stored.like(wanted).is_none_or(|held| !agree(wanted, held)))
     }
 
-    fn differs(&self, stored: &Self, aspects: &[&str]) -> bool {
-        self.fields.iter().any(|(name, value)| !value.is_null() && stored.fields.get(name) != Some(value))
-            || self.set_conditions().any(|wanted| {
-                stored.like(wanted).is_none_or(|held| aspects.iter().any(|aspect| held[aspect] != wanted[aspect]))
-            })
+    fn differs_in_substance(&self, stored: &Self) -> bool {
+        let field_differs = |(name, value): (&String, &Text)| {
+            value.is_some() && !same(*value, stored.fields.get(name).copied().flatten())
+        };
+        let agree = |a: &Line, b: &Line| {
+            same(a.status, b.status) && same(a.reason, b.reason) && same(a.observed_generation, b.observed_generation)
+        };
+        self.fields.iter().any(field_differs) || self.any_line_differs(stored, agree)
     }
 }
 
 /// `accepted`: the server has already had these wishes applied, and made the present status of them.
 pub(super) fn next_write(object: &Object, wishes: &[&Wish], accepted: bool, now: Time) -> Option<StatusWrite> {
-    let wished = wishes.iter().filter_map(|wish| wish.status.as_ref());
-    let wanted = wished.map(|status| Parts::of(status.value())).reduce(Parts::absorb)?;
-    let stored = Parts::of(object.status.value());
+    let wanted = wishes.iter().filter_map(|wish| wish.status.as_ref()).map(Parts::of).reduce(Parts::absorb)?;
+    let stored = Parts::of(&object.status);
+    let leftovers = trim(object, &wanted, &stored);
 
-    let substantial = !accepted && wanted.differs(&stored, &["status", "reason", "observedGeneration"]);
-    if substantial || (!accepted && wanted.differs(&stored, &["message"])) {
-        let message_only = !substantial && trim(object, &wanted, &stored).is_none();
+    let substantial = !accepted && wanted.differs_in_substance(&stored);
+    if substantial || (!accepted && wanted.any_line_differs(&stored, |a, b| same(a.message, b.message))) {
+        let message_only = !substantial && leftovers.is_none();
         return Some(StatusWrite { request: apply(object, wanted, stored, now), message_only });
     }
-    trim(object, &wanted, &stored).map(|request| StatusWrite { request, message_only: false })
+    leftovers.map(|request| StatusWrite { request, message_only: false })
 }
 
 /// An apply removes whatever we applied before and now leave out, so the parts of a contributor that has not spoken
 /// since the start are sent again as they are. Other managers' parts are never sent, so none can be overwritten.
-fn apply(object: &Object, wanted: Parts, mut stored: Parts, now: Time) -> Request {
-    let mut stamped = Parts { fields: wanted.fields, conditions: Vec::new() };
-    for mut condition in wanted.conditions {
-        let unchanged = stored.like(&condition).filter(|held| held["status"] == condition["status"]);
-        let since = unchanged.and_then(|held| held.get("lastTransitionTime")).cloned();
-        condition["lastTransitionTime"] = since.unwrap_or_else(|| now.to_string().into());
-        stamped.conditions.push(condition);
+fn apply(object: &Object, wanted: Parts, stored: Parts, now: Time) -> Request {
+    #[derive(Serialize)]
+    struct Body<'a> {
+        metadata: BTreeMap<&'a str, &'a Uid>,
+        status: Parts<'a>,
+    }
+    let now = to_raw_value(&now.to_string()).unwrap_or_default();
+    let (mut wanted, mut stored) = (wanted, stored);
+    for line in &mut wanted.conditions {
+        let unchanged = stored.like(line).filter(|held| same(held.status, line.status));
+        line.last_transition_time = unchanged.and_then(|held| held.last_transition_time).or(Some(&now));
     }
     stored.fields.retain(|name, _| object.applied.contains(name));
-    stored.conditions.retain(|condition| object.applied.iter().any(|kind| condition["type"] == kind.as_str()));
+    stored.conditions.retain(|line| object.applied.contains(&line.r#type));
 
-    let mut all = stored.absorb(stamped);
-    let conditions: Vec<Value> = all.set_conditions().cloned().collect();
-    all.fields.retain(|_, value| !value.is_null());
-    if !conditions.is_empty() {
-        all.fields.insert("conditions".into(), conditions.into());
-    }
-    Request::ApplyStatus(json!({"metadata": {"uid": object.uid}, "status": all.fields}).into())
+    let mut status = stored.absorb(wanted);
+    status.fields.retain(|_, value| value.is_some());
+    status.conditions.retain(|line| line.status.is_some());
+    Request::ApplyStatus(Json::of(&Body { metadata: [("uid", &object.uid)].into(), status }))
 }
 
 /// An apply cannot remove what another manager wrote; a JSON patch can.
 fn trim(object: &Object, wanted: &Parts, stored: &Parts) -> Option<Request> {
-    let mut operations = vec![same_object(object)];
-    for (at, condition) in stored.conditions.iter().enumerate().rev() {
-        if wanted.like(condition).is_some_and(|wanted| wanted["status"].is_null()) {
-            operations.push(
-                json!({"op": "test", "path": format!("/status/conditions/{at}/type"), "value": condition["type"]}),
-            );
+    let mut operations = Vec::new();
+    for (at, line) in stored.conditions.iter().enumerate().rev() {
+        if wanted.like(line).is_some_and(|wanted| wanted.status.is_none()) {
+            operations
+                .push(json!({"op": "test", "path": format!("/status/conditions/{at}/type"), "value": line.r#type}));
             operations.push(json!({"op": "remove", "path": format!("/status/conditions/{at}")}));
         }
     }
-    let leftovers = stored.fields.keys().filter(|name| wanted.fields.get(*name).is_some_and(Value::is_null));
+    let leftovers = stored.fields.keys().filter(|name| wanted.fields.get(*name).is_some_and(Option::is_none));
     operations.extend(leftovers.map(|name| json!({"op": "remove", "path": format!("/status/{name}")})));
-    (operations.len() > 1).then(|| Request::TrimStatus(Value::from(operations).into()))
+    (!operations.is_empty())
+        .then(|| Request::TrimStatus([same_object(object)].into_iter().chain(operations).collect::<Value>().into()))
 }

@@ -3,11 +3,15 @@ use std::{fmt, sync::Arc};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, value::RawValue};
 
-/// JSON kept as compact text with sorted keys. A tree of maps takes ten times the memory, and is seldom needed.
+/// JSON kept as compact text. A tree of maps takes ten times the memory, and is seldom needed.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Json(Arc<RawValue>);
 
 impl Json {
+    pub(super) fn of(value: &impl Serialize) -> Self {
+        Self(serde_json::value::to_raw_value(value).unwrap_or_default().into())
+    }
+
     /// The tree.
     pub fn value(&self) -> Value {
         serde_json::from_str(self.as_str()).unwrap_or_default()
@@ -26,7 +30,7 @@ impl Json {
 
 impl From<&Value> for Json {
     fn from(value: &Value) -> Self {
-        Self(serde_json::value::to_raw_value(value).unwrap_or_default().into())
+        Self::of(value)
     }
 }
 

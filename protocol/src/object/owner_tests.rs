@@ -13,7 +13,17 @@ struct Bench {
 fn object(uid: &str, version: u64, size: u8) -> Arc<Object> {
     let content = json!({"metadata": {}, "spec": {"size": size}}).into();
     let (finalizers, applied) = Default::default();
-    Arc::new(Object { uid: uid.into(), version: Version(version), generation: 1, created: Time::default(), deleting: false, finalizers, content, status: Json::default(), applied })
+    Arc::new(Object {
+        uid: uid.into(),
+        version: Version(version),
+        generation: 1,
+        created: Time::default(),
+        deleting: false,
+        finalizers,
+        content,
+        status: Json::default(),
+        applied,
+    })
 }
 
 fn wished(who: &str, wish: Wish) -> OwnerEvent {
@@ -26,7 +36,7 @@ fn of_size(size: u8) -> OwnerEvent {
 
 fn opinion(kind: &str, message: &str) -> OwnerEvent {
     let condition = Condition { kind: kind.into(), message: message.into(), ..Condition::default() };
-    wished(kind, Wish::default().status(Status::default().condition(&condition)))
+    wished(kind, Wish::default().status(Status::default().condition(condition)))
 }
 
 fn changed(object: Arc<Object>) -> OwnerEvent {
@@ -39,7 +49,11 @@ fn replied(object: Arc<Object>) -> OwnerEvent {
 
 impl Bench {
     fn new() -> Self {
-        Self { owner: Owner::new(ObjectKey::new("Thing", None, "it")), now: Time::from_millis(1_000_000), complaints: 0 }
+        Self {
+            owner: Owner::new(ObjectKey::new("Thing", None, "it")),
+            now: Time::from_millis(1_000_000),
+            complaints: 0,
+        }
     }
 
     /// The call that these events lead to.
@@ -67,7 +81,8 @@ fn applied_status(request: Option<Request>) -> Value {
 #[test]
 fn a_burst_of_wishes_becomes_one_write() {
     let mut bench = Bench::new();
-    let status = applied_status(bench.hear((0..10).map(|n| opinion(&format!("C{n}"), "")).chain([changed(object("u", 1, 1))])));
+    let status =
+        applied_status(bench.hear((0..10).map(|n| opinion(&format!("C{n}"), "")).chain([changed(object("u", 1, 1))])));
     assert_eq!(status["conditions"].as_array().unwrap().len(), 10);
     assert_eq!(bench.hear([opinion("C0", "more")]), None, "one call at a time");
 }
@@ -92,7 +107,10 @@ fn a_conflict_costs_one_read_and_no_complaint() {
 fn a_late_watch_cannot_bring_back_what_was_deleted() {
     let mut bench = Bench::new();
     let doomed = object("u", 1, 1);
-    assert_eq!(bench.hear([changed(doomed.clone()), wished("a", Wish::delete(&doomed.uid))]), Some(Request::Delete(doomed.uid.clone())));
+    assert_eq!(
+        bench.hear([changed(doomed.clone()), wished("a", Wish::delete(&doomed.uid))]),
+        Some(Request::Delete(doomed.uid.clone()))
+    );
     assert_eq!(bench.hear([OwnerEvent::Replied(Reply::Deleted), changed(object("u", 2, 1))]), None);
     bench.hear([OwnerEvent::Wished("a".into(), None)]);
     assert!(!bench.owner.is_spent(), "it must outlast the watch's lag");
@@ -111,7 +129,10 @@ fn a_listing_that_shows_it_older_is_settled_by_a_live_read() {
     assert_eq!(bench.hear([changed(object("u", 90, 2)), of_size(2)]), None);
     assert_eq!(bench.hear([OwnerEvent::Saw(Sighting::Listed(Some(object("u", 10, 2))))]), Some(Request::Read));
     assert_eq!(bench.hear([changed(object("u", 11, 1))]), None);
-    assert!(matches!(bench.hear([replied(object("u", 10, 2))]), Some(Request::Merge(_))), "the event that overtook the read counts");
+    assert!(
+        matches!(bench.hear([replied(object("u", 10, 2))]), Some(Request::Merge(_))),
+        "the event that overtook the read counts"
+    );
 }
 
 #[test]
@@ -119,7 +140,8 @@ fn failures_back_off_to_thirty_seconds_and_do_not_hold_up_the_status() {
     let mut bench = Bench::new();
     let refusal = || OwnerEvent::Replied(Reply::Refused { code: 403, message: "no".into() });
     bench.hear([changed(object("u", 1, 1)), of_size(2)]);
-    let waits: Vec<_> = (0..10).map(|_| bench.hear([refusal()]).map_or_else(|| bench.await_deadline().0, |_| Duration::ZERO)).collect();
+    let waits: Vec<_> =
+        (0..10).map(|_| bench.hear([refusal()]).map_or_else(|| bench.await_deadline().0, |_| Duration::ZERO)).collect();
     assert_eq!((waits[0], waits[9]), (Duration::from_millis(200), Duration::from_secs(30)));
     applied_status(bench.hear([refusal(), opinion("Stuck", "")]));
 }
@@ -145,8 +167,12 @@ fn what_the_server_will_not_store_is_not_asked_for_again() {
 
 #[test]
 fn an_apply_repeats_our_own_unspoken_conditions_and_nobody_elses() {
-    let status = json!({"conditions": [{"type": "Ours", "status": "True"}, {"type": "Theirs", "status": "True"}]}).into();
+    let status =
+        json!({"conditions": [{"type": "Ours", "status": "True"}, {"type": "Theirs", "status": "True"}]}).into();
     let stored = Object { status, applied: vec!["Ours".into()], ..Arc::unwrap_or_clone(object("u", 1, 1)) };
     let status = applied_status(Bench::new().hear([changed(stored.into()), opinion("New", "")]));
-    assert_eq!(status["conditions"].as_array().unwrap().iter().map(|held| &held["type"]).collect::<Vec<_>>(), ["Ours", "New"]);
+    assert_eq!(
+        status["conditions"].as_array().unwrap().iter().map(|held| &held["type"]).collect::<Vec<_>>(),
+        ["Ours", "New"]
+    );
 }

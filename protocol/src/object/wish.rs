@@ -47,14 +47,7 @@ impl Wish {
 
     /// That the object's status hold these fields and conditions.
     pub fn status(self, status: Status) -> Self {
-        let mut fields = status.fields;
-        fields.insert("conditions".into(), status.conditions.into());
-        Self { status: Some(Value::Object(fields).into()), provisional: status.provisional, ..self }
-    }
-
-    /// The status that is wished, with `{"type": ...}` alone for a condition that is to go.
-    pub fn wished_status(&self) -> Option<&Json> {
-        self.status.as_ref()
+        Self { status: Some(Json::of(&status)), provisional: status.provisional, ..self }
     }
 
     pub(super) fn same_but_for_status(&self, other: &Self) -> bool {
@@ -68,13 +61,6 @@ impl Wish {
 pub struct Contribution {
     pub(super) revision: u64,
     pub(super) wish: Wish,
-}
-
-impl Contribution {
-    /// The wish itself.
-    pub fn wish(&self) -> &Wish {
-        &self.wish
-    }
 }
 
 /// Labels, annotations and spec, written like a merge patch: what it leaves out is not ours, and null is absence.
@@ -122,11 +108,20 @@ impl Shape {
 }
 
 /// One contributor's part of a status. What it does not mention stays as it is.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct Status {
+    #[serde(flatten)]
     fields: Map<String, Value>,
-    conditions: Vec<Value>,
+    conditions: Vec<Line>,
+    #[serde(skip)]
     provisional: bool,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(untagged)]
+enum Line {
+    Set(Condition),
+    Removed { r#type: String },
 }
 
 impl Status {
@@ -137,14 +132,14 @@ impl Status {
     }
 
     /// Sets a condition. The owner keeps its `lastTransitionTime`.
-    pub fn condition(mut self, condition: &Condition) -> Self {
-        self.conditions.push(json!(condition));
+    pub fn condition(mut self, condition: Condition) -> Self {
+        self.conditions.push(Line::Set(condition));
         self
     }
 
     /// Removes a condition, whoever wrote it.
     pub fn without_condition(mut self, kind: &str) -> Self {
-        self.conditions.push(json!({"type": kind}));
+        self.conditions.push(Line::Removed { r#type: kind.to_owned() });
         self
     }
 

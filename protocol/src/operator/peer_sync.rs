@@ -348,6 +348,13 @@ impl PeerSync {
             instances: if instances { self.instances().to_vec() } else { Vec::new() },
             routes: self.prefixes.wanted && !scope.servers.is_empty() && (whole || !denied),
             expected: self.waiting.iter().flat_map(|(_, waiting)| &waiting.peers).chain(alive).cloned().collect(),
+            routers: known
+                .instances
+                .value
+                .iter()
+                .flat_map(|found| found.values().flatten())
+                .filter_map(|interface| interface.address)
+                .collect(),
             region: scope.region,
             tag: scope.tag,
             servers: scope.servers,

@@ -82,12 +82,30 @@ struct Stored {
     conditions: Vec<StoredCondition>,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
+#[derive(Deserialize)]
+#[serde(from = "WireCondition")]
 struct StoredCondition {
-    #[serde(flatten)]
     condition: Condition,
     last_transition_time: String,
+}
+
+/// Spelt out, since `flatten` makes decoding several times slower.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct WireCondition {
+    r#type: String,
+    status: ConditionStatus,
+    reason: String,
+    message: String,
+    observed_generation: Option<i64>,
+    last_transition_time: String,
+}
+
+impl From<WireCondition> for StoredCondition {
+    fn from(wire: WireCondition) -> Self {
+        let WireCondition { r#type: kind, status, reason, message, observed_generation, last_transition_time } = wire;
+        Self { condition: Condition { kind, status, reason, message, observed_generation }, last_transition_time }
+    }
 }
 
 struct Line {
@@ -269,7 +287,7 @@ impl Assessor<'_> {
         let stale =
             stale.filter(|kind| conditions.iter().all(|condition| condition.kind != *kind) && is_ours_to_remove(kind));
         stale.fold(
-            conditions.iter().fold(status, |status, condition| status.condition(condition)),
+            conditions.iter().fold(status, |status, condition| status.condition((*condition).clone())),
             Status::without_condition,
         )
     }

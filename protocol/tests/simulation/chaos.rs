@@ -74,7 +74,8 @@ impl Scene {
     /// Each bit of `kinds` breaks one watch.
     fn blind(&mut self, mut kinds: u32, spell: Duration) {
         let (now, (from, until)) = (self.now(), self.harness.weather.blind);
-        self.harness.weather.blind = (if now < until + Duration::from_secs(30) { from } else { now }, until.max(now + spell));
+        self.harness.weather.blind =
+            (if now < until + Duration::from_secs(30) { from } else { now }, until.max(now + spell));
         let chosen = |_: &str| {
             kinds = kinds.rotate_left(1);
             kinds & 1 == 1
@@ -170,7 +171,8 @@ impl Scene {
     }
 
     pub fn delete_everything(&mut self) {
-        let routings: Vec<_> = self.harness.world.api.objects_of(self.api.names().routing_kind).map(|(key, _)| key.clone()).collect();
+        let routings: Vec<_> =
+            self.harness.world.api.objects_of(self.api.names().routing_kind).map(|(key, _)| key.clone()).collect();
         self.delete_config();
         routings.iter().for_each(|key| self.delete_routing(key));
         self.take_stock();
@@ -178,7 +180,10 @@ impl Scene {
 
     fn drift_in_the_cluster(&mut self) {
         let names = self.api.names();
-        let kind = self.rng().choice([FRR_CONFIGURATIONS.kind, CUDNS.kind, ADVERTISEMENTS.kind, NETWORK.kind, names.routing_kind]).unwrap();
+        let kind = self
+            .rng()
+            .choice([FRR_CONFIGURATIONS.kind, CUDNS.kind, ADVERTISEMENTS.kind, NETWORK.kind, names.routing_kind])
+            .unwrap();
         let (Some(key), choice) = (self.any_object(kind), self.rng().u8(0..5)) else { return };
         self.tell(format_args!("someone meddles with {key} in way {choice}"));
         let name = key.name().to_owned();
@@ -202,8 +207,13 @@ impl Scene {
         let peers: Vec<_> = self.harness.world.ec2.live_peers().map(|peer| peer.id.clone()).collect();
         let instances: Vec<_> = self.harness.world.ec2.instances.keys().cloned().collect();
         let sessions: Vec<_> = self.world().sessions().into_keys().collect();
-        let serving = oracle::config(&self.harness.world, api).is_some_and(|(config, spec)| !config.deleting && matches!(spec.platform, Platform::Aws(_)) && config.content.as_str().contains("peerkeeper.io/region"));
-        match (self.rng().u8(0..8), self.rng().choice(peers), self.rng().choice(instances), self.rng().choice(sessions)) {
+        let serving = oracle::config(&self.harness.world, api).is_some_and(|(config, spec)| {
+            !config.deleting
+                && matches!(spec.platform, Platform::Aws(_))
+                && config.content.as_str().contains("peerkeeper.io/region")
+        });
+        match (self.rng().u8(0..8), self.rng().choice(peers), self.rng().choice(instances), self.rng().choice(sessions))
+        {
             (0..=2, Some(id), ..) => {
                 let state = self.rng().choice([State::Absent, State::Deleting, State::Failed]).unwrap();
                 self.tell(format_args!("{id} becomes {state}"));
@@ -231,9 +241,16 @@ impl Scene {
         let key = oracle::config_key(self.api);
         // A backup from before the operator knew of its peers would rightly leave them behind.
         let noted = |api: &peerkeeper_protocol::model::ApiServer| {
-            api.objects.get(&key).filter(|config| config.content.as_str().contains("peerkeeper.io/region")).map(|config| config.uid.clone())
+            api.objects
+                .get(&key)
+                .filter(|config| config.content.as_str().contains("peerkeeper.io/region"))
+                .map(|config| config.uid.clone())
         };
-        let Some(mut backup) = self.backup.take().filter(|backup| noted(backup).is_some() && noted(backup) == noted(&self.harness.world.api)) else {
+        let Some(mut backup) = self
+            .backup
+            .take()
+            .filter(|backup| noted(backup).is_some() && noted(backup) == noted(&self.harness.world.api))
+        else {
             self.backup = Some(self.world().api.clone());
             return;
         };
@@ -252,10 +269,19 @@ impl Scene {
     /// Takes away whatever would keep the operator from finishing, though a session may stay broken.
     pub fn mend(&mut self) {
         let names = self.api.names();
-        let resources: Vec<_> = self.world().api.objects.keys().filter(|key| [names.config_kind, names.routing_kind].contains(&key.kind())).cloned().collect();
+        let resources: Vec<_> = self
+            .world()
+            .api
+            .objects
+            .keys()
+            .filter(|key| [names.config_kind, names.routing_kind].contains(&key.kind()))
+            .cloned()
+            .collect();
         for key in resources {
             self.put(&key, &json!({"metadata": {"annotations": {PAUSED: null}}}));
-            self.world().api.edit(&key, |object| object.finalizers.retain(|finalizer| finalizer != "example.com/audit"));
+            self.world()
+                .api
+                .edit(&key, |object| object.finalizers.retain(|finalizer| finalizer != "example.com/audit"));
         }
         let routers: Vec<_> = oracle::routers(&self.harness.world).map(|(key, _)| key.clone()).collect();
         for key in routers {
@@ -273,14 +299,23 @@ impl Scene {
     pub fn begin_careful_edit(&mut self) -> bool {
         let Some((config, spec)) = oracle::config(&self.harness.world, self.api) else { return false };
         let Platform::Aws(aws) = &spec.platform else { return false };
-        if config.deleting || config.status.value()["phase"] != "Ready" || self.world().ec2.live_peers().any(|peer| peer.tag.as_deref() == Some("someone/else")) {
+        if config.deleting
+            || config.status.value()["phase"] != "Ready"
+            || self.world().ec2.live_peers().any(|peer| peer.tag.as_deref() == Some("someone/else"))
+        {
             return false;
         }
         self.world().openshift.broken.clear();
         let (allowance, edit) = match self.rng().u8(0..3) {
             0 => (Allowance::OneZone, json!({"bgp": {"localASN": 4_200_000_000_u32}})),
-            1 => (Allowance::OneLoneNode, json!({"bgp": {"livenessDetection": if spec.liveness == Liveness::Bfd { "bgp-keepalive" } else { "bfd" }}})),
-            _ => (Allowance::Nothing, self.platform(if aws.route_servers[0].as_str() == SERVERS[0] { &SERVERS[1..] } else { &SERVERS[..1] })),
+            1 => (
+                Allowance::OneLoneNode,
+                json!({"bgp": {"livenessDetection": if spec.liveness == Liveness::Bfd { "bgp-keepalive" } else { "bfd" }}}),
+            ),
+            _ => (
+                Allowance::Nothing,
+                self.platform(if aws.route_servers[0].as_str() == SERVERS[0] { &SERVERS[1..] } else { &SERVERS[..1] }),
+            ),
         };
         self.harness.weather.careful = Some((allowance, oracle::nodes_with_a_session(&mut self.harness.world)));
         self.edit_config(&edit);

@@ -38,9 +38,15 @@ pub fn routers(world: &World) -> impl Iterator<Item = (&ObjectKey, &Arc<Node>)> 
 pub fn seats(world: &World, api: Api, homes: &BTreeMap<ObjectKey, (String, Ipv4Addr)>) -> BTreeMap<Seat, ObjectKey> {
     let Some((_, ConfigSpec { platform: Platform::Aws(aws), .. })) = config(world, api) else { return BTreeMap::new() };
     let mut seats = BTreeMap::new();
-    for (key, _) in routers(world).filter(|(_, node)| world.ec2.instances.contains_key(node.instance.as_ref().unwrap())) {
+    for (key, _) in routers(world).filter(|(_, node)| world.ec2.instances.contains_key(node.instance.as_ref().unwrap()))
+    {
         let (zone, address) = &homes[key];
-        for endpoint in world.ec2.endpoints.values().filter(|endpoint| endpoint.state == State::Available && aws.route_servers.contains(&endpoint.server)) {
+        for endpoint in world
+            .ec2
+            .endpoints
+            .values()
+            .filter(|endpoint| endpoint.state == State::Available && aws.route_servers.contains(&endpoint.server))
+        {
             if world.ec2.subnets[endpoint.subnet.as_ref().unwrap()].0.as_str() == zone {
                 seats.insert((endpoint.id.clone(), *address), key.clone());
             }
@@ -58,7 +64,11 @@ pub fn is_ours(peer: &PeerRow, api: Api) -> bool {
     peer.tag == Some(tag(api)) || (api == Api::V1beta1 && peer.tag == Some(tag(Api::V1alpha1)))
 }
 
-pub fn labelled<'a>(world: &'a World, kind: &'a str, api: Api) -> impl Iterator<Item = (&'a ObjectKey, &'a Arc<Object>)> {
+pub fn labelled<'a>(
+    world: &'a World,
+    kind: &'a str,
+    api: Api,
+) -> impl Iterator<Item = (&'a ObjectKey, &'a Arc<Object>)> {
     world.api.objects_of(kind).filter(move |(_, object)| Metadata::of(object).is_managed_by(api.names().manager))
 }
 

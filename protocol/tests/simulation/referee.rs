@@ -43,6 +43,8 @@ pub struct Referee {
     /// The chance of a fault in each call, in percent.
     pub fault_rate: u8,
     pub longest_lag_ms: u64,
+    /// In a mailbox. A short wait makes many small steps, and a long one makes batches.
+    longest_wait_ms: u64,
     pub api_down_until: Time,
     pub cloud_down_until: Time,
     pub later_pages_fail_until: Time,
@@ -70,9 +72,10 @@ pub struct Referee {
 }
 
 impl Referee {
-    pub fn new(rng: Rng, api: Api, traced: bool) -> Self {
+    pub fn new(mut rng: Rng, api: Api, traced: bool) -> Self {
         let never = Time::default();
         Self {
+            longest_wait_ms: [3, 60, 150, 300][rng.usize(0..4)],
             rng,
             api,
             trace: Vec::new(),
@@ -137,18 +140,34 @@ impl Referee {
 
     fn judge_delete(&mut self, world: &World, key: &ObjectKey, held: &Object) {
         let (api, now) = (self.api, world.now);
-        self.require(!key.name().contains("stranger") && !key.name().starts_with("ovnk-"), format_args!("{key} is someone else's, and was deleted"));
+        self.require(
+            !key.name().contains("stranger") && !key.name().starts_with("ovnk-"),
+            format_args!("{key} is someone else's, and was deleted"),
+        );
         if key.kind() == CUDNS.kind {
             let holder = Metadata::of(held).annotations.get(ROUTING_UID).map(|uid| Uid::from(uid.as_str()));
-            self.require(holder.is_some_and(|uid| self.deleted_routings.contains(&uid)), format_args!("{key} was deleted, though its routing was not"));
+            self.require(
+                holder.is_some_and(|uid| self.deleted_routings.contains(&uid)),
+                format_args!("{key} was deleted, though its routing was not"),
+            );
         } else if key.kind() == ADVERTISEMENTS.kind {
-            let needed = oracle::labelled(world, CUDNS.kind, api).any(|(_, network)| self.must_know(network.created, now));
+            let needed =
+                oracle::labelled(world, CUDNS.kind, api).any(|(_, network)| self.must_know(network.created, now));
             self.require(!needed || self.restored, format_args!("{key} was deleted from under a network"));
-        } else if let Some((config, spec)) = oracle::config(world, api).filter(|_| key.kind() == FRR_CONFIGURATIONS.kind) {
+        } else if let Some((config, spec)) =
+            oracle::config(world, api).filter(|_| key.kind() == FRR_CONFIGURATIONS.kind)
+        {
             let stored = frr::Stored::read(held).router;
-            let serves = |(endpoint, _): &Seat| world.ec2.endpoints[endpoint].address.is_some_and(|address| stored.neighbors.iter().any(|neighbor| neighbor.address == address));
+            let serves = |(endpoint, _): &Seat| {
+                world.ec2.endpoints[endpoint]
+                    .address
+                    .is_some_and(|address| stored.neighbors.iter().any(|neighbor| neighbor.address == address))
+            };
             let as_wanted = stored.asn == Some(spec.local_asn) && self.wanted_since.keys().any(serves);
-            self.require(config.deleting || !as_wanted || !self.must_know(self.plan_changed, now), format_args!("{key} is wanted, and was deleted"));
+            self.require(
+                config.deleting || !as_wanted || !self.must_know(self.plan_changed, now),
+                format_args!("{key} is wanted, and was deleted"),
+            );
         }
     }
 
@@ -159,13 +178,20 @@ impl Referee {
         }
         if *key == oracle::config_key(api) {
             // A peer that was left lying about is ours to find only if we were ever pointed at its region.
-            let findable = |peer: &&PeerRow| oracle::is_ours(peer, api) && (peer.id.as_str().starts_with("rsp-new") || held.content.as_str().contains("region"));
+            let findable = |peer: &&PeerRow| {
+                oracle::is_ours(peer, api)
+                    && (peer.id.as_str().starts_with("rsp-new") || held.content.as_str().contains("region"))
+            };
             let peer = world.ec2.live_peers().find(findable);
-            self.require(peer.is_none() || world.now < self.forgetful_until, format_args!("the finalizer went before {peer:?}"));
+            self.require(
+                peer.is_none() || world.now < self.forgetful_until,
+                format_args!("the finalizer went before {peer:?}"),
+            );
             let object = oracle::labelled(world, FRR_CONFIGURATIONS.kind, api).next().map(|(key, _)| key);
             self.require(object.is_none(), format_args!("the finalizer went before {object:?}"));
         } else {
-            let network = oracle::labelled(world, CUDNS.kind, api).find(|(_, network)| network.content.as_str().contains(&format!("\"{}\"", held.uid)));
+            let network = oracle::labelled(world, CUDNS.kind, api)
+                .find(|(_, network)| network.content.as_str().contains(&format!("\"{}\"", held.uid)));
             self.require(network.is_none(), format_args!("the finalizer of {key} went before its network"));
         }
     }
@@ -174,25 +200,49 @@ impl Referee {
         let (api, now) = (self.api, world.now);
         match write {
             Write::CreatePeer { endpoint, address, .. } => {
-                let unready = world.ec2.instances.iter().find(|(id, interface)| interface.address == Some(*address) && !self.checks_once_off.contains(id));
+                let unready =
+                    world.ec2.instances.iter().find(|(id, interface)| {
+                        interface.address == Some(*address) && !self.checks_once_off.contains(id)
+                    });
                 self.require(unready.is_none(), format_args!("a peer came before the SourceDestCheck of {unready:?}"));
-                let twin = world.ec2.live_peers().find(|peer| (&peer.endpoint, peer.address) == (endpoint, *address) && peer.id.as_str().starts_with("rsp-new"));
-                self.require(twin.is_none() || now < self.forgetful_until, format_args!("a second peer was created beside {twin:?}"));
+                let twin = world.ec2.live_peers().find(|peer| {
+                    (&peer.endpoint, peer.address) == (endpoint, *address) && peer.id.as_str().starts_with("rsp-new")
+                });
+                self.require(
+                    twin.is_none() || now < self.forgetful_until,
+                    format_args!("a second peer was created beside {twin:?}"),
+                );
             }
             Write::DeletePeer { peer, .. } => {
                 let Some(peer) = world.ec2.peers.get(peer).map(|peer| &peer.row) else { return };
                 self.require(oracle::is_ours(peer, api), format_args!("{peer:?} is not ours, and was deleted"));
-                let wanted = self.wanted_since.get(&(peer.endpoint.clone(), peer.address)).is_some_and(|since| self.must_know(*since, now));
-                let spec = oracle::config(world, api).filter(|(config, _)| !config.deleting && self.must_know(self.plan_changed, now));
-                let right = spec.is_some_and(|(_, spec)| peer.options == Some(PeerOptions { asn: spec.local_asn, liveness: spec.liveness }));
+                let wanted = self
+                    .wanted_since
+                    .get(&(peer.endpoint.clone(), peer.address))
+                    .is_some_and(|since| self.must_know(*since, now));
+                let spec = oracle::config(world, api)
+                    .filter(|(config, _)| !config.deleting && self.must_know(self.plan_changed, now));
+                let right = spec.is_some_and(|(_, spec)| {
+                    peer.options == Some(PeerOptions { asn: spec.local_asn, liveness: spec.liveness })
+                });
                 // A twin that has only just gone may still have been listed.
                 let has_twin = world.ec2.peers.values().any(|other| {
-                    (&other.row.endpoint, other.row.address) == (&peer.endpoint, peer.address) && other.row.id != peer.id && (other.row.state.is_alive() || !self.must_know(other.settles_at + Duration::from_secs(60), now))
+                    (&other.row.endpoint, other.row.address) == (&peer.endpoint, peer.address)
+                        && other.row.id != peer.id
+                        && (other.row.state.is_alive()
+                            || !self.must_know(other.settles_at + Duration::from_secs(60), now))
                 });
-                self.require(!(wanted && right && peer.state == State::Available && !has_twin), format_args!("{peer:?} is wanted, and was deleted"));
+                self.require(
+                    !(wanted && right && peer.state == State::Available && !has_twin),
+                    format_args!("{peer:?} is wanted, and was deleted"),
+                );
             }
             Write::TagPeer { peer, .. } => {
-                let foreign = world.ec2.peers.get(peer).is_some_and(|peer| peer.row.tag.is_some() && !oracle::is_ours(&peer.row, api));
+                let foreign = world
+                    .ec2
+                    .peers
+                    .get(peer)
+                    .is_some_and(|peer| peer.row.tag.is_some() && !oracle::is_ours(&peer.row, api));
                 self.require(!foreign, format_args!("{peer} is someone else's, and was retagged"));
             }
             Write::DisableCheck { .. } => {}
@@ -202,7 +252,8 @@ impl Referee {
     fn judge_sessions(&mut self, world: &mut World) {
         let Some((allowance, served)) = &self.careful else { return };
         let up = oracle::nodes_with_a_session(world);
-        let cut: Vec<_> = self.homes.iter().filter(|(key, _)| served.contains(key.name()) && !up.contains(key.name())).collect();
+        let cut: Vec<_> =
+            self.homes.iter().filter(|(key, _)| served.contains(key.name()) && !up.contains(key.name())).collect();
         let endpoints = |address: Ipv4Addr| self.wanted_since.keys().filter(|seat| seat.1 == address).count();
         let allowed = match allowance {
             Allowance::Nothing => cut.is_empty(),
@@ -217,7 +268,7 @@ impl Referee {
 impl Weather for Referee {
     fn delay(&mut self, leg: Leg) -> Duration {
         let longest = match leg {
-            Leg::Mailbox => 3,
+            Leg::Mailbox => self.longest_wait_ms,
             Leg::Call => self.longest_lag_ms.min(200),
             Leg::Watch | Leg::Reaction => self.longest_lag_ms,
         };
@@ -233,9 +284,14 @@ impl Weather for Referee {
         self.require(alone, format_args!("two calls about {key} were in flight"));
         let names_its_object = match request {
             Request::Read | Request::Create(_) | Request::Delete(_) => true,
-            Request::Merge(body) | Request::ApplyStatus(body) | Request::Finalize(body) | Request::TrimStatus(body) => body.as_str().contains("uid\""),
+            Request::Merge(body) | Request::ApplyStatus(body) | Request::Finalize(body) | Request::TrimStatus(body) => {
+                body.as_str().contains("uid\"")
+            }
         };
-        self.require(names_its_object, format_args!("a write to {key} could reach a successor of the same name: {request:?}"));
+        self.require(
+            names_its_object,
+            format_args!("a write to {key} could reach a successor of the same name: {request:?}"),
+        );
     }
 
     fn api_call(&mut self, world: &mut World, key: &ObjectKey, request: &Request) -> Fate {
@@ -252,12 +308,17 @@ impl Weather for Referee {
         if matches!(fate, Fate::Answered | Fate::ReplyLost) {
             match (request, held.as_deref()) {
                 (Request::Delete(uid), Some(held)) if held.uid == *uid => self.judge_delete(world, key, held),
-                (Request::Finalize(patch), Some(held)) if patch.as_str().contains("remove") && patch.as_str().contains(held.uid.as_str()) => self.judge_release(world, key, held),
+                (Request::Finalize(patch), Some(held))
+                    if patch.as_str().contains("remove") && patch.as_str().contains(held.uid.as_str()) =>
+                {
+                    self.judge_release(world, key, held)
+                }
                 _ => {}
             }
             let undisturbed = held.is_some_and(|held| self.last_written.get(key) == Some(&held.version));
             // frr-k8s's webhook may refuse any write of an FRRConfiguration.
-            self.pending = Some((key.clone(), fate == Fate::Answered, undisturbed && key.kind() != FRR_CONFIGURATIONS.kind));
+            self.pending =
+                Some((key.clone(), fate == Fate::Answered, undisturbed && key.kind() != FRR_CONFIGURATIONS.kind));
         }
         fate
     }
@@ -284,14 +345,24 @@ impl Weather for Referee {
             self.tell(world.now, format_args!("    which did not work"));
         }
         if let Some((key, answered, undisturbed)) = self.pending.take() {
-            let (before, after) = (self.last_written.remove(&key), world.api.objects.get(&key).map(|object| object.version));
-            self.require(!undisturbed || before != after, format_args!("{key} was written again as if the reply to the last write had not come"));
+            let (before, after) =
+                (self.last_written.remove(&key), world.api.objects.get(&key).map(|object| object.version));
+            self.require(
+                !undisturbed || before != after,
+                format_args!("{key} was written again as if the reply to the last write had not come"),
+            );
             self.last_written.extend(after.filter(|_| worked && answered).map(|version| (key, version)));
         }
         self.judge_sessions(world);
     }
 
-    fn cloud_read(&mut self, world: &World, _: &Region, query: &Query, token: Option<&str>) -> Result<Page, CloudError> {
+    fn cloud_read(
+        &mut self,
+        world: &World,
+        _: &Region,
+        query: &Query,
+        token: Option<&str>,
+    ) -> Result<Page, CloudError> {
         let down = world.now < self.cloud_down_until || (token.is_some() && world.now < self.later_pages_fail_until);
         let code = match self.fate(down) {
             Fate::Answered => return world.ec2.read(query, token, world.now),

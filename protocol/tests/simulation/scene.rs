@@ -7,7 +7,10 @@ use peerkeeper_protocol::{
     Api, Time,
     api::{Asn, Liveness},
     cloud::{EndpointId, EndpointRow, Interface, PeerOptions, PeerRow, Row, Server, State},
-    cluster::{ADVERTISEMENTS, CUDNS, FRR_CONFIGURATIONS, Fact, INFRASTRUCTURE, NETWORK, NODE_STATES, NODES, Node, SESSIONS, ZONE_LABEL},
+    cluster::{
+        ADVERTISEMENTS, CUDNS, FRR_CONFIGURATIONS, Fact, INFRASTRUCTURE, NETWORK, NODE_STATES, NODES, Node, SESSIONS,
+        ZONE_LABEL,
+    },
     model::{ApiServer, Harness, World},
     object::{ObjectKey, Uid},
     operator::Settings,
@@ -47,7 +50,16 @@ impl Scene {
         world.openshift.makes_no_copies = rng.u8(0..3) == 0;
         let (zones, resync) = (rng.usize(1..=3), Duration::from_secs([10, 60][rng.usize(0..2)]));
         let settings = Settings { resync, ..Settings::new(api, world.now) };
-        let mut scene = Self { harness: Harness::new(world, settings, Referee::new(rng, api, traced)), api, zones, resync, backup: None, quarantined_until: Time::default(), orphaning: Vec::new(), serial: 0 };
+        let mut scene = Self {
+            harness: Harness::new(world, settings, Referee::new(rng, api, traced)),
+            api,
+            zones,
+            resync,
+            backup: None,
+            quarantined_until: Time::default(),
+            orphaning: Vec::new(),
+            serial: 0,
+        };
         scene.furnish();
         scene.harness.start(false);
         scene
@@ -81,17 +93,28 @@ impl Scene {
 
     fn furnish(&mut self) {
         self.world().api.set_fact(&INFRASTRUCTURE.key("cluster"), Some(Fact::Cluster(oracle::CLUSTER.into())));
-        self.put(&NETWORK.key("cluster"), &json!({"spec": {"clusterNetwork": [{"cidr": "10.128.0.0/14"}], "serviceNetwork": ["172.30.0.0/16"]}}));
+        self.put(
+            &NETWORK.key("cluster"),
+            &json!({"spec": {"clusterNetwork": [{"cidr": "10.128.0.0/14"}], "serviceNetwork": ["172.30.0.0/16"]}}),
+        );
         if self.rng().bool() {
-            self.world().api.unlisted.extend([FRR_CONFIGURATIONS, ADVERTISEMENTS, SESSIONS, NODE_STATES].map(|source| (source.kind.into(), Availability::Missing)));
+            self.world().api.unlisted.extend(
+                [FRR_CONFIGURATIONS, ADVERTISEMENTS, SESSIONS, NODE_STATES]
+                    .map(|source| (source.kind.into(), Availability::Missing)),
+            );
         } else {
             self.put(&FRR_CONFIGURATIONS.key("stranger"), &json!({"spec": {"nodeSelector": {"matchLabels": {"other": "true"}}, "bgp": {"routers": [{"asn": 1}]}}}));
         }
         let network = json!({"topology": "Layer2", "layer2": {"role": "Primary", "subnets": ["10.7.0.0/16"]}});
-        self.put(&CUDNS.key("stranger"), &json!({"metadata": {"labels": {"advertise": "true"}}, "spec": {"network": network}}));
+        self.put(
+            &CUDNS.key("stranger"),
+            &json!({"metadata": {"labels": {"advertise": "true"}}, "spec": {"network": network}}),
+        );
 
         for (number, server) in SERVERS.into_iter().enumerate() {
-            self.world().ec2.import(Row::Server(server.into(), Server { asn: Asn(64512 + number as u32), persists_routes: false }));
+            self.world()
+                .ec2
+                .import(Row::Server(server.into(), Server { asn: Asn(64512 + number as u32), persists_routes: false }));
             for zone in 0..self.zones {
                 (0..self.rng().u8(1..=2)).for_each(|_| self.add_endpoint(server, zone));
             }
@@ -108,7 +131,11 @@ impl Scene {
     pub fn add_endpoint(&mut self, server: &str, zone: usize) {
         let serial = self.serial();
         let (subnet, range) = (format!("subnet-{zone}"), format!("10.0.{zone}.0/24").parse().unwrap());
-        self.world().ec2.import(Row::Subnet { id: subnet.as_str().into(), zone: ZONES[zone].into(), ranges: vec![range] });
+        self.world().ec2.import(Row::Subnet {
+            id: subnet.as_str().into(),
+            zone: ZONES[zone].into(),
+            ranges: vec![range],
+        });
         self.world().ec2.import(Row::Endpoint(EndpointRow {
             id: format!("rse-{serial}").into(),
             server: server.into(),
@@ -124,7 +151,8 @@ impl Scene {
         let serial = self.serial();
         let (key, address) = (NODES.key(&format!("router-{serial}")), Ipv4Addr::new(10, 0, zone as u8, serial));
         self.tell(format_args!("{key} joins {} at {address}", ZONES[zone]));
-        let interface = Interface { id: format!("eni-{serial}").into(), address: Some(address), source_dest_check: true };
+        let interface =
+            Interface { id: format!("eni-{serial}").into(), address: Some(address), source_dest_check: true };
         self.world().ec2.import(Row::Instance(format!("i-{serial}").into(), interface));
         self.harness.weather.homes.insert(key.clone(), (ZONES[zone].into(), address));
         self.make_whole(&key);
@@ -142,14 +170,23 @@ impl Scene {
     pub fn plant_peer(&mut self, may_be_foreign: bool) {
         let (api, serial) = (self.api, self.serial());
         let endpoints: Vec<EndpointId> = self.world().ec2.endpoints.keys().cloned().collect();
-        let addresses: Vec<_> = self.harness.weather.homes.values().map(|(_, address)| *address).chain([Ipv4Addr::new(10, 9, 9, 9)]).collect();
+        let addresses: Vec<_> = self
+            .harness
+            .weather
+            .homes
+            .values()
+            .map(|(_, address)| *address)
+            .chain([Ipv4Addr::new(10, 9, 9, 9)])
+            .collect();
         let tags = [Some(oracle::tag(api)), Some(oracle::tag(Api::V1alpha1)), None, Some("someone/else".into())];
         let rng = self.rng();
         let row = PeerRow {
             id: format!("rsp-{serial}").into(),
             endpoint: rng.choice(endpoints).unwrap(),
             address: rng.choice(addresses).unwrap(),
-            state: rng.choice([State::Available, State::Available, State::Absent, State::Absent, State::Failed]).unwrap(),
+            state: rng
+                .choice([State::Available, State::Available, State::Absent, State::Absent, State::Failed])
+                .unwrap(),
             options: Some(PeerOptions { asn: Asn(65001), liveness: Liveness::BgpKeepalive }),
             tag: tags[rng.usize(0..if may_be_foreign { 4 } else { 2 })].clone(),
             bgp_up: false,
@@ -162,7 +199,8 @@ impl Scene {
     /// The part of a spec that says whom to peer with.
     pub fn platform(&self, servers: &[&str]) -> Value {
         let group = |(at, zone): (usize, &&str)| json!({"nodeSelector": {ZONE_LABEL: zone}, "neighbors": [{"address": format!("192.0.2.{at}"), "remoteASN": 64512}]});
-        let groups: Option<Vec<_>> = servers.is_empty().then(|| ZONES[..self.zones].iter().enumerate().map(group).collect());
+        let groups: Option<Vec<_>> =
+            servers.is_empty().then(|| ZONES[..self.zones].iter().enumerate().map(group).collect());
         let aws = (!servers.is_empty()).then(|| json!({"region": "here-1", "routeServerIDs": servers}));
         let platform = (self.api == Api::V1beta1).then_some(if servers.is_empty() { "Manual" } else { "AWS" });
         json!({"platform": platform, "aws": aws, "bgp": {self.api.names().groups_field: groups}})
@@ -184,13 +222,31 @@ impl Scene {
     /// Few names and few subnets, so that they collide.
     pub fn create_routing(&mut self) {
         let (name, network) = (format!("routing-{}", self.rng().u8(0..4)), format!("net-{}", self.rng().u8(0..4)));
-        let subnet = self.rng().choice(["10.1.0.0/16", "10.1.5.0/24", "10.2.0.0/16", "10.3.0.0/16", "10.4.0.0/16", "10.7.1.0/24", "10.129.0.0/16"]).unwrap();
+        let subnet = self
+            .rng()
+            .choice([
+                "10.1.0.0/16",
+                "10.1.5.0/24",
+                "10.2.0.0/16",
+                "10.3.0.0/16",
+                "10.4.0.0/16",
+                "10.7.1.0/24",
+                "10.129.0.0/16",
+            ])
+            .unwrap();
         let key = self.api.names().routings().key(&name);
-        let spec = if self.world().api.objects.contains_key(&key) { json!({"subnets": [subnet]}) } else { json!({"name": network, "subnets": [subnet]}) };
+        let spec = if self.world().api.objects.contains_key(&key) {
+            json!({"subnets": [subnet]})
+        } else {
+            json!({"name": network, "subnets": [subnet]})
+        };
         self.tell(format_args!("{key} gets {spec}"));
         self.put(&key, &json!({"spec": {"network": spec}}));
         if self.rng().u8(0..6) > 0 {
-            self.world().api.set_fact(&peerkeeper_protocol::cluster::NAMESPACES.key(&network), Some(Fact::Namespace(network.as_str().into())));
+            self.world().api.set_fact(
+                &peerkeeper_protocol::cluster::NAMESPACES.key(&network),
+                Some(Fact::Namespace(network.as_str().into())),
+            );
         }
     }
 
@@ -239,7 +295,16 @@ impl Scene {
         self.mend();
         self.take_stock();
         let weather = &mut self.harness.weather;
-        let began = [self.harness.world.now, weather.api_down_until, weather.cloud_down_until, weather.later_pages_fail_until, weather.blind.1].into_iter().max().unwrap();
+        let began = [
+            self.harness.world.now,
+            weather.api_down_until,
+            weather.cloud_down_until,
+            weather.later_pages_fail_until,
+            weather.blind.1,
+        ]
+        .into_iter()
+        .max()
+        .unwrap();
         (weather.fault_rate, weather.longest_lag_ms) = (0, 20);
         // Longer than a tick and the longest backoff of a call that can still succeed.
         let (quiet, bound) = (self.resync + Duration::from_secs(100), began + Duration::from_secs(1200));

@@ -33,10 +33,17 @@ impl Scene {
             Some((config, spec)) if !config.deleting || routings > 0 => self.judge_peering(&config, &spec)?,
             Some(_) => return Err("the configuration's deletion never finished".into()),
             None => {
-                let excused = self.harness.weather.restored || self.harness.weather.forgetful_until > Default::default();
-                let peer = world.ec2.live_peers().find(|peer| oracle::is_ours(peer, api) && peer.id.as_str().starts_with("rsp-new"));
+                let excused =
+                    self.harness.weather.restored || self.harness.weather.forgetful_until > Default::default();
+                let peer = world
+                    .ec2
+                    .live_peers()
+                    .find(|peer| oracle::is_ours(peer, api) && peer.id.as_str().starts_with("rsp-new"));
                 require!(peer.is_none() || excused, "{peer:?} was leaked");
-                require!(oracle::labelled(world, FRR_CONFIGURATIONS.kind, api).next().is_none() || excused, "an FRRConfiguration was leaked");
+                require!(
+                    oracle::labelled(world, FRR_CONFIGURATIONS.kind, api).next().is_none() || excused,
+                    "an FRRConfiguration was leaked"
+                );
             }
         }
         self.judge_networks()
@@ -50,40 +57,71 @@ impl Scene {
         let stalled = !world.openshift.broken.is_empty();
         let mut contested = false;
         for (endpoint, address) in seats.keys() {
-            let here: Vec<_> = world.ec2.live_peers().filter(|peer| (&peer.endpoint, peer.address) == (endpoint, *address)).collect();
+            let here: Vec<_> =
+                world.ec2.live_peers().filter(|peer| (&peer.endpoint, peer.address) == (endpoint, *address)).collect();
             let ours: Vec<_> = here.iter().filter(|peer| oracle::is_ours(peer, api)).collect();
             contested |= ours.is_empty();
-            require!(ours.len() == 1 || (ours.is_empty() && here.iter().any(|peer| peer.tag.is_some())), "{address} on {endpoint} has the peers {here:?}");
-            require!(ours.iter().all(|peer| peer.state == State::Available && peer.tag == Some(oracle::tag(api))), "{ours:?} never settled");
+            require!(
+                ours.len() == 1 || (ours.is_empty() && here.iter().any(|peer| peer.tag.is_some())),
+                "{address} on {endpoint} has the peers {here:?}"
+            );
+            require!(
+                ours.iter().all(|peer| peer.state == State::Available && peer.tag == Some(oracle::tag(api))),
+                "{ours:?} never settled"
+            );
         }
         let wanted = Some(PeerOptions { asn: spec.local_asn, liveness: spec.liveness });
         let ours = || world.ec2.live_peers().filter(|peer| oracle::is_ours(peer, api));
-        let astray = ours().find(|peer| !seats.contains_key(&(peer.endpoint.clone(), peer.address)) || peer.options != wanted);
+        let astray =
+            ours().find(|peer| !seats.contains_key(&(peer.endpoint.clone(), peer.address)) || peer.options != wanted);
         if let Platform::Aws(_) = spec.platform {
-            require!(astray.is_none() || !has_routers || stalled || contested, "{astray:?} is not wanted, and is still there");
-            let forwards = |instance| world.ec2.instances.get(instance).is_none_or(|interface| !interface.source_dest_check);
-            require!(oracle::routers(world).all(|(_, node)| node.instance.iter().all(forwards)), "a router node cannot forward");
+            require!(
+                astray.is_none() || !has_routers || stalled || contested,
+                "{astray:?} is not wanted, and is still there"
+            );
+            let forwards =
+                |instance| world.ec2.instances.get(instance).is_none_or(|interface| !interface.source_dest_check);
+            require!(
+                oracle::routers(world).all(|(_, node)| node.instance.iter().all(forwards)),
+                "a router node cannot forward"
+            );
         } else {
             let leaked = ours().find(|peer| peer.id.as_str().starts_with("rsp-new"));
-            require!(leaked.is_none() || self.harness.weather.forgetful_until > Default::default() || self.harness.weather.restored, "{leaked:?} outlived spec.aws");
+            require!(
+                leaked.is_none()
+                    || self.harness.weather.forgetful_until > Default::default()
+                    || self.harness.weather.restored,
+                "{leaked:?} outlived spec.aws"
+            );
         }
         let objects = oracle::labelled(world, FRR_CONFIGURATIONS.kind, api).count();
         require!(objects == self.zones || !has_routers, "{objects} FRRConfigurations serve {} zones", self.zones);
 
-        let expected = if matches!(spec.platform, Platform::Aws(_)) { seats.len() } else { oracle::routers(world).count() };
+        let expected =
+            if matches!(spec.platform, Platform::Aws(_)) { seats.len() } else { oracle::routers(world).count() };
         let working = has_routers && sessions.len() == expected && sessions.values().all(Option::is_some) && !contested;
-        require!(is_ready(config)? == working || (stalled && astray.is_some() && working), "the peering works: {working}; but its status is {:?}", config.status);
+        require!(
+            is_ready(config)? == working || (stalled && astray.is_some() && working),
+            "the peering works: {working}; but its status is {:?}",
+            config.status
+        );
         Ok(())
     }
 
     fn judge_networks(&mut self) -> Result<(), String> {
         let (api, sessions) = (self.api, self.world().sessions());
         let (world, restored) = (&self.harness.world, self.harness.weather.restored);
-        let ours = |id: &_| oracle::is_ours(&world.ec2.peers[id].row, api);
-        let announced = sessions.values().flatten().any(|peer| peer.as_ref().is_none_or(ours));
-        let networks: Vec<_> = world.api.objects_of(CUDNS.kind).map(|(key, object)| (key, ovn::Network::read(object, api.names().manager, &[]))).collect();
+        let announced = sessions.values().any(Option::is_some);
+        let networks: Vec<_> = world
+            .api
+            .objects_of(CUDNS.kind)
+            .map(|(key, object)| (key, ovn::Network::read(object, api.names().manager, &[])))
+            .collect();
         let advertisement = world.api.objects_of(ADVERTISEMENTS.kind).next().is_some();
-        require!(!advertisement || networks.iter().any(|(_, network)| network.ours), "the advertisement outlived the last network");
+        require!(
+            !advertisement || networks.iter().any(|(_, network)| network.ours),
+            "the advertisement outlived the last network"
+        );
 
         let (mut holders, configured) = (BTreeSet::new(), oracle::config(world, api).is_some());
         for (key, routing) in world.api.objects_of(api.names().routing_kind) {
@@ -91,20 +129,37 @@ impl Scene {
             holders.insert(&routing.uid);
             let spec = api.routing_spec(&routing.content.value()["spec"]).unwrap();
             let held = networks.iter().find(|(_, network)| network.holder.as_ref() == Some(&routing.uid));
-            let has_namespace = world.api.facts_of(NAMESPACES.kind).any(|(_, fact)| *fact == Fact::Namespace(spec.name.clone()));
-            let sound = held.is_some_and(|(key, network)| network.subnets == spec.subnets && network.advertised && !world.openshift.refused.contains(key.name()));
+            let has_namespace =
+                world.api.facts_of(NAMESPACES.kind).any(|(_, fact)| *fact == Fact::Namespace(spec.name.clone()));
+            let sound = held.is_some_and(|(key, network)| {
+                network.subnets == spec.subnets && network.advertised && !world.openshift.refused.contains(key.name())
+            });
             let flows = sound && has_namespace && advertisement && announced && configured;
             // Without a cloud or a router there is no session to be down, and the configuration says what is lacking.
             let unobservable = sessions.is_empty() && !routing.status.as_str().contains("NoSessions");
-            require!(is_ready(routing)? == flows || (sound && unobservable), "traffic flows for {key}: {flows}; but its status is {:?}", routing.status);
-            let reasons = ["DuplicateNetwork", "SubnetOverlap", "NamespaceNotReady", "NetworkImmutable", "WaitingForConfig"];
-            require!(held.is_some() || reasons.iter().any(|reason| routing.status.as_str().contains(reason)), "{key} has no network and no excuse: {:?}", routing.status);
+            require!(
+                is_ready(routing)? == flows || (sound && unobservable),
+                "traffic flows for {key}: {flows}; but its status is {:?}",
+                routing.status
+            );
+            let reasons =
+                ["DuplicateNetwork", "SubnetOverlap", "NamespaceNotReady", "NetworkImmutable", "WaitingForConfig"];
+            require!(
+                held.is_some() || reasons.iter().any(|reason| routing.status.as_str().contains(reason)),
+                "{key} has no network and no excuse: {:?}",
+                routing.status
+            );
         }
         for (key, network) in networks.iter().filter(|_| !restored) {
             let kept = network.holder.as_ref().is_none_or(|uid| holders.contains(uid) || self.orphaning.contains(uid));
             require!(kept, "{key} was leaked");
-            let overlaps = |other: &ovn::Network| other.subnets[0].contains(&network.subnets[0]) && other.advertised && network.advertised;
-            require!(!networks.iter().any(|(other_key, other)| other_key != key && overlaps(other)), "{key} overlaps another advertised network");
+            let overlaps = |other: &ovn::Network| {
+                other.subnets[0].contains(&network.subnets[0]) && other.advertised && network.advertised
+            };
+            require!(
+                !networks.iter().any(|(other_key, other)| other_key != key && overlaps(other)),
+                "{key} overlaps another advertised network"
+            );
         }
         Ok(())
     }

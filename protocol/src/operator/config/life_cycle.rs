@@ -164,7 +164,6 @@ impl Config {
     ) {
         let api = self.settings.api;
         let assessment = assess(api, object, mem::take(&mut decision.findings), now);
-        let stored = object.status.value();
         let details = Details {
             cloud: spec.as_ref().is_none_or(|spec| matches!(spec.platform, Platform::Aws(_))),
             topology: self.cloud.topology().filter(|topology| topology.missing.is_empty()),
@@ -172,14 +171,14 @@ impl Config {
         };
         let wish = assessment
             .status
-            .map(|status| api.config_fields(status, &details, &stored))
+            .map(|status| api.config_fields(status, &details, &object.status))
             .into_iter()
             .fold(wish, Wish::status);
 
         let mut warnings = assessment.warnings;
         let quota = findings::naming(decision.overview.quotas.clone(), Cause::Quota).map(|cause| cause.to_string());
         if !mem::replace(&mut self.memory.over_quota, quota.is_some())
-            && let Some(message) = quota.filter(|message| !stored.to_string().contains(message))
+            && let Some(message) = quota.filter(|message| !object.status.as_str().contains(message))
         {
             let problem = crate::status::Problem {
                 condition: api.names().reconciled.into(),

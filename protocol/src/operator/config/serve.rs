@@ -460,7 +460,9 @@ impl Config {
             Evidence::Unknown => None,
             Evidence::NoSource => Some(true),
             Evidence::SessionStates => Some(links.peek().is_none() || links.any(|link| link.up == Some(true))),
-            Evidence::Listing { .. } => Some(self.cloud.ours().any(|(_, peer)| peer.is_up())),
+            Evidence::Listing { .. } => {
+                Some(links.any(|link| link.up == Some(true)) || self.cloud.ours().any(|(_, peer)| peer.is_up()))
+            }
         };
         peering
     }
