@@ -13,7 +13,7 @@ const DEADLINE: Duration = Duration::from_secs(10);
 /// The flags of everything that talks to a cluster.
 #[derive(clap::Args, Debug)]
 pub(crate) struct ClusterFlags {
-    /// The kubeconfig to use [default: KUBECONFIG, then ~/.kube/config, then the pod's own account]
+    /// The kubeconfig to use [default: KUBECONFIG, then the pod's own account, then ~/.kube/config]
     #[arg(long, global = true, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
     /// The kubeconfig's context to use

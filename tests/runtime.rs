@@ -51,8 +51,16 @@ fn with_example(auditors: usize, rule: &str, test: impl AsyncFnOnce(&Rig) -> Res
         let mut crd: Value = serde_saphyr::from_str(CRD)?;
         crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["x-kubernetes-validations"] = json!([{"rule": rule}]);
         plane.rest().install_crds(&[crd]).await?;
-        let config = kube::Config::from_custom_kubeconfig(Kubeconfig::read_from(plane.kubeconfig_for("example"))?, &Default::default()).await?;
-        example::start(&Runtime::new(KubeCluster::new(config, "example")?, &Journal::disabled(), Fence::open()), &Journal::disabled(), auditors);
+        let config = kube::Config::from_custom_kubeconfig(
+            Kubeconfig::read_from(plane.kubeconfig_for("example"))?,
+            &Default::default(),
+        )
+        .await?;
+        example::start(
+            &Runtime::new(KubeCluster::new(config, "example")?, &Journal::disabled(), Fence::open()),
+            &Journal::disabled(),
+            auditors,
+        );
         test(&Rig { rest: plane.rest(), plane, errors }).await
     })
 }
@@ -63,7 +71,11 @@ impl Rig {
     }
 
     async fn namespace(&self, name: &str) -> Result<Value> {
-        self.rest.apply(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": {"team": "a"}}})).await
+        self.rest
+            .apply(
+                &json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": {"team": "a"}}}),
+            )
+            .await
     }
 
     async fn copies(&self, policy: &str) -> Vec<Value> {
@@ -72,7 +84,8 @@ impl Rig {
 
     async fn current_conditions(&self, policy: &str) -> usize {
         let policy = self.rest.peek(POLICIES, policy).await;
-        let is_current = |held: &&Value| held["status"] == "True" && held["observedGeneration"] == policy["metadata"]["generation"];
+        let is_current =
+            |held: &&Value| held["status"] == "True" && held["observedGeneration"] == policy["metadata"]["generation"];
         items(&policy["status"]["conditions"]).iter().filter(is_current).count()
     }
 
@@ -89,14 +102,18 @@ fn ten_contributors_and_a_second_process_lose_nothing_and_raise_no_error() -> Re
             rig.policy("shared", json!({"selector": {"team": "a"}, "data": {"round": round.to_string()}})).await?;
             let theirs = json!({"apiVersion": "example.com/v1", "kind": "NamespacePolicy", "metadata": {"name": "shared"},
                 "status": {"conditions": [{"type": "Outsider", "status": "Unknown", "message": round.to_string()}]}});
-            let apply = http::Request::patch(format!("{POLICIES}/shared/status?fieldManager=outsider")).header("content-type", "application/apply-patch+yaml");
+            let apply = http::Request::patch(format!("{POLICIES}/shared/status?fieldManager=outsider"))
+                .header("content-type", "application/apply-patch+yaml");
             rig.rest.client().request_text(apply.body(theirs.to_string().into())?).await?;
             // Deleted while its contributors are at work on it.
             rig.policy(&format!("brief-{round}"), json!({"selector": {"team": "a"}})).await?;
             rig.rest.delete(POLICIES, &format!("brief-{round}")).await?;
         }
         until("all ten conditions are current", async || rig.current_conditions("shared").await == 10).await?;
-        until("only one ConfigMap is left", async || rig.rest.list("/api/v1/namespaces/one/configmaps").await.is_ok_and(|all| all.len() == 1)).await?;
+        until("only one ConfigMap is left", async || {
+            rig.rest.list("/api/v1/namespaces/one/configmaps").await.is_ok_and(|all| all.len() == 1)
+        })
+        .await?;
 
         assert_eq!(condition(&rig.rest.get(POLICIES, "shared").await?, "Outsider")["message"], "39");
         let shared: Vec<_> = rig.status_writes().into_iter().filter(|write| write.name == "shared").collect();
@@ -128,9 +145,15 @@ fn a_status_that_cannot_be_written_holds_up_no_other_policy_and_no_delete() -> R
         for name in ["broken", "earlier", "later"] {
             rig.policy(name, json!({"selector": {"team": "a"}})).await?;
         }
-        until("the status is refused", async || rig.status_writes().iter().any(|write| write.name == "broken" && write.code == 422)).await?;
+        until("the status is refused", async || {
+            rig.status_writes().iter().any(|write| write.name == "broken" && write.code == 422)
+        })
+        .await?;
         for name in ["earlier", "later"] {
-            until("the others are done", async || rig.current_conditions(name).await == 3 && rig.copies(name).await.len() == 8).await?;
+            until("the others are done", async || {
+                rig.current_conditions(name).await == 3 && rig.copies(name).await.len() == 8
+            })
+            .await?;
         }
         until("its own objects exist", async || rig.copies("broken").await.len() == 8).await?;
         rig.policy("broken", json!({"selector": {"team": "b"}})).await?;

@@ -30,7 +30,11 @@ fn main() -> Result<()> {
 async fn contend(contender: &str, auditors: usize) -> Result<()> {
     let config = kube::Config::from_kubeconfig(&Default::default()).await?;
     if contender == CONTENDERS[0] {
-        example::start(&Runtime::new(KubeCluster::new(config, contender)?, &Journal::disabled(), Fence::open()), &Journal::disabled(), auditors);
+        example::start(
+            &Runtime::new(KubeCluster::new(config, contender)?, &Journal::disabled(), Fence::open()),
+            &Journal::disabled(),
+            auditors,
+        );
     } else {
         peer::run(config.try_into()?, auditors).await;
     }
@@ -39,19 +43,28 @@ async fn contend(contender: &str, auditors: usize) -> Result<()> {
 
 async fn compare(in_earnest: bool) -> Result<()> {
     let plane = ControlPlane::start().await?;
-    plane.rest().install_crds(&[serde_saphyr::from_str(include_str!("../../actors/examples/namespace_policies.yaml"))?]).await?;
+    plane
+        .rest()
+        .install_crds(&[serde_saphyr::from_str(include_str!("../../actors/examples/namespace_policies.yaml"))?])
+        .await?;
     println!("| Work | Runtime | {} |\n|---|---|{}", MEASURES.join(" | "), "---:|".repeat(MEASURES.len()));
     let mut results = Vec::new();
     for (work, size) in WORK {
         let mut rounds: [Vec<Figures>; 2] = Default::default();
         for _ in 0..if in_earnest { 3 } else { 1 } {
             for (contender, rounds) in CONTENDERS.into_iter().zip(&mut rounds) {
-                rounds.push(Trial { plane: &plane, contender, size: if in_earnest { size } else { 3 } }.run(work).await?);
+                rounds
+                    .push(Trial { plane: &plane, contender, size: if in_earnest { size } else { 3 } }.run(work).await?);
             }
         }
         let medians = rounds.map(|rounds| median(&rounds));
         for (contender, figures) in CONTENDERS.iter().zip(medians) {
-            println!("| {work} | {contender} | {} |", figures.map(|figure| format!("{:.*}", usize::from(figure < 100.0 && figure.fract() != 0.0), figure)).join(" | "));
+            println!(
+                "| {work} | {contender} | {} |",
+                figures
+                    .map(|figure| format!("{:.*}", usize::from(figure < 100.0 && figure.fract() != 0.0), figure))
+                    .join(" | ")
+            );
         }
         results.push((work, medians));
     }
@@ -88,7 +101,8 @@ fn draw(results: &[(Work, [Figures; 2])]) -> Result<()> {
             }
         }
     }
-    for (at, (name, colour)) in (0..).zip(["peerkeeper's runtime", "kube-runtime Controller"].into_iter().zip(colours)) {
+    for (at, (name, colour)) in (0..).zip(["peerkeeper's runtime", "kube-runtime Controller"].into_iter().zip(colours))
+    {
         canvas.draw(&Rectangle::new([(130 + at * 195, 226), (144 + at * 195, 240)], colour.filled()))?;
         text(name.into(), (150 + at * 195, 227))?;
     }

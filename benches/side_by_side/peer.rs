@@ -35,18 +35,29 @@ struct Context {
 }
 
 fn resource() -> ApiResource {
-    ApiResource { group: "example.com".into(), version: "v1".into(), api_version: POLICIES.api_version.into(), kind: POLICIES.kind.into(), plural: POLICIES.plural.into() }
+    ApiResource {
+        group: "example.com".into(),
+        version: "v1".into(),
+        api_version: POLICIES.api_version.into(),
+        kind: POLICIES.kind.into(),
+        plural: POLICIES.plural.into(),
+    }
 }
 
 async fn keep(policy: &DynamicObject, spec: &Spec, context: &Context) -> kube::Result<String> {
     let name = policy.name_any();
-    let selects = |namespace: &&Arc<Namespace>| spec.selector.iter().all(|(key, value)| namespace.labels().get(key) == Some(value));
-    let wanted: Vec<String> = context.namespaces.state().iter().filter(selects).map(|namespace| namespace.name_any()).collect();
+    let selects = |namespace: &&Arc<Namespace>| {
+        spec.selector.iter().all(|(key, value)| namespace.labels().get(key) == Some(value))
+    };
+    let wanted: Vec<String> =
+        context.namespaces.state().iter().filter(selects).map(|namespace| namespace.name_any()).collect();
     for namespace in &wanted {
         let held = context.config_maps.get(&ObjectRef::new(&name).within(namespace));
         if held.is_none_or(|held| held.data.as_ref().unwrap_or(&BTreeMap::new()) != &spec.data) {
             let map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name, "labels": {LABEL: name}}, "data": spec.data});
-            Api::<ConfigMap>::namespaced(context.client.clone(), namespace).patch(&name, &PatchParams::apply("keeper").force(), &Patch::Apply(map)).await?;
+            Api::<ConfigMap>::namespaced(context.client.clone(), namespace)
+                .patch(&name, &PatchParams::apply("keeper").force(), &Patch::Apply(map))
+                .await?;
         }
     }
     for held in context.config_maps.state_filter(|held| held.metadata.name.as_ref() == Some(&name)) {
@@ -59,14 +70,27 @@ async fn keep(policy: &DynamicObject, spec: &Spec, context: &Context) -> kube::R
 
 async fn reconcile(policy: Arc<DynamicObject>, context: Arc<Context>) -> kube::Result<Action> {
     let spec = Spec::deserialize(&policy.data["spec"]).unwrap_or_default();
-    let message = if context.condition == "Applied" { keep(&policy, &spec, &context).await? } else { format!("{} keys", spec.data.len()) };
-    let held = policy.data["status"]["conditions"].as_array().into_iter().flatten().find(|held| held["type"] == context.condition);
-    let since = held.map_or_else(|| json!(jiff::Timestamp::now().to_string()), |held| held["lastTransitionTime"].clone());
+    let message = if context.condition == "Applied" {
+        keep(&policy, &spec, &context).await?
+    } else {
+        format!("{} keys", spec.data.len())
+    };
+    let held = policy.data["status"]["conditions"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .find(|held| held["type"] == context.condition);
+    let since =
+        held.map_or_else(|| json!(jiff::Timestamp::now().to_string()), |held| held["lastTransitionTime"].clone());
     let condition = json!({"type": context.condition, "status": "True", "reason": "AsExpected", "message": message,
         "observedGeneration": policy.metadata.generation, "lastTransitionTime": since});
     if held != Some(&condition) {
-        let status = json!({"apiVersion": POLICIES.api_version, "kind": POLICIES.kind, "status": {"conditions": [condition]}});
-        context.policies.patch_status(&policy.name_any(), &PatchParams::apply(&context.condition).force(), &Patch::Apply(status)).await?;
+        let status =
+            json!({"apiVersion": POLICIES.api_version, "kind": POLICIES.kind, "status": {"conditions": [condition]}});
+        context
+            .policies
+            .patch_status(&policy.name_any(), &PatchParams::apply(&context.condition).force(), &Patch::Apply(status))
+            .await?;
     }
     Ok(Action::await_change())
 }
@@ -76,8 +100,14 @@ pub async fn run(client: Client, auditors: usize) {
     let writer = Writer::new(resource());
     let store = writer.as_reader();
     let ((namespaces, namespace_writer), (config_maps, map_writer)) = (reflector::store(), reflector::store());
-    let namespace_changes = watcher(Api::<Namespace>::all(client.clone()), watcher::Config::default()).default_backoff().reflect(namespace_writer).touched_objects();
-    let map_changes = watcher(Api::<ConfigMap>::all(client.clone()), watcher::Config::default().labels(LABEL)).default_backoff().reflect(map_writer).touched_objects();
+    let namespace_changes = watcher(Api::<Namespace>::all(client.clone()), watcher::Config::default())
+        .default_backoff()
+        .reflect(namespace_writer)
+        .touched_objects();
+    let map_changes = watcher(Api::<ConfigMap>::all(client.clone()), watcher::Config::default().labels(LABEL))
+        .default_backoff()
+        .reflect(map_writer)
+        .touched_objects();
     let mut children = Some((namespace_changes, map_changes));
 
     let (mut triggers, mut controllers) = (Vec::new(), Vec::new());
@@ -93,10 +123,24 @@ pub async fn run(client: Client, auditors: usize) {
                 .reconcile_all_on(namespace_changes.map(drop)),
             None => controller.with_config(config.debounce(DEBOUNCE)),
         };
-        let context = Arc::new(Context { condition, client: client.clone(), policies: policies.clone(), namespaces: namespaces.clone(), config_maps: config_maps.clone() });
-        controllers.push(controller.run(reconcile, |_, _, _| Action::requeue(Duration::from_millis(200)), context).for_each(async |_| {}));
+        let context = Arc::new(Context {
+            condition,
+            client: client.clone(),
+            policies: policies.clone(),
+            namespaces: namespaces.clone(),
+            config_maps: config_maps.clone(),
+        });
+        controllers.push(
+            controller
+                .run(reconcile, |_, _, _| Action::requeue(Duration::from_millis(200)), context)
+                .for_each(async |_| {}),
+        );
     }
-    let changes = watcher(policies, watcher::Config::default()).default_backoff().reflect(writer).applied_objects().predicate_filter(predicates::generation, Default::default());
+    let changes = watcher(policies, watcher::Config::default())
+        .default_backoff()
+        .reflect(writer)
+        .applied_objects()
+        .predicate_filter(predicates::generation, Default::default());
     let fan_out = changes.filter_map(async |policy| policy.ok()).for_each(|policy| {
         triggers.iter_mut().for_each(|trigger| _ = trigger.try_send(policy.clone()));
         async {}

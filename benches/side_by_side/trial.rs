@@ -32,7 +32,8 @@ pub enum Work {
     DriftRepair,
 }
 
-pub const MEASURES: [&str; 7] = ["requests", "writes", "conflicts", "CPU, ms", "peak memory, MiB", "p50, ms", "p99, ms"];
+pub const MEASURES: [&str; 7] =
+    ["requests", "writes", "conflicts", "CPU, ms", "peak memory, MiB", "p50, ms", "p99, ms"];
 pub type Figures = [f64; MEASURES.len()];
 
 pub struct Trial<'a> {
@@ -42,12 +43,19 @@ pub struct Trial<'a> {
     pub size: usize,
 }
 
-fn changes(plane: &ControlPlane, group: &str, kind: &str, plural: &str) -> impl Stream<Item = Result<DynamicObject, watcher::Error>> + use<> {
+fn changes(
+    plane: &ControlPlane,
+    group: &str,
+    kind: &str,
+    plural: &str,
+) -> impl Stream<Item = Result<DynamicObject, watcher::Error>> + use<> {
     let resource = ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(group, "v1", kind), plural);
     watcher(Api::all_with(plane.client(), &resource), watcher::Config::default()).applied_objects()
 }
 
-async fn next(changes: &mut (impl Stream<Item = Result<DynamicObject, watcher::Error>> + Unpin)) -> Result<DynamicObject> {
+async fn next(
+    changes: &mut (impl Stream<Item = Result<DynamicObject, watcher::Error>> + Unpin),
+) -> Result<DynamicObject> {
     tokio::time::timeout(PATIENCE, changes.try_next()).await??.context("the watch ended")
 }
 
@@ -66,24 +74,34 @@ fn usage(process: &Process) -> Result<(f64, f64)> {
         nanoseconds += statistics.split(' ').next().and_then(|field| field.parse().ok()).unwrap_or(0.0);
     }
     let status = fs::read_to_string(format!("/proc/{}/status", process.id()))?;
-    let peak: f64 = status.split("VmHWM:").nth(1).and_then(|rest| rest.split_whitespace().next()).context("no VmHWM")?.parse()?;
+    let peak: f64 =
+        status.split("VmHWM:").nth(1).and_then(|rest| rest.split_whitespace().next()).context("no VmHWM")?.parse()?;
     Ok((nanoseconds / 1e6, peak / 1024.0))
 }
 
 impl Trial<'_> {
     async fn put(&self, name: String, round: usize) -> Result<Value> {
-        let spec = json!({"selector": {"kubernetes.io/metadata.name": "default"}, "data": {"round": round.to_string()}});
+        let spec =
+            json!({"selector": {"kubernetes.io/metadata.name": "default"}, "data": {"round": round.to_string()}});
         self.plane.rest().apply(&json!({"apiVersion": "example.com/v1", "kind": "NamespacePolicy", "metadata": {"name": name}, "spec": spec})).await
     }
 
     pub async fn run(&self, work: Work) -> Result<Figures> {
         let (policies, auditors) = if work == Work::SharedStatus { (5, 9) } else { (self.size, 0) };
-        stream::iter(0..policies).map(|number| self.put(format!("p{number}"), 0)).buffered(4).try_collect::<Vec<_>>().await?;
+        stream::iter(0..policies)
+            .map(|number| self.put(format!("p{number}"), 0))
+            .buffered(4)
+            .try_collect::<Vec<_>>()
+            .await?;
         let mut statuses = pin!(changes(self.plane, "example.com", "NamespacePolicy", "namespacepolicies"));
 
         let (mut requests, mut cpu, began) = (self.plane.requests().len(), 0.0, Instant::now());
         let mut command = Command::new(std::env::current_exe()?);
-        command.env_clear().env("KUBECONFIG", self.plane.kubeconfig_for(self.contender)).args(["contend", self.contender, &auditors.to_string()]);
+        command.env_clear().env("KUBECONFIG", self.plane.kubeconfig_for(self.contender)).args([
+            "contend",
+            self.contender,
+            &auditors.to_string(),
+        ]);
         let mut process = Process::spawn(&mut command, &self.plane.home().join("contender.log"))?;
         let mut done = BTreeMap::new();
         while done.len() < policies {
@@ -95,7 +113,11 @@ impl Trial<'_> {
         let mut waits: Vec<Duration> = done.into_values().collect();
         if work != Work::ColdStart {
             (requests, cpu) = (self.plane.requests().len(), usage(&process)?.0);
-            waits = if work == Work::SharedStatus { self.edit(policies, &mut statuses).await? } else { self.damage().await? };
+            waits = if work == Work::SharedStatus {
+                self.edit(policies, &mut statuses).await?
+            } else {
+                self.damage().await?
+            };
         }
 
         let (spent, peak) = usage(&process)?;
@@ -106,19 +128,29 @@ impl Trial<'_> {
         }
         waits.sort();
         let percentile = |percent: usize| waits[(waits.len() - 1) * percent / 100].as_secs_f64() * 1000.0;
-        let (writes, conflicts) = (requests.iter().filter(|request| request.is_write()).count(), requests.iter().filter(|request| request.code == 409).count());
+        let (writes, conflicts) = (
+            requests.iter().filter(|request| request.is_write()).count(),
+            requests.iter().filter(|request| request.code == 409).count(),
+        );
         Ok([requests.len() as f64, writes as f64, conflicts as f64, spent - cpu, peak, percentile(50), percentile(99)])
     }
 
     /// Edits every policy, and waits until all ten conditions of each speak of the edit, round after round.
-    async fn edit(&self, policies: usize, statuses: &mut (impl Stream<Item = Result<DynamicObject, watcher::Error>> + Unpin)) -> Result<Vec<Duration>> {
+    async fn edit(
+        &self,
+        policies: usize,
+        statuses: &mut (impl Stream<Item = Result<DynamicObject, watcher::Error>> + Unpin),
+    ) -> Result<Vec<Duration>> {
         let mut waits = Vec::new();
         for round in 1..=self.size {
             let mut pending = BTreeMap::new();
             for name in (0..policies).map(|number| format!("p{number}")) {
                 let began = Instant::now();
                 // Only the status is to change, so the edit is of a field that no ConfigMap holds.
-                self.plane.rest().patch(POLICIES, &name, &json!({"spec": {"chatty": (round % 2 == 1).then_some(false)}})).await?;
+                self.plane
+                    .rest()
+                    .patch(POLICIES, &name, &json!({"spec": {"chatty": (round % 2 == 1).then_some(false)}}))
+                    .await?;
                 pending.insert(name, began);
             }
             while !pending.is_empty() {
@@ -141,7 +173,10 @@ impl Trial<'_> {
             let spoilt: u64 = spoilt["metadata"]["resourceVersion"].as_str().context("no version")?.parse()?;
             loop {
                 let map = next(&mut maps).await?;
-                if map.name_any() == name && map.data["data"]["round"] == "0" && map.resource_version().and_then(|version| version.parse().ok()) > Some(spoilt) {
+                if map.name_any() == name
+                    && map.data["data"]["round"] == "0"
+                    && map.resource_version().and_then(|version| version.parse().ok()) > Some(spoilt)
+                {
                     break;
                 }
             }

@@ -58,11 +58,16 @@ pub fn subnet(number: usize) -> String {
 
 /// A declared neighbor, and this many routings waiting.
 pub fn with_routings(count: usize) -> Stage {
-    let stage = openshift(json!({"bgp": {"availabilityZones": [{"nodeSelector": {}, "neighbors": [{"address": "192.0.2.1", "remoteASN": 64512}]}]}}));
+    let stage = openshift(
+        json!({"bgp": {"availabilityZones": [{"nodeSelector": {}, "neighbors": [{"address": "192.0.2.1", "remoteASN": 64512}]}]}}),
+    );
     node(&stage, 0, true);
     for number in 0..count {
         let name = routing(number).name().to_owned();
-        stage.put(&NAMESPACES.key(&name), &json!({"metadata": {"labels": {ovn::PRIMARY_LABEL: "", ovn::NETWORK_LABEL: name}}}));
+        stage.put(
+            &NAMESPACES.key(&name),
+            &json!({"metadata": {"labels": {ovn::PRIMARY_LABEL: "", ovn::NETWORK_LABEL: name}}}),
+        );
         put_routing(&stage, number, &subnet(number));
     }
     stage
@@ -75,23 +80,51 @@ pub fn with_peers(endpoints: usize, listed: usize) -> Stage {
     let mut world = stage.world();
     let ec2 = &mut world.ec2;
     let peer = |id: String, endpoint: usize, address, state| {
-        let (options, tag) = (Some(PeerOptions { asn: Asn(65001), liveness: Liveness::default() }), Some(format!("{}/bench", API.names().manager)));
-        Row::Peer(PeerRow { id: id.into(), endpoint: format!("rse-{endpoint}").into(), address, state, options, tag, bgp_up: true, bfd_up: None })
+        let (options, tag) = (
+            Some(PeerOptions { asn: Asn(65001), liveness: Liveness::default() }),
+            Some(format!("{}/bench", API.names().manager)),
+        );
+        Row::Peer(PeerRow {
+            id: id.into(),
+            endpoint: format!("rse-{endpoint}").into(),
+            address,
+            state,
+            options,
+            tag,
+            bgp_up: true,
+            bfd_up: None,
+        })
     };
     ec2.import(Row::Server("rs-1".into(), Server { asn: Asn(64512), persists_routes: false }));
     for endpoint in 0..endpoints {
         let subnet = format!("subnet-{}", endpoint % ZONES);
-        ec2.import(Row::Subnet { id: subnet.as_str().into(), zone: format!("zone-{}", endpoint % ZONES).into(), ranges: Vec::new() });
+        ec2.import(Row::Subnet {
+            id: subnet.as_str().into(),
+            zone: format!("zone-{}", endpoint % ZONES).into(),
+            ranges: Vec::new(),
+        });
         let (id, address) = (format!("rse-{endpoint}").into(), Some(Ipv4Addr::new(10, 0, 0, endpoint as u8)));
-        ec2.import(Row::Endpoint(EndpointRow { id, server: "rs-1".into(), state: State::Available, address, vpc: Some("vpc-1".into()), subnet: Some(subnet.into()) }));
+        ec2.import(Row::Endpoint(EndpointRow {
+            id,
+            server: "rs-1".into(),
+            state: State::Available,
+            address,
+            vpc: Some("vpc-1".into()),
+            subnet: Some(subnet.into()),
+        }));
         for address in routers.iter().skip(endpoint % ZONES).step_by(ZONES) {
             ec2.import(peer(format!("rsp-{endpoint}-{address}"), endpoint, *address, State::Available));
         }
     }
     for (number, address) in routers.iter().enumerate() {
-        ec2.import(Row::Instance(format!("i-{number}").into(), Interface { id: format!("eni-{number}").into(), address: Some(*address), source_dest_check: false }));
+        ec2.import(Row::Instance(
+            format!("i-{number}").into(),
+            Interface { id: format!("eni-{number}").into(), address: Some(*address), source_dest_check: false },
+        ));
     }
-    (ec2.peers.len()..listed).for_each(|number| ec2.import(peer(format!("rsp-dead-{number}"), number % endpoints, routers[0], State::Absent)));
+    (ec2.peers.len()..listed).for_each(|number| {
+        ec2.import(peer(format!("rsp-dead-{number}"), number % endpoints, routers[0], State::Absent))
+    });
     drop(world);
     stage
 }

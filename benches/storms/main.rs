@@ -22,7 +22,11 @@ const AT_REST: Duration = Duration::from_secs(3600);
 fn measure(criterion: &mut Criterion, name: &str, size: usize, storms: impl AsyncFn(u64) -> (Duration, Cost)) {
     let mut cost = None;
     let mut group = criterion.benchmark_group("storms");
-    group.sample_size(10).sampling_mode(SamplingMode::Flat).warm_up_time(Duration::from_millis(300)).measurement_time(Duration::from_secs(2));
+    group
+        .sample_size(10)
+        .sampling_mode(SamplingMode::Flat)
+        .warm_up_time(Duration::from_millis(300))
+        .measurement_time(Duration::from_secs(2));
     group.throughput(Throughput::Elements(size as u64)).bench_function(name, |bencher| {
         bencher.iter_custom(|count| {
             let (time, spent) = actix::System::new().block_on(storms(count));
@@ -52,7 +56,12 @@ async fn timed(stage: &Stage, storm: impl AsyncFnOnce()) -> (Duration, Cost) {
 
 fn current_conditions(stage: &Stage, generation: usize) -> usize {
     let status = stage.status(&example::POLICIES.key("it"));
-    status["conditions"].as_array().into_iter().flatten().filter(|condition| condition["observedGeneration"] == generation).count()
+    status["conditions"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .filter(|condition| condition["observedGeneration"] == generation)
+        .count()
 }
 
 /// The example operator with one policy, which `poke` disturbs a thousand times. Returns the cost.
@@ -75,11 +84,17 @@ async fn poked_policy(chatty: bool, generation: usize, poke: impl Fn(&Stage, usi
 }
 
 fn statuses(criterion: &mut Criterion) {
-    let edit = |stage: &Stage, round: usize| stage.put(&example::POLICIES.key("it"), &json!({"spec": {"data": {"round": round.to_string()}}}));
-    measure(criterion, "ten contributors to one status", 1000, async |count| afresh(count, async || poked_policy(false, 1001, edit).await).await);
+    let edit = |stage: &Stage, round: usize| {
+        stage.put(&example::POLICIES.key("it"), &json!({"spec": {"data": {"round": round.to_string()}}}))
+    };
+    measure(criterion, "ten contributors to one status", 1000, async |count| {
+        afresh(count, async || poked_policy(false, 1001, edit).await).await
+    });
 
     // Every change of the status wakes all its contributors, as each of their own writes does.
-    let touch = |stage: &Stage, round: usize| stage.put_status(&example::POLICIES.key("it"), |status| status["seen"] = round.into());
+    let touch = |stage: &Stage, round: usize| {
+        stage.put_status(&example::POLICIES.key("it"), |status| status["seen"] = round.into())
+    };
     for (name, chatty, most_writes) in [("a self-triggering status", false, 0), ("a volatile message", true, 5)] {
         measure(criterion, name, 1000, async |count| {
             let (time, cost) = afresh(count, async || poked_policy(chatty, 1, touch).await).await;
@@ -105,7 +120,10 @@ fn labels(criterion: &mut Criterion) {
         tokio::time::sleep(Duration::from_millis(1100)).await;
         let storm = async || {
             for round in 0..5000 {
-                stage.put(&NODES.key(&format!("node-{}", round % 500)), &json!({"metadata": {"labels": {"n": fastrand::u64(..).to_string()}}}));
+                stage.put(
+                    &NODES.key(&format!("node-{}", round % 500)),
+                    &json!({"metadata": {"labels": {"n": fastrand::u64(..).to_string()}}}),
+                );
                 tokio::task::yield_now().await;
             }
             stage.settle().await;
@@ -123,7 +141,9 @@ async fn cold_start(routings: usize) -> (Stage, Operator<Stage>, (Duration, Cost
     let spent = timed(&stage, async || {
         operator = Some(cluster::start(&stage, AT_REST));
         let all_ready = || {
-            done += (done..routings).take_while(|number| stage.status(&cluster::routing(*number))["phase"] == "Ready").count();
+            done += (done..routings)
+                .take_while(|number| stage.status(&cluster::routing(*number))["phase"] == "Ready")
+                .count();
             done == routings
         };
         stage.until("every routing is Ready", all_ready).await;
@@ -139,7 +159,9 @@ fn routings(criterion: &mut Criterion) {
             operator.stop().await;
             spent
         };
-        measure(criterion, &format!("a cold start with {size} routings"), size, async |count| afresh(count, storm).await);
+        measure(criterion, &format!("a cold start with {size} routings"), size, async |count| {
+            afresh(count, storm).await
+        });
     }
     measure(criterion, "one edit among 10000 routings", 1, async |count| {
         let (stage, operator, _) = cold_start(10_000).await;
@@ -166,8 +188,16 @@ fn listings(criterion: &mut Criterion) {
             // Every session flips, so that each endpoint's slice changes.
             let flip = async || {
                 let up = stage.status(&cluster::config())["phase"] != "Ready";
-                stage.world().ec2.peers.values_mut().filter(|peer| peer.row.state == State::Available).for_each(|peer| peer.row.bgp_up = up);
-                stage.until("the status follows", || (stage.status(&cluster::config())["phase"] == "Ready") == up).await;
+                stage
+                    .world()
+                    .ec2
+                    .peers
+                    .values_mut()
+                    .filter(|peer| peer.row.state == State::Available)
+                    .for_each(|peer| peer.row.bgp_up = up);
+                stage
+                    .until("the status follows", || (stage.status(&cluster::config())["phase"] == "Ready") == up)
+                    .await;
             };
             let spent = afresh(count, async || timed(&stage, flip).await).await;
             operator.stop().await;
@@ -209,10 +239,13 @@ fn journal(criterion: &mut Criterion) {
         }
         journal.flush().await;
         let time = began.elapsed();
-        Reader::open(directory.path()).unwrap().visit(|record| {
-            steps += record.events.len() / 1000;
-            Ok(true)
-        }).unwrap();
+        Reader::open(directory.path())
+            .unwrap()
+            .visit(|record| {
+                steps += record.events.len() / 1000;
+                Ok(true)
+            })
+            .unwrap();
         assert!(steps >= 4999, "{steps} of 5000 events are in the journal");
         (time, Cost::default())
     };

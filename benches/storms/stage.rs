@@ -133,7 +133,9 @@ impl Cluster for Stage {
         });
         self.publish();
         // OVN accepts everything at once.
-        for (_, verdict) in [(CUDNS, "NetworkCreated"), (ADVERTISEMENTS, "Accepted")].iter().filter(|(of, _)| of.kind == source.kind) {
+        for (_, verdict) in
+            [(CUDNS, "NetworkCreated"), (ADVERTISEMENTS, "Accepted")].iter().filter(|(of, _)| of.kind == source.kind)
+        {
             self.put_status(key, |status| *status = json!({"conditions": [{"type": verdict, "status": "True"}]}));
         }
         // A real reply takes at least one turn of the loop.
@@ -143,12 +145,27 @@ impl Cluster for Stage {
     fn list<'a>(&'a self, source: &'a Source, _: Option<&'a str>) -> LocalBoxFuture<'a, Result<String, ReadError>> {
         self.spend(|_| {});
         let world = self.world();
-        let items: Vec<_> = world.api.objects_of(source.kind).map(|(key, object)| object.encode(key).to_string()).collect();
-        let list = format!(r#"{{"metadata": {{"resourceVersion": "{}"}}, "items": [{}]}}"#, world.api.version, items.join(","));
-        ready(if world.api.unlisted.contains_key(source.kind) { Err(ReadError { code: Some(404), message: String::new() }) } else { Ok(list) }).boxed_local()
+        let items: Vec<_> =
+            world.api.objects_of(source.kind).map(|(key, object)| object.encode(key).to_string()).collect();
+        let list = format!(
+            r#"{{"metadata": {{"resourceVersion": "{}"}}, "items": [{}]}}"#,
+            world.api.version,
+            items.join(",")
+        );
+        ready(if world.api.unlisted.contains_key(source.kind) {
+            Err(ReadError { code: Some(404), message: String::new() })
+        } else {
+            Ok(list)
+        })
+        .boxed_local()
     }
 
-    fn watch<'a>(&'a self, source: &'a Source, _: &'a str, _: Duration) -> LocalBoxStream<'a, Result<String, ReadError>> {
+    fn watch<'a>(
+        &'a self,
+        source: &'a Source,
+        _: &'a str,
+        _: Duration,
+    ) -> LocalBoxStream<'a, Result<String, ReadError>> {
         let (sender, events) = channel(WATCH_BUFFER);
         self.0.watches.borrow_mut().insert(source.kind.into(), sender);
         events.inspect(|_| self.spend(|_| {})).map(Ok).boxed_local()

@@ -59,23 +59,37 @@ fn unless<T: ToString>(
 #[derive(Clone, Debug)]
 pub struct Right {
     pub source: Source,
+    pub namespace: Option<String>,
     pub subresource: Option<&'static str>,
     pub verb: &'static str,
-    /// Without it the operator sees or says less, and still works.
+    /// Without it the operator sees or says less, or cannot elect a leader, and still works.
     pub optional: bool,
 }
 
-pub fn rights(api: Api) -> Vec<Right> {
-    let mut rights = vec![Right {
-        source: Source { namespace: Some("default"), ..Source::new("v1", "Event", "events") },
+/// `home` is the operator's own namespace.
+pub fn rights(api: Api, home: &str) -> Vec<Right> {
+    let extra = |source, namespace: &str, verb| Right {
+        source,
+        namespace: Some(namespace.to_owned()),
         subresource: None,
-        verb: "create",
+        verb,
         optional: true,
-    }];
+    };
+    let mut rights = vec![extra(Source::new("v1", "Event", "events"), "default", "create")];
+    rights.extend(
+        ["get", "create", "update"]
+            .map(|verb| extra(Source::new("coordination.k8s.io/v1", "Lease", "leases"), home, verb)),
+    );
     for input in inputs(api).into_iter().filter(|input| !input.source.on_demand) {
         let (source, is) =
             (input.source, |others: &[Source]| others.iter().any(|other| other.kind == input.source.kind));
-        let right = |verb| Right { source, subresource: None, verb, optional: is(&[SESSIONS, NODE_STATES]) };
+        let right = |verb| Right {
+            source,
+            namespace: source.namespace.map(str::to_owned),
+            subresource: None,
+            verb,
+            optional: is(&[SESSIONS, NODE_STATES]),
+        };
         rights.extend(["list", "watch"].map(right));
         rights.extend(["get", "patch"].map(right).into_iter().filter(|_| matches!(input.reading, Reading::Owned)));
         rights.extend(
@@ -151,6 +165,15 @@ pub struct Evidence<'a> {
 impl Evidence<'_> {
     pub fn checks(&self) -> Vec<Check> {
         let mut checks = self.cluster();
+        let unread = self.unlisted.iter().filter_map(|(kind, availability)| match availability {
+            Availability::Failing(why) => Some(format!("{kind}: {why}")),
+            _ => None,
+        });
+        let reading = unless("reading the cluster", unread, (Outcome::Unknown, "Try again."), "");
+        if reading.result == Outcome::Unknown {
+            checks.push(Check { essential: true, ..reading });
+            return checks;
+        }
         let spec = match &self.spec {
             None => {
                 checks.push(check(
@@ -204,9 +227,10 @@ impl Evidence<'_> {
         let grant = "Apply deploy/base/rbac.yaml, and run doctor as the operator's ServiceAccount (--as).";
         let rbac = match (denied(false).next(), denied(true).next()) {
             (Some(_), _) => unless("RBAC", denied(false), (Outcome::Fail, grant), ""),
-            _ if self.rights.iter().any(|(_, allowed)| allowed.is_none()) => {
-                check("RBAC", Outcome::Unknown, "access reviews were not answered", "Try again.")
-            }
+            _ if self.rights.iter().any(|(_, allowed)| allowed.is_none()) => Check {
+                essential: true,
+                ..check("RBAC", Outcome::Unknown, "access reviews were not answered", "Try again.")
+            },
             _ => unless(
                 "RBAC",
                 denied(true),

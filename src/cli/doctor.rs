@@ -30,7 +30,7 @@ async fn review(client: &kube::Client, right: Right) -> (Right, Option<bool>) {
         group: source.api_version.split_once('/').map(|(group, _)| group.into()),
         resource: Some(source.plural.into()),
         subresource: right.subresource.map(Into::into),
-        namespace: source.namespace.map(Into::into),
+        namespace: right.namespace.clone(),
         name: source.name.map(Into::into),
         verb: Some(right.verb.into()),
         ..Default::default()
@@ -82,7 +82,7 @@ pub(super) fn run(
     let spinner = output::spinner("trying each right");
     let (rights, (actions, wiring)) = live.runtime.block_on(async {
         let client = live.connection.client()?;
-        let rights = stream::iter(doctor::rights(api))
+        let rights = stream::iter(doctor::rights(api, &live.settings.namespace))
             .map(|right| review(&client, right))
             .buffered(REVIEWS_AT_ONCE)
             .collect()

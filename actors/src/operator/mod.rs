@@ -59,6 +59,8 @@ struct Wiring<C> {
     unresolved: RefCell<BTreeSet<Intent>>,
     /// When the last complete listing began, or else the first attempt. `None` without a cloud.
     listed_at: Cell<Option<Time>>,
+    /// Until then, a create of an earlier leader's may be unaccounted for.
+    wary_until: Time,
     events: Cell<u32>,
 }
 
@@ -74,14 +76,14 @@ impl<C: Cloud> Operator<C> {
                 _ => journal.strike(text.clone()),
             }
         }
-        let unresolved = RefCell::new(settings.unfinished.iter().cloned().collect());
         let wiring = Rc::new(Wiring {
             api: settings.api,
             runtime,
             journal,
             cloud,
-            unresolved,
+            unresolved: RefCell::default(),
             listed_at: Cell::new(None),
+            wary_until: settings.past_is_listed_at(),
             events: Cell::new(0),
         });
         let obedient = wiring.clone();
@@ -114,7 +116,7 @@ impl<C: Cloud> Operator<C> {
         // The outcomes of the last calls are still in their mailboxes.
         tokio::task::yield_now().await;
         self.0.journal.flush().await;
-        self.0.unresolved.borrow().is_empty()
+        self.0.unresolved.borrow().is_empty() && now() >= self.0.wary_until
     }
 }
 

@@ -201,10 +201,14 @@ impl Failure {
         CODES.contains(&self.code.as_str())
     }
 
-    /// Whether it only says that the world has moved on, or that an optional right is lacking.
+    /// Whether what the call was about has gone, or is going.
+    pub(super) fn is_outrun(&self) -> bool {
+        self.code.ends_with(".NotFound") || self.code == "IncorrectState"
+    }
+
+    /// Whether it only says that the world has moved on, or that something optional or still to come is lacking.
     pub fn is_expected(&self) -> bool {
-        let outrun = self.code.ends_with(".NotFound") || self.code == "IncorrectState";
-        outrun
+        self.is_outrun()
             || self.code == Self::NO_CREDENTIALS
             || (self.action.is_optional() && (self.is_denied() || self.code.ends_with(".NotAssociated")))
     }

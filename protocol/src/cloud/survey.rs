@@ -199,7 +199,7 @@ impl Survey {
             }
             Query::Instances(_) => self.instances = Err(error),
             // A server that is gone has no routes, and discovery reports it.
-            Query::Routes(_) if error.failure.code.ends_with(".NotFound") => {}
+            Query::Routes(_) if error.failure.is_outrun() => {}
             Query::Routes(_) => self.routes = Err(error),
             Query::Propagations(_) | Query::Associations(_) => {}
         }

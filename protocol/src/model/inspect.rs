@@ -153,13 +153,7 @@ impl Weather for Recording {
 fn problems<W: Weather>(harness: &Harness<W>, api: Api) -> Vec<(ObjectKey, Problem)> {
     let mut problems = Vec::new();
     if let Some(Actor::Config(config)) = harness.actor(&Address::Config) {
-        problems.extend(
-            config
-                .overview()
-                .problems
-                .iter()
-                .map(|problem| (api.names().configs().key(crate::api::CONFIG_NAME), problem.clone())),
-        );
+        problems.clone_from(&config.overview().problems);
     }
     if let Some(Actor::Networks(networks)) = harness.actor(&Address::Networks) {
         for routing in networks.overview() {
@@ -174,14 +168,7 @@ fn problems<W: Weather>(harness: &Harness<W>, api: Api) -> Vec<(ObjectKey, Probl
 impl Inspection {
     /// `world` holds the cluster. The cloud is read through `reader`, as the machines ask for it.
     pub fn of(mut world: World, settings: Settings, reader: Reader) -> Self {
-        // A stored condition stands in for what cannot be seen. Here it would pass for what was.
-        let names = settings.api.names();
-        let stored = world.api.objects.clone();
-        for key in stored.keys().filter(|key| [names.config_kind, names.routing_kind].contains(&key.kind())) {
-            world.api.edit(key, |object| object.generation += 1);
-        }
         world.api.take_changes();
-
         let mut harness = Harness::new(world, settings.clone(), Looking { reader, reads: Vec::new() });
         harness.frozen = true;
         harness.start(false);
@@ -197,7 +184,6 @@ impl Inspection {
         };
         let problems = problems(&harness, settings.api);
         let (mut world, mut unseen) = (harness.world, BTreeSet::new());
-        world.api.objects = stored;
         world.ec2 = Ec2::default();
         for (query, _, reply) in harness.weather.reads {
             match reply {

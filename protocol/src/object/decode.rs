@@ -105,6 +105,16 @@ impl Object {
 
         let ours = |entry: &&Managed| entry.manager.as_deref() == Some(manager) && entry.operation == Some("Apply");
         let managed = metadata.managed_fields.iter().flatten().filter(ours);
+        let fields: Vec<&RawValue> = managed.filter_map(|entry| entry.fields_v1).collect();
+        let mut applied_by_us: Vec<String> = fields.iter().flat_map(|raw| applied(&tree(raw))).collect();
+        // Where the CRD does not key its conditions, an apply replaces the whole list, so all must be sent again.
+        let mut all_fields = metadata.managed_fields.iter().flatten().filter_map(|entry| entry.fields_v1);
+        if all_fields.any(|raw| raw.get().contains(r#""f:conditions":{}"#))
+            && fields.iter().all(|raw| !raw.get().contains(r#""k:"#))
+        {
+            let conditions = status["conditions"].as_array().into_iter().flatten();
+            applied_by_us.extend(conditions.filter_map(|condition| condition["type"].as_str().map(str::to_owned)));
+        }
         Ok(Self {
             uid: metadata.uid,
             version: Version(version),
@@ -114,7 +124,7 @@ impl Object {
             finalizers: metadata.finalizers.unwrap_or_default(),
             content: content.into(),
             status: status.into(),
-            applied: managed.filter_map(|entry| entry.fields_v1).flat_map(|raw| applied(&tree(raw))).collect(),
+            applied: applied_by_us,
         })
     }
 
@@ -165,6 +175,13 @@ mod tests {
         let object = Object::decode(&text.to_string(), &SOURCE, "us").unwrap();
         assert_eq!(object.applied, ["phase", "Ready"]);
         assert!(!object.content.as_str().contains("secret"));
+    }
+
+    #[test]
+    fn a_list_of_conditions_that_is_not_keyed_must_be_sent_whole() {
+        let text = json!({"status": {"conditions": [{"type": "Audited"}]}, "metadata": {"uid": "u", "resourceVersion": "7",
+            "managedFields": [{"manager": "them", "fieldsV1": {"f:status": {"f:conditions": {}}}}]}});
+        assert_eq!(Object::decode(&text.to_string(), &SOURCE, "us").unwrap().applied, ["Audited"]);
     }
 
     #[test]

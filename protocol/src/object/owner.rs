@@ -244,14 +244,14 @@ impl Owner {
             }
             (request, Reply::Object(object)) => {
                 self.succeeded(part);
-                if !flight.outdated {
-                    match request {
-                        Request::Create(_) | Request::Merge(_) => {
-                            self.progress(part).accepted = Some(object.content.clone())
-                        }
-                        Request::ApplyStatus(_) => self.progress(part).accepted = Some(object.status.clone()),
-                        _ => {}
-                    }
+                if !flight.outdated && matches!(request, Request::Merge(_) | Request::ApplyStatus(_)) {
+                    let side = |object: &Object| {
+                        if part == Part::Status { object.status.clone() } else { object.content.clone() }
+                    };
+                    // A reply that differs may hold someone else's edit, so only a write that changed nothing was futile.
+                    let futile = flight.target.as_deref().map(side) == Some(side(&object));
+                    self.progress(part).accepted = futile.then(|| side(&object));
+                    self.progress(part).fulfilled = true;
                 }
                 self.belief.hear(Some(object), now);
             }

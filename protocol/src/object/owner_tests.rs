@@ -166,6 +166,13 @@ fn what_the_server_will_not_store_is_not_asked_for_again() {
 }
 
 #[test]
+fn an_edit_that_races_a_repair_is_repaired_too() {
+    let mut bench = Bench::new();
+    bench.hear([changed(object("u", 1, 1)), of_size(2)]);
+    assert!(matches!(bench.hear([replied(object("u", 3, 7))]), Some(Request::Merge(_))));
+}
+
+#[test]
 fn an_apply_repeats_our_own_unspoken_conditions_and_nobody_elses() {
     let status =
         json!({"conditions": [{"type": "Ours", "status": "True"}, {"type": "Theirs", "status": "True"}]}).into();

@@ -43,7 +43,7 @@ impl Event {
     pub(super) fn slot(&self) -> Slot {
         match self {
             Self::Configuration(_) => Slot::new("configuration"),
-            Self::Warning(subject, problem) => Slot::per("warning", &format!("{} {}", subject.key, problem.condition)),
+            Self::Warning(subject, problem) => Slot::per("warning", &format!("{} {}", subject.key, problem.reason)),
             Self::Wrote(order, _) => Slot::per("write", &order.write.to_string()),
         }
     }
@@ -55,7 +55,7 @@ impl Event {
 
 /// The only writer of Kubernetes Events.
 ///
-/// **Guarantees** a bounded rate: what is over it is dropped, and stays in the log and the journal. Cloud writes cannot
+/// **Guarantees** a bounded rate: what is over it is dropped, and stays in the status and the journal. Cloud writes cannot
 /// crowd out warnings, and a warning that flaps is told once. **Assumes** nothing.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Announcer {

@@ -124,7 +124,7 @@ struct Knowledge {
     peers: Part<Peers>,
     instances: Part<Instances>,
     routes: Part<Routes>,
-    /// When the last attempt at everything began.
+    /// When the last attempt at everything ended.
     whole_at: Option<Time>,
     listed_at: Option<Time>,
     instances_at: Option<Time>,
@@ -150,6 +150,8 @@ pub struct PeerSync {
     /// Ticks since the last change.
     idle_ticks: u32,
     hinted: bool,
+    /// The configuration or the router nodes have changed, so everything is read again.
+    replanned: bool,
     sent_view: Option<View>,
     sent_slices: BTreeMap<EndpointId, endpoint::Slice>,
     sent_instances: Option<Arc<Instances>>,
@@ -177,6 +179,11 @@ impl PeerSync {
                 self.hint();
             }
             Event::Waiting(who, waiting) => {
+                self.replanned |= match who {
+                    Address::Config => waiting.after.is_some(),
+                    Address::Forwarding => waiting.instances != self.instances(),
+                    _ => false,
+                };
                 self.waiting.retain(|(other, _)| *other != who);
                 if waiting.busy {
                     self.idle_ticks = 0;
@@ -212,6 +219,7 @@ impl PeerSync {
         let Some(plan) = self.flight.take().filter(is_current) else { return };
         let known = &mut self.known;
         known.credentials = findings.credentials;
+        known.whole_at.get_or_insert(now);
         let peers = findings.peers.map(|peers| known.with_doubted(peers));
         if peers.is_ok() {
             known.listed_at = Some(plan.began);
@@ -335,16 +343,18 @@ impl PeerSync {
 
     fn plan(&mut self, now: Time) -> Option<SurveyPlan> {
         let (scope, known) = (self.scope.clone()?, &self.known);
-        let whole = known.whole_at.is_none_or(|at| now.since(at) >= self.resync);
-        let awaited = |(who, waiting): &(Address, Waiting)| {
-            *who == Address::Forwarding && waiting.after.is_some_and(|after| after <= now)
-        };
-        let instances = whole || self.waiting.iter().any(awaited) || known.instances_in_trouble();
+        let whole = mem::take(&mut self.replanned) || known.whole_at.is_none_or(|at| now.since(at) >= self.resync);
+        let awaited = self.waiting.iter().any(|(_, waiting)| waiting.after.is_some_and(|after| after <= now));
+        let instances = whole || awaited || known.instances_in_trouble();
         let denied = known.routes.failure.as_ref().is_some_and(Failure::is_denied);
         let alive = known.all_peers().filter(|peer| peer.state.is_alive()).map(|peer| &peer.id);
         let plan = SurveyPlan {
             began: now,
-            topology: !scope.servers.is_empty() && (whole || known.topology_in_trouble()),
+            topology: !scope.servers.is_empty()
+                && (whole
+                    || known.topology.value.is_none()
+                    || known.peers.failure.is_some()
+                    || known.topology_in_trouble()),
             instances: if instances { self.instances().to_vec() } else { Vec::new() },
             routes: self.prefixes.wanted && !scope.servers.is_empty() && (whole || !denied),
             expected: self.waiting.iter().flat_map(|(_, waiting)| &waiting.peers).chain(alive).cloned().collect(),
@@ -360,7 +370,7 @@ impl PeerSync {
             servers: scope.servers,
         };
         if whole {
-            self.known.whole_at = Some(now);
+            self.known.whole_at = None;
         }
         (self.began, self.hinted, self.flight) = (now, false, Some(plan.clone()));
         Some(plan)
@@ -393,7 +403,8 @@ impl PeerSync {
             .filter(|after| *after > self.began || !in_trouble)
             .min();
         let urgent = if self.hinted { Some(Time::default()) } else { awaited };
-        urgent.map(|at| at.max(self.began + SOONEST)).into_iter().chain([self.ended + pause.min(self.resync)]).min()
+        let regular = (self.ended + pause).min(known.whole_at.unwrap_or(self.ended) + self.resync);
+        urgent.map(|at| at.max(self.began + SOONEST)).into_iter().chain([regular]).min()
     }
 }
 

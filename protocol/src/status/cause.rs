@@ -90,13 +90,18 @@ pub enum Cause {
     Replacing(Vec<NodeName>),
     Removing(Vec<Ipv4Addr>),
     Quota(Vec<Quota>),
-    /// Sessions that are down though their peers are available.
-    SessionsDown(Vec<(NodeName, IpAddr)>, Liveness),
+    /// Sessions that are down though their peers are available. `reloading`: we have just changed their configuration.
+    SessionsDown {
+        down: Vec<(NodeName, IpAddr)>,
+        liveness: Liveness,
+        reloading: bool,
+    },
     SessionsAwaited(Vec<(NodeName, IpAddr)>),
     NoSessionExpected,
     NoSessionSource,
     RoutingsRemain(Vec<String>, usize),
     CleaningUp,
+    Released,
 
     NoConfiguration,
     NotApplied,
@@ -129,7 +134,9 @@ impl Cause {
             Self::NoNetworkOperator => Reason::PatchFailed,
             Self::NoFrrPod { .. } => Reason::WaitingForFRR,
             Self::PodsUnreadable(_) => Reason::CheckFailed,
-            Self::Discovery(failure) if failure.code == Failure::NO_CREDENTIALS => Reason::WaitingForCloudCredentials,
+            Self::Discovery(failure) | Self::Cloud(failure, _) if failure.code == Failure::NO_CREDENTIALS => {
+                Reason::WaitingForCloudCredentials
+            }
             Self::Discovery(failure) if failure.is_bad_credentials() => Reason::CloudCredentialsInvalid,
             Self::Discovery(_) | Self::NoClusterId | Self::RegionChanged(_) => Reason::CloudDiscoveryFailed,
             Self::ServersMissing(_) => Reason::RouteServerNotFound,
@@ -143,14 +150,14 @@ impl Cause {
             Self::Contested(_) => Reason::PeerOwnedElsewhere,
             Self::PeersPending(_) | Self::ChecksOn(_) | Self::Replacing(_) | Self::Removing(_) => Reason::PeersPending,
             Self::Quota(_) => Reason::Reconciled,
-            Self::SessionsDown(..) | Self::SessionsAwaited(_) | Self::NoSessionExpected => {
+            Self::SessionsDown { .. } | Self::SessionsAwaited(_) | Self::NoSessionExpected => {
                 Reason::SessionNotEstablished
             }
             Self::NoSessionSource | Self::NoCloud | Self::NoIpv4Subnet => Reason::NotObservable,
             Self::RoutesUnreadable(failure) if failure.is_denied() => Reason::NotObservable,
             Self::RoutesUnreadable(_) => Reason::Observing,
             Self::RoutingsRemain(..) => Reason::RoutingCRsExist,
-            Self::CleaningUp | Self::NetworkInUse(..) => Reason::Deleting,
+            Self::CleaningUp | Self::Released | Self::NetworkInUse(..) => Reason::Deleting,
             Self::NoConfiguration | Self::NotApplied => Reason::WaitingForConfig,
             Self::InvalidNetwork(_) => Reason::InvalidNetwork,
             Self::Duplicate(..) => Reason::DuplicateNetwork,
@@ -167,6 +174,6 @@ impl Cause {
 
     /// Whether it means that something broke, if the condition held until now.
     pub(super) fn can_be_a_break(&self) -> bool {
-        matches!(self, Self::SessionsDown(..) | Self::NoSessions | Self::RouteMissing(..))
+        matches!(self, Self::SessionsDown { reloading: false, .. } | Self::NoSessions | Self::RouteMissing(..))
     }
 }

@@ -174,7 +174,7 @@ impl Display for Cause {
             ),
             Self::Removing(addresses) => write!(f, "Removing the peers of {}.", list(addresses)),
             Self::Quota(quotas) => write!(f, "Warning: {}. AWS may refuse peers or routes.", few(quotas, "; ")),
-            Self::SessionsDown(down, liveness) => {
+            Self::SessionsDown { down, liveness, .. } => {
                 let bfd = if *liveness == Liveness::Bfd { " and UDP 3784 (BFD)" } else { "" };
                 write!(f, "BGP is down from {}. Check that security groups and ACLs pass TCP 179{bfd}, and the node's frr-k8s pod.", sessions(down))
             }
@@ -187,6 +187,7 @@ impl Display for Cause {
             }
             Self::CleaningUp => write!(f, "Removing what was made for it. To leave that in place instead, annotate it {ORPHAN}=true."),
 
+            Self::Released => f.write_str("peerkeeper is done with it. Only the finalizers of others keep it."),
             Self::NoConfiguration => f.write_str("There is no configuration named \"cluster\". Create it."),
             Self::NotApplied => f.write_str("The FRRConfigurations are not applied yet. See the status of the configuration."),
             Self::Duplicate(network, holder) => write!(f, "Routing {holder} holds the network {network}. Delete this routing, and use another name."),

@@ -125,7 +125,9 @@ struct Assessor<'a> {
 pub(crate) fn assess(api: Api, object: &Object, findings: Vec<(Topic, Finding)>, now: Time) -> Assessment {
     let assessor = Assessor { names: api.names(), generation: object.generation, stored: object.status.lenient() };
     let mut lines: Vec<Line> = findings.into_iter().map(|(topic, finding)| assessor.line(topic, finding)).collect();
-    let overdue_at = lines.iter_mut().filter_map(|line| assessor.mind_the_clock(line, now)).min();
+    // Nothing is on its way while a prerequisite is missing.
+    let waiting = lines.iter().any(|line| line.standing == Standing::Lacking);
+    let overdue_at = lines.iter_mut().filter(|_| !waiting).filter_map(|line| assessor.mind_the_clock(line, now)).min();
 
     let barring = || lines.iter().filter(|line| line.standing > Standing::Waived);
     let phase = barring().map(|line| line.standing.phase()).max().unwrap_or(Phase::Ready);

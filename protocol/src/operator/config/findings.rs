@@ -160,7 +160,7 @@ pub(super) fn peer_causes(
 pub(super) fn sessions(
     members: &[Member],
     evidence: Evidence,
-    liveness: Liveness,
+    (liveness, reloading): (Liveness, bool),
     options: impl Fn(&Member) -> Option<PeerOptions>,
     seen: &Observations,
 ) -> Finding {
@@ -182,6 +182,9 @@ pub(super) fn sessions(
             if should_work { &mut down } else { &mut awaited }.push((member.name.clone(), link.neighbor));
         }
     }
-    let causes = [naming(down, |down| Cause::SessionsDown(down, liveness)), naming(awaited, Cause::SessionsAwaited)];
+    let causes = [
+        naming(down, |down| Cause::SessionsDown { down, liveness, reloading }),
+        naming(awaited, Cause::SessionsAwaited),
+    ];
     Finding::or_fine(causes.into_iter().flatten().collect(), Reason::Established)
 }

@@ -95,8 +95,12 @@ impl Objects<'_> {
 
         // When groups are renumbered, an object keeps its nodes until the object that takes them over is written.
         let hands_over = |name: &String| {
-            let selector = self.existing.get(name).map(|stored| &stored.router.selector.match_labels);
-            pending.iter().any(|(heir, ..)| heir.name != *name && Some(&heir.wanted.selector) == selector)
+            let Some(held) = self.existing.get(name).map(|stored| &stored.router) else { return false };
+            // An heir that clashes with it could never be written first.
+            let inherits = |heir: &Planned| {
+                heir.wanted.selector == held.selector.match_labels && !held.clashes_with(&heir.wanted.router())
+            };
+            pending.iter().any(|(heir, ..)| heir.name != *name && inherits(heir))
         };
         let in_a_ring = pending.iter().all(|(group, ..)| hands_over(&group.name));
         for (at, (group, key, shape)) in pending.iter().enumerate() {

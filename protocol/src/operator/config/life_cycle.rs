@@ -30,6 +30,7 @@ impl Config {
         for (key, object) in configurations.iter().filter(|(key, _)| key.name() != CONFIG_NAME) {
             let life = Life::of(object, &Metadata::of(object), names.config_finalizer);
             let assessment = assess(self.settings.api, object, vec![(Topic::Patched, Cause::InvalidName.into())], now);
+            decision.overview.problems.extend(assessment.problems.into_iter().map(|problem| (key.clone(), problem)));
             let wish = Wish::about(&life.uid);
             let wish = if life.deleting {
                 wish.finalizer(names.config_finalizer, false)
@@ -95,8 +96,7 @@ impl Config {
             (Err(invalid), _) => {
                 decision.commands.extend(self.cloud.look_at(None));
                 decision.find(Topic::Applied, Cause::InvalidSpec(invalid.clone()));
-                decision.peering =
-                    crate::operator::networks::Peering { sessions: Some(true), ..self.peering(decision, true) };
+                decision.peering = self.peering(decision, true);
                 false
             }
             (Ok(spec), None) => {
@@ -131,7 +131,7 @@ impl Config {
     fn remember(&mut self, decision: &mut Decision, key: &ObjectKey, life: &Life, metadata: &Metadata, now: Time) {
         if self.memory.uid.as_ref() != Some(&life.uid) {
             let region = metadata.annotations.get(REGION).map(|region| region.as_str().into());
-            self.memory = Memory { uid: Some(life.uid.clone()), region, ..Memory::default() };
+            self.memory = Memory { uid: Some(life.uid.clone()), first_seen: now, region, ..Memory::default() };
             decision.commands.push(
                 announcer::Event::Configuration(announcer::Subject { key: key.clone(), uid: life.uid.clone() }).told(),
             );
@@ -189,7 +189,8 @@ impl Config {
         }
         warnings.retain(|_| !life.paused);
         decision.wake_at(assessment.overdue_at);
-        (decision.overview.phase, decision.overview.problems) = (Some(assessment.phase), assessment.problems);
+        decision.overview.phase = Some(assessment.phase);
+        decision.overview.problems.extend(assessment.problems.into_iter().map(|problem| (key.clone(), problem)));
         self.wish_of_resource(decision, key, wish, life.warnings(key, warnings));
     }
 

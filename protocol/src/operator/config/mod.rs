@@ -11,11 +11,15 @@ mod peers;
 mod rollout;
 mod roster;
 mod serve;
+mod serve_frr;
+mod serve_nodes;
+mod situation;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     mem,
     net::Ipv4Addr,
+    time::Duration,
 };
 
 pub use roster::{Link, Member};
@@ -30,6 +34,9 @@ use crate::{
     runtime::{Observed, Slot},
     status::{Finding, Phase, Problem, Topic},
 };
+
+/// How long BGPSessionState may take to show the effect of a change.
+const RELOAD: Duration = Duration::from_secs(120);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Event {
@@ -78,7 +85,7 @@ pub struct Overview {
     /// `None`: there is no configuration.
     pub phase: Option<Phase>,
     pub members: Vec<Member>,
-    pub problems: Vec<Problem>,
+    pub problems: Vec<(ObjectKey, Problem)>,
     pub quotas: Vec<crate::status::Quota>,
 }
 
@@ -86,6 +93,7 @@ pub struct Overview {
 #[derive(Debug, Default, Serialize, Deserialize)]
 struct Memory {
     uid: Option<Uid>,
+    first_seen: Time,
     /// Its generation, and whether it was paused and being deleted, when last seen.
     stage: (i64, bool, bool),
     region: Option<Region>,
@@ -93,6 +101,8 @@ struct Memory {
     groups: BTreeMap<String, groups::Memory>,
     /// The router node that each peer's address was last seen on.
     routers: BTreeMap<Ipv4Addr, cluster::NodeName>,
+    /// Until then, a session that goes down may be doing as it was told.
+    reloading_until: Time,
     over_quota: bool,
 }
 
@@ -201,6 +211,9 @@ impl Config {
         if let Some(group) = self.memory.groups.get_mut(name).filter(|_| former != router) {
             self.cloud.recent_from = self.cloud.recent_from.max(now);
             group.changed = now;
+            if former.is_some_and(|former| router.is_none_or(|router| router.clashes_with(former))) {
+                self.memory.reloading_until = now + RELOAD;
+            }
         }
         match stored {
             Some(stored) => self.existing.insert(name.to_owned(), stored),

@@ -15,7 +15,7 @@ use super::{
 use crate::{
     Time,
     api::{Asn, Liveness},
-    cloud::{Peer, PeerId, PeerOptions, Tenure},
+    cloud::{Peer, PeerId, PeerOptions},
     cluster::selects,
     status::Cause,
 };
@@ -73,7 +73,8 @@ impl Rollout<'_> {
 
     pub fn is_established(&self, group: &Planned) -> bool {
         let asn = group.wanted.asn;
-        let mut served = group.members(self.members).filter(|member| !member.links.is_empty());
+        let mut served =
+            group.members(self.members).filter(|member| member.links.iter().any(|link| member.can_mend(link)));
         served.all(|member| group.stored_asn == Some(asn) && member.links.iter().any(|link| self.is_up(link, asn)))
     }
 
@@ -136,9 +137,7 @@ impl Rollout<'_> {
         let mut last_sessions = Vec::new();
         let mut one_is_cut_off = false;
         for member in self.members {
-            let foreign =
-                |link: &&Link| link.peer.as_ref().is_some_and(|peer| matches!(peer.tenure, Tenure::Foreign(_)));
-            let links: Vec<&Link> = member.wanted_links().filter(|link| !foreign(link)).collect();
+            let links: Vec<&Link> = member.wanted_links().filter(|link| member.can_mend(link)).collect();
             // A link that has been started on, and has not come up.
             let in_flux = |link: &&Link| {
                 link.up != Some(true)

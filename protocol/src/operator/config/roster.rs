@@ -9,7 +9,7 @@ use std::{
 use super::{cloud::Cloud, observations::Observations};
 use crate::{
     api::{ConfigSpec, Group, Labels, Neighbor},
-    cloud::{EndpointId, Peer, State, Topology, Zone},
+    cloud::{EndpointId, Peer, State, Tenure, Topology, Zone},
     cluster::{self, Node, NodeName, selects},
     operator::{endpoint::best, forwarding::Check},
     runtime::Availability,
@@ -56,6 +56,14 @@ impl Member {
 
     pub fn wanted_links(&self) -> impl Iterator<Item = &Link> {
         self.links.iter().filter(|link| !link.outgoing)
+    }
+
+    /// Whether a rollout can bring this link up. One that it cannot must hold up no other node.
+    pub(super) fn can_mend(&self, link: &Link) -> bool {
+        match &link.peer {
+            Some(peer) => !matches!(peer.tenure, Tenure::Foreign(_)),
+            None => !matches!(self.check, Some(Check::Stuck(_))),
+        }
     }
 
     /// Whether too little is known of it to say which peers are its own.

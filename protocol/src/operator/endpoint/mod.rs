@@ -264,7 +264,10 @@ impl Endpoint {
                 let mut look_from = began.max(self.ordered_at);
                 if let TaskId::Create(address) = &task.id {
                     let after_a_failed_peer = self.creates.get(address).map(|count| now + RETRY_FAILED.after(*count));
-                    look_from = look_from.max(self.quarantine).max(after_a_failed_peer.unwrap_or_default());
+                    // The listing that shows the need may also show a check turned on, which the orders must catch up with.
+                    let next_listing = began + Duration::from_millis(1);
+                    look_from =
+                        look_from.max(next_listing).max(self.quarantine).max(after_a_failed_peer.unwrap_or_default());
                 }
                 self.schedules.push(Schedule {
                     id: task.id.clone(),
@@ -345,7 +348,14 @@ impl Endpoint {
 
     fn tell(&mut self, mut peers: Vec<Peer>, after: Option<Time>, work_left: bool) {
         let expected = self.unlisted.iter().map(|unlisted| unlisted.peer.id.clone()).collect();
-        let waiting = peer_sync::Waiting { after, busy: self.is_unresolved(), peers: expected, instances: Vec::new() };
+        let seat_taken =
+            peers.iter().any(|peer| peer.state == State::Deleting && self.orders.seats.contains_key(&peer.address));
+        let waiting = peer_sync::Waiting {
+            after,
+            busy: self.is_unresolved() || seat_taken,
+            peers: expected,
+            instances: Vec::new(),
+        };
         self.commands.extend(
             changed(&mut self.sent_waiting, waiting)
                 .map(|waiting| peer_sync::Event::Waiting(Address::Endpoint(self.id.clone()), waiting).told()),

@@ -1,7 +1,10 @@
 //! What a routing's conditions say.
 
+use std::time::Duration;
+
 use super::{Gate, Networks, Peering, Routing, claims::Site, site_of};
 use crate::{
+    Time,
     api::NetworkSpec,
     cloud::Route,
     cluster::{
@@ -13,6 +16,9 @@ use crate::{
     runtime::Availability,
     status::{Cause, Finding, Reason, Topic},
 };
+
+const NAMESPACE_RACE: Duration = Duration::from_secs(2);
+const OVN_RACE: Duration = Duration::from_secs(5);
 
 impl Networks {
     pub(super) fn findings(
@@ -41,6 +47,35 @@ impl Networks {
                 (Topic::Routes, self.routes(stored, peering)),
             ],
         }
+    }
+
+    /// What is amiss for a moment on the ordinary path is at first only awaited. Returns when that moment ends.
+    pub(super) fn allow_for_races(
+        &self,
+        findings: &mut [(Topic, Finding)],
+        routing: &Routing,
+        now: Time,
+    ) -> Option<Time> {
+        let network_made = self.ledger.get(&routing.site).map(|network| network.created);
+        let allow = |(_, finding): &mut (Topic, Finding)| {
+            let Finding::Seen(causes) = finding else { return None };
+            let (since, patience, awaited) = match (causes.first()?, &self.advertisement.verdict) {
+                // A namespace and its routing come in one apply, and by different watches.
+                (Cause::NoNamespace(_), _) => {
+                    (routing.life.created, NAMESPACE_RACE, Cause::Unread("the namespaces", None))
+                }
+                // OVN accepts the first network before it looks at the advertisement again.
+                (Cause::AdvertisementRefused(why), Some(Verdict::Pending(_))) => {
+                    (network_made?, OVN_RACE, Cause::AwaitingOvn(format!("the advertisement ({why})")))
+                }
+                _ => return None,
+            };
+            // The API server's clock may be ahead of ours.
+            let until = Some(since + patience).filter(|until| now < *until && until.since(now) <= patience * 2)?;
+            *finding = awaited.into();
+            Some(until)
+        };
+        findings.iter_mut().filter_map(allow).min()
     }
 
     /// Why the network is not as wished yet.
@@ -87,8 +122,10 @@ impl Networks {
             _ if !stored.labelled_to_advertise => self.unwritten(key, routing),
             (Some(Verdict::Accepted), _) => Cause::Fine(Reason::Created),
             (Some(Verdict::Awaited), _) => Cause::AwaitingOvn(name.into()),
-            // OVN says so of an advertisement whose first network it has not yet made.
-            (Some(Verdict::Pending(why)), _) => Cause::AwaitingOvn(format!("{name} ({why})")),
+            (Some(Verdict::Pending(why)), _) if stored.verdict != Verdict::Accepted => {
+                Cause::AwaitingOvn(format!("{name} ({why})"))
+            }
+            (Some(Verdict::Pending(why)), _) => Cause::AdvertisementRefused(why.clone()),
             (Some(Verdict::Refused(why)), _) => Cause::AdvertisementRefused(why.clone()),
         };
         cause.into()

@@ -97,6 +97,7 @@ struct Routing {
     spec: Result<NetworkSpec, Invalid>,
     site: ObjectKey,
     phase: Option<Phase>,
+    /// When its status may change though nothing else does.
     overdue_at: Option<Time>,
     #[serde(skip)]
     problems: Vec<Problem>,
@@ -156,6 +157,7 @@ pub struct Networks {
     unserved: Mentions,
     /// Whether that kind has been looked for since the last routing began to be deleted.
     unserved_asked: bool,
+    awaiting_unserved: BTreeSet<ObjectKey>,
     peering: Option<Peering>,
     routes: Part<Routes>,
     selectors: Vec<Selector>,
@@ -191,6 +193,7 @@ impl Networks {
             namespaces: Mentions::default(),
             unserved: Mentions::default(),
             unserved_asked: false,
+            awaiting_unserved: BTreeSet::new(),
             peering: None,
             routes: Part::default(),
             selectors: Vec::new(),
@@ -244,7 +247,7 @@ impl Networks {
             }
             Event::Observed(Observed::Kind(_, availability)) => {
                 self.unserved.availability = availability;
-                self.dirty.extend(self.leaving.iter().cloned());
+                self.dirty.append(&mut self.awaiting_unserved);
             }
             Event::Observed(Observed::Fact(key, fact)) => {
                 let mentions = if key.kind() == crate::cluster::NAMESPACES.kind {

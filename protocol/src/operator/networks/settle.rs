@@ -12,7 +12,7 @@ use crate::{
     object::{ObjectKey, Wish},
     operator::resource::unread,
     runtime::Availability,
-    status::{Cause, Finding, Reason, assess},
+    status::{Cause, Finding, Reason, Topic, assess},
 };
 
 /// What the holder of a site wants done with the network.
@@ -131,14 +131,19 @@ impl Networks {
             .filter(|_| matches!(course, Course::Keep(_)))
             .map(|(holder, subnets)| (holder.life.uid.clone(), subnets.clone()));
 
+        let underway = site.stored.as_ref().is_some_and(|stored| stored.deleting);
         // `Some`: the holder is being deleted and must wait, perhaps for a cause other than its network's going.
         let (wish, awaited) = match course {
             Course::Leave => (Wish::default(), None),
             Course::Keep(wish) => (wish, None),
-            Course::Delete(_) if !self.knows_unserved() => (
-                Wish::default(),
-                Some(Some(unread("the other API generation's routings", &self.unserved.availability))),
-            ),
+            Course::Delete(wish) if underway => (wish, Some(None)),
+            Course::Delete(_) if !self.knows_unserved() => {
+                self.awaiting_unserved.insert(key.clone());
+                (
+                    Wish::default(),
+                    Some(Some(unread("the other API generation's routings", &self.unserved.availability))),
+                )
+            }
             Course::Delete(_)
                 if key
                     .name()
@@ -194,16 +199,19 @@ impl Networks {
         };
         let Some(site) = self.sites.get(&routing.site) else { return false };
         let (life, finalizer) = (routing.life.clone(), self.api.names().routing_finalizer);
-        let mut wish = Wish::about(&life.uid);
+        let (mut wish, mut grace) = (Wish::about(&life.uid), None);
         let findings = if life.deleting {
             self.leaving.insert(routing.site.clone());
             let blocked = self.deletion_blocked(key, site, routing, peering, awaited).filter(|_| life.finalized);
             wish = if blocked.is_none() { wish.finalizer(finalizer, false) } else { wish };
-            blocked.map(|cause| vec![(crate::status::Topic::DeletionBlocked, cause.into())])
+            let released = (!life.finalized).then_some((Topic::Network, Cause::Released.into()));
+            blocked.map(|cause| (Topic::DeletionBlocked, cause.into())).or(released).map(|finding| vec![finding])
         } else {
             let acting = !life.paused && peering.unsupported.is_none() && routing.spec.is_ok();
             wish = if acting { wish.finalizer(finalizer, true) } else { wish };
-            Some(self.findings(key, site, routing, peering))
+            let mut findings = self.findings(key, site, routing, peering);
+            grace = self.allow_for_races(&mut findings, routing, now);
+            Some(findings)
         };
         let misses_a_route = findings.iter().flatten().any(|(_, finding)| matches!(finding, Finding::Seen(causes) if matches!(causes.first(), Some(Cause::RouteMissing(..)))));
         let assessment = findings.map(|findings| assess(self.api, &object, findings, now));
@@ -214,9 +222,9 @@ impl Networks {
         let mut warnings = Vec::new();
         if let Some(assessment) = assessment {
             self.phases[assessment.phase as usize] += 1;
-            self.timers.extend(assessment.overdue_at.map(|at| (at, routing.site.clone())));
-            (routing.phase, routing.overdue_at, routing.problems) =
-                (Some(assessment.phase), assessment.overdue_at, assessment.problems);
+            routing.overdue_at = grace.into_iter().chain(assessment.overdue_at).min();
+            self.timers.extend(routing.overdue_at.map(|at| (at, routing.site.clone())));
+            (routing.phase, routing.problems) = (Some(assessment.phase), assessment.problems);
             (wish, warnings) = (assessment.status.into_iter().fold(wish, Wish::status), assessment.warnings);
         }
         if self.ledger.wish(key, wish) {
