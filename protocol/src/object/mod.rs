@@ -47,8 +47,8 @@ impl ObjectKey {
     /// The key of an object that may or may not exist.
     pub fn new(kind: &str, namespace: Option<&str>, name: &str) -> Self {
         Self(match namespace {
-            Some(namespace) => format!("{kind}/{namespace}/{name}").into(),
-            None => format!("{kind}/{name}").into(),
+            Some(namespace) => [kind, namespace, name].join("/").into(),
+            None => [kind, name].join("/").into(),
         })
     }
 

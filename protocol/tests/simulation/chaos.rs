@@ -299,9 +299,10 @@ impl Scene {
     pub fn begin_careful_edit(&mut self) -> bool {
         let Some((config, spec)) = oracle::config(&self.harness.world, self.api) else { return false };
         let Platform::Aws(aws) = &spec.platform else { return false };
+        let tag = oracle::tag(self.api);
         if config.deleting
             || config.status.value()["phase"] != "Ready"
-            || self.world().ec2.live_peers().any(|peer| peer.tag.as_deref() == Some("someone/else"))
+            || self.world().ec2.live_peers().any(|peer| peer.tag != Some(tag.clone()))
         {
             return false;
         }

@@ -17,7 +17,10 @@ mod verdict;
 
 use std::{
     panic::{AssertUnwindSafe, catch_unwind},
-    sync::atomic::{AtomicU64, Ordering::Relaxed},
+    sync::{
+        Mutex,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
     thread,
     time::Duration,
 };
@@ -30,13 +33,15 @@ fn setting(name: &str) -> Option<u64> {
 
 /// A storm, then calm; then perhaps an edit that must be carried out gently, or the deletion of everything.
 fn play(scene: &mut Scene) -> Result<(), String> {
-    scene.storm(Duration::from_secs(60), Scene::upset)?;
+    // Most storms are short: more beginnings find more than longer ones do.
+    let length = if scene.rng().u8(0..40) == 0 { 120 } else { scene.rng().u64(2..22) };
+    scene.storm(Duration::from_secs(length), Scene::upset)?;
     scene.calm()?;
-    match scene.rng().u8(0..3) {
-        0 if scene.begin_careful_edit() => scene.storm(Duration::from_secs(40), Scene::hinder)?,
+    match scene.rng().u8(0..7) {
+        0 if scene.begin_careful_edit() => scene.storm(Duration::from_secs(20), Scene::hinder)?,
         1 => {
             scene.delete_everything();
-            scene.storm(Duration::from_secs(25), Scene::hinder)?;
+            scene.storm(Duration::from_secs(12), Scene::hinder)?;
         }
         _ => return Ok(()),
     }
@@ -53,21 +58,29 @@ fn run(seed: u64, traced: bool) -> Result<(), String> {
     result
 }
 
+/// The first few seeds that break a rule, in order.
+fn failures(seeds: u64) -> Vec<(u64, String)> {
+    let (next, failures) = (AtomicU64::new(0), Mutex::new(Vec::new()));
+    let work = || {
+        let mine = std::iter::repeat_with(|| next.fetch_add(1, Relaxed));
+        for seed in mine.take_while(|seed| *seed < seeds && failures.lock().unwrap().len() < 8) {
+            if let Err(broken) = run(seed, false) {
+                println!("seed {seed}: {broken}");
+                failures.lock().unwrap().push((seed, broken));
+            }
+        }
+    };
+    let threads = thread::available_parallelism().map_or(1, usize::from);
+    thread::scope(|scope| (0..threads).for_each(|_| _ = scope.spawn(work)));
+    let mut failures = failures.into_inner().unwrap();
+    failures.sort();
+    failures
+}
+
 #[test]
 fn every_seed_keeps_the_promises() {
-    let (next, first_failure) = (AtomicU64::new(0), AtomicU64::new(u64::MAX));
     let seeds = setting("SEEDS").unwrap_or(if cfg!(debug_assertions) { 100 } else { 1000 });
-    let work = || {
-        let mine = std::iter::repeat_with(|| next.fetch_add(1, Relaxed))
-            .take_while(|seed| *seed < seeds.min(first_failure.load(Relaxed)));
-        mine.filter(|seed| run(*seed, false).is_err()).for_each(|seed| _ = first_failure.fetch_min(seed, Relaxed));
-    };
-    let seed = setting("SEED").or_else(|| {
-        thread::scope(|scope| {
-            (0..thread::available_parallelism().map_or(1, usize::from)).for_each(|_| _ = scope.spawn(work))
-        });
-        Some(first_failure.load(Relaxed)).filter(|seed| *seed != u64::MAX)
-    });
+    let seed = setting("SEED").or_else(|| failures(seeds).first().map(|(seed, _)| *seed));
     if let Some((seed, Err(broken))) = seed.map(|seed| (seed, run(seed, true))) {
         panic!("seed {seed}: {broken}\nrerun it: SEED={seed} cargo test --workspace --test simulation -- --nocapture");
     }

@@ -75,7 +75,7 @@ impl Referee {
     pub fn new(mut rng: Rng, api: Api, traced: bool) -> Self {
         let never = Time::default();
         Self {
-            longest_wait_ms: [3, 60, 150, 300][rng.usize(0..4)],
+            longest_wait_ms: [3, 100, 200, 300, 400][rng.usize(0..5)],
             rng,
             api,
             trace: Vec::new(),
@@ -315,7 +315,8 @@ impl Weather for Referee {
                 }
                 _ => {}
             }
-            let undisturbed = held.is_some_and(|held| self.last_written.get(key) == Some(&held.version));
+            let undisturbed =
+                !self.restored && held.is_some_and(|held| self.last_written.get(key) == Some(&held.version));
             // frr-k8s's webhook may refuse any write of an FRRConfiguration.
             self.pending =
                 Some((key.clone(), fate == Fate::Answered, undisturbed && key.kind() != FRR_CONFIGURATIONS.kind));

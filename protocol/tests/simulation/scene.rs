@@ -48,7 +48,7 @@ impl Scene {
         world.ec2.page_size = [0, 3, 5][rng.usize(0..3)];
         world.ec2.refuses_duplicates = rng.bool();
         world.openshift.makes_no_copies = rng.u8(0..3) == 0;
-        let (zones, resync) = (rng.usize(1..=3), Duration::from_secs([10, 60][rng.usize(0..2)]));
+        let (zones, resync) = ([1, 1, 1, 2, 2, 3][rng.usize(0..6)], Duration::from_secs([10, 60, 60][rng.usize(0..3)]));
         let settings = Settings { resync, ..Settings::new(api, world.now) };
         let mut scene = Self {
             harness: Harness::new(world, settings, Referee::new(rng, api, traced)),
@@ -277,7 +277,7 @@ impl Scene {
         self.harness.weather.fault_rate = [0, 5, 20][self.rng().usize(0..3)];
         self.harness.weather.longest_lag_ms = [20, 300, 3000][self.rng().usize(0..3)];
         while self.now() < end {
-            let next = self.now() + Duration::from_millis(self.rng().u64(0..12_000));
+            let next = self.now() + Duration::from_millis(self.rng().u64(0..7000));
             if self.rng().u8(0..3) == 0 {
                 (0..self.rng().u32(1..150)).for_each(|_| _ = self.harness.advance(next));
             } else {

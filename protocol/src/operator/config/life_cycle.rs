@@ -240,7 +240,11 @@ impl Config {
         if acting {
             decision.sweep = Orders { prune: Prune::AllBut(BTreeSet::new()), ..Orders::default() };
         }
-        let swept = self.cloud.endpoints.values().all(|delegate| delegate.orders == decision.sweep);
+        // Even a failed peer gets its one attempt at deletion.
+        let swept = self
+            .cloud
+            .ours()
+            .all(|(id, _)| self.cloud.endpoints.get(id).is_some_and(|delegate| delegate.orders == decision.sweep));
         let alive: BTreeSet<_> =
             self.cloud.ours().filter(|(_, peer)| peer.state.is_alive()).map(|(_, peer)| peer.address).collect();
         let mut causes = findings::cloud_failures(&self.cloud, &[]);

@@ -29,7 +29,7 @@ use super::{Address, Command, Measure, Settings, changed, endpoint, forwarding, 
 use crate::{
     Time,
     cloud::{EndpointId, Region, State, Topology},
-    cluster::{self, Fact, frr},
+    cluster::{self, Fact, frr, ovn},
     object::{Ledger, News, ObjectKey, Uid, Wish},
     runtime::{Observed, Slot},
     status::{Finding, Phase, Problem, Topic},
@@ -132,6 +132,7 @@ pub struct Config {
     ledger: Ledger,
     seen: observations::Observations,
     existing: groups::Existing,
+    network_operator: Option<ovn::NetworkOperator>,
     cloud: cloud::Cloud,
     routings: networks::Report,
     memory: Memory,
@@ -158,6 +159,7 @@ impl Config {
             ledger: Ledger::new(Address::Config.contributor()),
             seen: Default::default(),
             existing: Default::default(),
+            network_operator: None,
             cloud: Default::default(),
             routings: Default::default(),
             memory: Memory::default(),
@@ -190,10 +192,14 @@ impl Config {
         self.only_noise = Some(self.only_noise != Some(false) && self.is_noise(&event));
         match event {
             Event::News(news) => {
-                if let News::Report(report) = &news
-                    && report.key.kind() == cluster::FRR_CONFIGURATIONS.kind
-                {
-                    self.frr_changed(report.key.name(), report.object.as_deref().map(frr::Stored::read), now);
+                match &news {
+                    News::Report(report) if report.key.kind() == cluster::FRR_CONFIGURATIONS.kind => {
+                        self.frr_changed(report.key.name(), report.object.as_deref().map(frr::Stored::read), now);
+                    }
+                    News::Report(report) if report.key.kind() == cluster::NETWORK.kind => {
+                        self.network_operator = report.object.as_deref().map(ovn::NetworkOperator::read);
+                    }
+                    _ => {}
                 }
                 self.ledger.fold(news);
             }

@@ -99,7 +99,7 @@ impl Config {
     /// Returns whether the network operator is unmanaged, and so will not act on the patch.
     fn enable_frr(&mut self, decision: &mut Decision, life: &Life, acting: bool) -> bool {
         let (key, availability) = (cluster::NETWORK.key(CONFIG_NAME), self.ledger.availability(cluster::NETWORK.kind));
-        let Some(operator) = self.ledger.get(&key).map(|object| ovn::NetworkOperator::read(object)) else {
+        let Some(operator) = &self.network_operator else {
             let finding = if availability.is_known() {
                 Cause::NoNetworkOperator.into()
             } else {
@@ -150,8 +150,6 @@ impl Config {
 
     /// What the networks need to know. `discovered`: the VPC's subnets are as known as they are going to be.
     pub(super) fn peering(&self, decision: &Decision, discovered: bool) -> Peering {
-        let operator =
-            self.ledger.get(&cluster::NETWORK.key(CONFIG_NAME)).map(|object| ovn::NetworkOperator::read(object));
         let vpc = self
             .cloud
             .topology()
@@ -168,7 +166,13 @@ impl Config {
         };
         Peering {
             gate,
-            reserved: operator.into_iter().flat_map(|operator| operator.reserved).chain(vpc).collect(),
+            reserved: self
+                .network_operator
+                .iter()
+                .flat_map(|operator| &operator.reserved)
+                .copied()
+                .chain(vpc)
+                .collect(),
             ..decision.peering.clone()
         }
     }
