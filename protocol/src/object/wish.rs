@@ -143,6 +143,10 @@ impl Status {
         self
     }
 
+    pub(crate) fn is_provisional(&self) -> bool {
+        self.provisional
+    }
+
     /// Marks a report of progress, which may wait in the hope that the result overtakes it.
     pub fn provisional(self, provisional: bool) -> Self {
         Self { provisional, ..self }

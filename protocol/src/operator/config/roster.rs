@@ -150,11 +150,10 @@ pub(super) fn discovered(spec: &ConfigSpec, seen: &Observations, cloud: &Cloud) 
 fn link(member: &mut Member, topology: &Topology, cloud: &Cloud) {
     let (Some(zone), Some(address)) = (&member.zone, member.address) else { return };
     let link = |endpoint: &EndpointId, neighbor: Ipv4Addr, outgoing| {
-        let peer = best(cloud.peers(endpoint).iter().filter(|peer| peer.address == address), None).cloned();
-        let (up, bfd_up) = (
-            cloud.peers_known().then(|| peer.as_ref().is_some_and(Peer::is_up)),
-            peer.as_ref().and_then(|peer| peer.bfd_up),
-        );
+        let here = || cloud.peers(endpoint).iter().filter(|peer| peer.address == address);
+        // The session is the node's, even if a stranger's twin of our peer carries it.
+        let (peer, up) = (best(here(), None).cloned(), cloud.peers_known().then(|| here().any(Peer::is_up)));
+        let bfd_up = peer.as_ref().and_then(|peer| peer.bfd_up);
         Link { neighbor: neighbor.into(), endpoint: Some(endpoint.clone()), peer, up, bfd_up, outgoing }
     };
     member.links = topology

@@ -9,6 +9,7 @@ mod settle;
 use std::{
     collections::{BTreeMap, BTreeSet},
     mem,
+    time::Duration,
 };
 
 use claims::{Site, Tally};
@@ -30,6 +31,9 @@ use crate::{
     status::{Phase, Problem},
     text::FEW,
 };
+
+/// About what one routing adds to a start that finds many waiting.
+const RUSH_PER_ROUTING: Duration = Duration::from_millis(30);
 
 /// Whether new networks may be made.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -169,6 +173,8 @@ pub struct Networks {
     totals: Tally,
     phases: [usize; 4],
     route_changes: u64,
+    /// Until then, a routing that has no status yet is not given one that only reports progress.
+    rush_until: Option<Time>,
     sent_phases: [usize; 4],
     sent_prefixes: Prefixes,
     sent_report: Report,
@@ -204,6 +210,7 @@ impl Networks {
             totals: Tally::default(),
             phases: [0; 4],
             route_changes: 0,
+            rush_until: None,
             sent_phases: [0; 4],
             sent_prefixes: Prefixes::default(),
             sent_report: Report::default(),
@@ -376,6 +383,8 @@ impl Networks {
         if let Some(peering) =
             self.peering.clone().filter(|_| self.ledger.availability(self.api.names().routing_kind).is_known())
         {
+            self.rush_until
+                .get_or_insert(now + RUSH_PER_ROUTING * u32::try_from(self.routings.len()).unwrap_or(u32::MAX));
             loop {
                 self.keep_advertisement(&peering);
                 if self.dirty.is_empty() {

@@ -9,7 +9,7 @@ use crate::{
     Time,
     api::NetworkSpec,
     cluster::{CUDNS, NAMESPACES, ovn},
-    object::{ObjectKey, Wish},
+    object::{Json, ObjectKey, Wish},
     operator::resource::unread,
     runtime::Availability,
     status::{Cause, Finding, Reason, Topic, assess},
@@ -220,7 +220,11 @@ impl Networks {
         routing.phase.take().into_iter().for_each(|phase| self.phases[phase as usize] -= 1);
         routing.overdue_at.take().into_iter().for_each(|at| _ = self.timers.remove(&(at, routing.site.clone())));
         let mut warnings = Vec::new();
-        if let Some(assessment) = assessment {
+        if let Some(mut assessment) = assessment {
+            let rush = self.rush_until.filter(|until| now < *until && object.status == Json::default());
+            if assessment.status.take_if(|status| rush.is_some() && status.is_provisional()).is_some() {
+                grace = grace.into_iter().chain(rush).min();
+            }
             self.phases[assessment.phase as usize] += 1;
             routing.overdue_at = grace.into_iter().chain(assessment.overdue_at).min();
             self.timers.extend(routing.overdue_at.map(|at| (at, routing.site.clone())));
