@@ -397,9 +397,10 @@ impl Owner {
             revisions: self.wishes.iter().map(|(who, contribution)| (who.clone(), contribution.revision)).collect(),
             settled,
         };
-        // That a new wish is not fulfilled yet goes without saying.
+        // That a new wish is not fulfilled yet goes without saying, unless it has run into trouble.
         let news = self.reported.as_ref().is_none_or(|last| {
-            (&last.object, &last.trouble) != (&report.object, &report.trouble) || (settled && *last != report)
+            (&last.object, &last.trouble) != (&report.object, &report.trouble)
+                || ((settled || report.trouble.is_some()) && *last != report)
         });
         if news {
             self.reported = Some(report.clone());
