@@ -158,9 +158,9 @@ fn a_journal_of_format_1_is_still_read() {
         replay["skipped"] == 0 && (replay["replayed"].as_u64() > Some(50) || replay["divergence"].is_object()),
         "{replay}"
     );
-    let story = journal(&["history", "router-a"]).stdout;
+    let story = journal(&["history", "router-b2"]).stdout;
     for told in [
-        "saw      node router-a",
+        "saw      node router-b2",
         "decided  turn off SourceDestCheck",
         "result   EC2 made rsp-",
         "no longer has its peer",

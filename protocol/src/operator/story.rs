@@ -63,7 +63,10 @@ pub struct Narrator {
 impl Narrator {
     fn say(&mut self, voice: Voice, text: &str, mut subjects: Vec<String>) {
         let nodes: Vec<String> = subjects.iter().filter_map(|subject| self.owners.get(subject)).cloned().collect();
-        subjects.extend(nodes);
+        let addresses = nodes.iter().filter_map(|name| self.nodes.get(name)).flat_map(|node| &node.addresses);
+        subjects.extend(addresses.map(ToString::to_string).chain(nodes.iter().cloned()));
+        subjects.sort();
+        subjects.dedup();
         self.entries.push(Entry { voice, text: clip(text, 600), subjects });
     }
 
@@ -356,7 +359,11 @@ impl Request {
                     return Some(("update", describe_frr(&content["spec"])));
                 }
                 json_patch::merge(&mut patch, &serde_json::json!({"metadata": {"uid": null}}));
-                ("update", format!("it lacks {patch}"))
+                patch
+                    .as_object_mut()
+                    .into_iter()
+                    .for_each(|fields| fields.retain(|_, field| *field != serde_json::json!({})));
+                ("update", format!("it needs the patch {patch}"))
             }
             Self::Delete(_) if is(cluster::CUDNS) => ("delete", "its routing is being deleted".into()),
             Self::Delete(_) if is(cluster::ADVERTISEMENTS) => ("delete", "no network of ours needs it".into()),
