@@ -76,9 +76,10 @@ pub fn rights(api: Api, home: &str) -> Vec<Right> {
         optional: true,
     };
     let mut rights = vec![extra(Source::new("v1", "Event", "events"), "default", "create")];
+    let leases = Source::new("coordination.k8s.io/v1", "Lease", "leases");
+    rights.push(extra(leases, home, "create"));
     rights.extend(
-        ["get", "create", "update"]
-            .map(|verb| extra(Source::new("coordination.k8s.io/v1", "Lease", "leases"), home, verb)),
+        ["get", "update"].map(|verb| extra(Source { name: Some(crate::lease::LEASE_NAME), ..leases }, home, verb)),
     );
     for input in inputs(api).into_iter().filter(|input| !input.source.on_demand) {
         let (source, is) =
@@ -167,6 +168,9 @@ impl Evidence<'_> {
         let mut checks = self.cluster();
         let unread = self.unlisted.iter().filter_map(|(kind, availability)| match availability {
             Availability::Failing(why) => Some(format!("{kind}: {why}")),
+            Availability::Forbidden if self.spec.is_none() && kind == self.api.names().config_kind => {
+                Some(format!("{kind}: this identity may not list it"))
+            }
             _ => None,
         });
         let reading = unless("reading the cluster", unread, (Outcome::Unknown, "Try again."), "");

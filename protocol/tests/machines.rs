@@ -8,7 +8,7 @@ use peerkeeper_protocol::{
     api::Asn,
     cloud::{Action, CloudError, EndpointRow, Failure, Interface, Page, Query, Region, Row, Server, State},
     cluster::{FRR_CONFIGURATIONS, Fact, INFRASTRUCTURE, NETWORK, NODES, Node, ZONE_LABEL, frr},
-    model::{Harness, Weather, World},
+    model::{Harness, Inspection, Weather, World},
     object::ObjectKey,
     operator::Settings,
 };
@@ -129,6 +129,21 @@ fn a_lost_peer_is_not_replaced_while_its_check_is_on_again() {
     ec2.peers.values_mut().for_each(|peer| peer.row.state = State::Absent);
     assert_eq!(after(&mut harness, MINUTE * 3), "Degraded AWSReconcileFailed");
     assert_eq!(harness.world.ec2.live_peers().count(), 0);
+}
+
+#[test]
+fn a_plan_that_removes_spec_aws_marks_the_peers_whose_sessions_it_ends() {
+    let mut harness = cluster(2, &aws());
+    assert_eq!(after(&mut harness, MINUTE), "Ready AsExpected");
+    let World { now, mut api, ec2, .. } = harness.world;
+    let nobody =
+        json!([{"nodeSelector": {"rack": "none"}, "neighbors": [{"address": "192.0.2.1", "remoteASN": 64512}]}]);
+    api.put(&config(), &json!({"spec": {"aws": null, "bgp": {"availabilityZones": nobody}}}), now);
+    let world = World { now, api, ..World::default() };
+    let inspection =
+        Inspection::of(world, Settings::new(Api::V1alpha1, now), &mut |_, query, page| ec2.read(query, page, now));
+    let steps: Vec<_> = inspection.plan().steps.iter().map(|step| (step.action, step.drops_session)).collect();
+    assert_eq!(steps, [("delete-peer", true); 2]);
 }
 
 #[test]

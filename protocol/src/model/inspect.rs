@@ -10,7 +10,7 @@ use super::{Ec2, Fate, Harness, Sessions, Weather, World};
 use crate::{
     Api, Time,
     api::NetworkName,
-    cloud::{CloudError, Failure, InstanceId, InterfaceId, Page, Query, Region, Route, Topology, Write},
+    cloud::{CloudError, Failure, InstanceId, InterfaceId, Page, PeerId, Query, Region, Route, Topology, Write},
     object::{ObjectKey, Request},
     operator::{Actor, Address, CloudWrite, Settings, config},
     status::{Phase, Problem},
@@ -107,6 +107,8 @@ struct Recording {
     steps: Vec<Step>,
     pending: Option<(Step, Sessions)>,
     last_write: Time,
+    /// Peers that carry a session which the model cannot see, since no spec names their endpoint any more.
+    unmodelled: BTreeSet<PeerId>,
 }
 
 impl Recording {
@@ -136,6 +138,9 @@ impl Weather for Recording {
             Write::DisableCheck { interface, .. } => ("disable-source-dest-check", interface.to_string()),
         };
         self.expect(world, action, &target, &order.why.to_string());
+        if let (Write::DeletePeer { peer, .. }, Some((step, _))) = (&order.write, &mut self.pending) {
+            step.drops_session = self.unmodelled.contains(peer);
+        }
         Fate::Answered
     }
 
@@ -144,7 +149,7 @@ impl Weather for Recording {
             let after = world.sessions();
             let drops_session =
                 before.iter().any(|(session, up)| up.is_some() && after.get(session).is_none_or(Option::is_none));
-            self.steps.push(Step { drops_session, ..step });
+            self.steps.push(Step { drops_session: drops_session || step.drops_session, ..step });
             self.last_write = world.now;
         }
     }
@@ -207,11 +212,14 @@ impl Inspection {
         let mut world = self.world.clone();
         world.ec2.settle_time = Duration::from_millis(500);
         world.openshift.calibrate(&world.api, &world.ec2);
+        let unmodelled =
+            world.ec2.live_peers().filter(|peer| peer.bgp_up && !world.ec2.endpoints.contains_key(&peer.endpoint));
+        let unmodelled = unmodelled.map(|peer| peer.id.clone()).collect();
         let (began, api) = (world.now, self.settings.api);
         let mut harness = Harness::new(
             world,
             self.settings.clone(),
-            Recording { api, steps: Vec::new(), pending: None, last_write: began },
+            Recording { api, steps: Vec::new(), pending: None, last_write: began, unmodelled },
         );
         harness.start(false);
         while harness.advance((harness.weather.last_write + QUIET).min(began + LONGEST_PLAN)) {}
