@@ -18,10 +18,7 @@ use peerkeeper_protocol::{
 };
 use serde::Deserialize;
 use serde_json::value::RawValue;
-use tokio::{
-    sync::Notify,
-    time::{sleep, timeout},
-};
+use tokio::{sync::Notify, time::timeout};
 
 use crate::{Cluster, ReadError, runtime::DEADLINE};
 
@@ -109,7 +106,7 @@ pub(crate) struct Follower<S> {
     pub cluster: Rc<dyn Cluster>,
     pub source: Source,
     pub sink: S,
-    /// Starts an on-demand feed, and has any feed whose kind is missing look again at once.
+    /// Starts an on-demand feed, and has any feed that is waiting look again at once.
     pub poke: Rc<Notify>,
     /// Told of each failure to list, and of the first success after one.
     pub vigil: Box<Vigil>,
@@ -147,7 +144,9 @@ impl<S: Sink> Follower<S> {
                 Err(error) => self.failed(&error, known, &mut complaint),
             }
             failures += 1;
-            sleep(RETRY.after(failures)).await;
+            if timeout(RETRY.after(failures), self.poke.notified()).await.is_ok() {
+                failures = 0;
+            }
         }
     }
 

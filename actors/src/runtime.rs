@@ -199,7 +199,15 @@ impl Runtime {
 impl Inner {
     fn listed(&self, kind: &'static str, error: Option<&ReadError>) {
         let mut failing = self.failing.borrow_mut();
-        let since = failing.remove(kind).flatten();
+        let since = failing.remove(kind);
+        // The API server is back. Kinds that are read far apart in time would tell different stories.
+        if since.is_some() && error.is_none() {
+            failing
+                .keys()
+                .filter_map(|kind| self.feeds.borrow().get(kind).map(|(poke, _)| poke.clone()))
+                .for_each(|poke| poke.notify_one());
+        }
+        let since = since.flatten();
         if let Some(error) = error {
             let turned_away =
                 error.code == Some(401) || (error.code.is_none() && error.message.contains("certificate"));

@@ -6,90 +6,17 @@ use std::{
     time::Duration,
 };
 
-use super::{Change, World};
+use super::{Change, Fate, Leg, Weather, World, cells::Cells};
 use crate::{
     Time,
-    cloud::{CloudError, CredentialSource, Failure, Page, Query, Region, Survey},
+    cloud::{CloudError, CredentialSource, Failure, Survey},
     cluster::Fact,
     object::{Kind, News, Object, ObjectKey, Owner, OwnerCommand, OwnerEvent, Reply, Request, Sighting},
     operator::{Actor, Address, CloudWrite, Command, Event, Input, Intent, Reading, Settings, inputs},
-    runtime::{Availability, Feed, Machine, Mailbox, Observed, Pool, PoolEvent},
+    runtime::{Availability, Feed, Observed, Pool, PoolEvent},
 };
 
 const CALL_DEADLINE: Duration = Duration::from_secs(10);
-
-/// What takes time.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Leg {
-    Mailbox,
-    /// A request, or its reply.
-    Call,
-    Watch,
-    /// OpenShift's controllers.
-    Reaction,
-}
-
-/// What becomes of a call.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Fate {
-    Answered,
-    /// Turned away with this AWS error code, or by the API server with a 429.
-    Rejected(&'static str),
-    /// It takes effect, and the connection breaks.
-    ReplyLost,
-    /// Nothing happens until the deadline.
-    Hung,
-    /// It is neither carried out nor answered.
-    Withheld,
-}
-
-/// Everything about a run that is not the operator's or the world's to decide. The default is a calm day.
-pub trait Weather {
-    fn delay(&mut self, leg: Leg) -> Duration {
-        Duration::from_millis(if leg == Leg::Mailbox { 0 } else { 5 })
-    }
-
-    /// Whether a watch shows this event again.
-    fn repeats(&mut self) -> bool {
-        false
-    }
-
-    /// Called as a request is sent.
-    fn sent(&mut self, _: &World, _: &ObjectKey, _: &Request) {}
-
-    /// Called just before a request would take effect.
-    fn api_call(&mut self, _: &mut World, _: &ObjectKey, _: &Request) -> Fate {
-        Fate::Answered
-    }
-
-    /// Called as its reply reaches the owner.
-    fn api_replied(&mut self, _: &ObjectKey) {}
-
-    fn cloud_write(&mut self, _: &mut World, _: &CloudWrite) -> Fate {
-        Fate::Answered
-    }
-
-    /// Called just after a request or a write that was let through, with whether it worked.
-    fn done(&mut self, _: &mut World, _worked: bool) {}
-
-    fn cloud_read(
-        &mut self,
-        world: &World,
-        _: &Region,
-        query: &Query,
-        token: Option<&str>,
-    ) -> Result<Page, CloudError> {
-        world.ec2.read(query, token, world.now)
-    }
-}
-
-struct Cell<M: Machine> {
-    machine: M,
-    mailbox: Mailbox<M::Event>,
-    timer: Option<Time>,
-}
-
-struct Cells<M: Machine>(BTreeMap<M::Key, Cell<M>>);
 
 #[derive(Clone, Debug)]
 enum Who {
@@ -138,33 +65,6 @@ pub struct Harness<W> {
     owners: Cells<Owner>,
     pools: Cells<Pool>,
     actors: Cells<Actor>,
-}
-
-impl<M: Machine> Cells<M> {
-    /// Returns whether the machine needs to be woken.
-    fn post(&mut self, key: &M::Key, event: M::Event, new: impl FnOnce() -> M) -> bool {
-        let cell = self.0.entry(key.clone()).or_insert_with(|| Cell {
-            machine: new(),
-            mailbox: Mailbox::default(),
-            timer: None,
-        });
-        let asleep = cell.mailbox.is_empty();
-        cell.mailbox.post(M::slot(&event), event);
-        asleep
-    }
-
-    /// Returns the commands, and a deadline that is new.
-    fn step(&mut self, key: &M::Key, timer: Option<Time>, now: Time) -> (Vec<M::Command>, Option<Time>) {
-        let is_due = |cell: &&mut Cell<M>| if timer.is_some() { cell.timer == timer } else { !cell.mailbox.is_empty() };
-        let Some(cell) = self.0.get_mut(key).filter(is_due) else { return (Vec::new(), None) };
-        let commands = cell.machine.step(now, cell.mailbox.drain());
-        let deadline = cell.machine.deadline();
-        let armed = std::mem::replace(&mut cell.timer, deadline).filter(|_| timer.is_none());
-        if cell.machine.is_spent() {
-            self.0.remove(key);
-        }
-        (commands, deadline.filter(|_| armed != deadline))
-    }
 }
 
 impl<W: Weather> Harness<W> {

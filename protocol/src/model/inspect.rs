@@ -12,7 +12,7 @@ use crate::{
     api::NetworkName,
     cloud::{CloudError, Failure, InstanceId, InterfaceId, Page, PeerId, Query, Region, Route, Topology, Write},
     object::{ObjectKey, Request},
-    operator::{Actor, Address, CloudWrite, Settings, config},
+    operator::{Actor, Address, CloudWrite, Settings, config, explain},
     status::{Phase, Problem},
     text::printable,
 };
@@ -123,7 +123,7 @@ impl Weather for Recording {
         let names = self.api.names();
         let bookkeeping = [names.config_kind, names.routing_kind].contains(&key.kind());
         if let Some((action, reason)) =
-            request.explain(key, world.api.objects.get(key).map(AsRef::as_ref)).filter(|_| !bookkeeping)
+            explain(request, key, world.api.objects.get(key).map(AsRef::as_ref)).filter(|_| !bookkeeping)
         {
             self.expect(world, action, &format!("{}/{}", key.kind(), key.name()), &reason);
         }

@@ -2,18 +2,21 @@
 //! virtual time. `plan` and `status` seed it from a live cluster; the simulation seeds it at random, and adds faults.
 
 mod api_server;
+mod cells;
 mod ec2;
 mod harness;
 mod inspect;
 mod openshift;
+mod weather;
 
 use std::sync::Arc;
 
 pub use api_server::{ApiServer, Change};
 pub use ec2::{Ec2, ModelPeer};
-pub use harness::{Fate, Harness, Leg, Weather};
+pub use harness::Harness;
 pub use inspect::{Inspection, NetworkView, Plan, Reader, Step};
 pub use openshift::{OpenShift, Sessions};
+pub use weather::{Fate, Leg, Weather};
 
 use crate::{
     Time,

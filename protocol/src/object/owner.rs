@@ -5,17 +5,19 @@ use std::{mem, sync::Arc, time::Duration};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Contribution, Contributor, Json, Object, ObjectKey, Reply, Request, Sighting, Uid, Wish, conditions, content,
-    sight::Belief,
+    Contribution, Contributor, Json, Object, ObjectKey, Reply, Report, Request, Sighting, Trouble, Uid, Wish,
+    conditions, content, sight::Belief,
 };
 use crate::{
     Backoff, Time,
     pace::{Bucket, Rate},
     runtime::{Lane, Machine, Slot},
-    text::clip,
 };
 
 const BACKOFF: Backoff = Backoff { first: Duration::from_millis(200), most: Duration::from_secs(30) };
+/// An object that vanished unseen may have gone with a restore of etcd, and so may whatever wanted it. This gives the
+/// other feeds the time to find that out.
+const VANISHED: Duration = Duration::from_secs(3);
 const REPEATS: Rate = Rate { burst: 5, interval: Duration::from_secs(5) };
 
 /// What an owner hears.
@@ -51,53 +53,6 @@ pub enum OwnerCommand {
     Complain(Trouble),
     /// Count a wish that needed no write.
     Avoided,
-}
-
-/// Why calls about an object do not work.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Trouble {
-    /// The HTTP status of a refusal. `None`: the server failed, or gave no answer.
-    pub code: Option<u16>,
-    /// What was said.
-    pub message: String,
-}
-
-impl Trouble {
-    /// Whether the server judged the content, which is for whoever wrote the resource to mend.
-    pub fn is_rejection(&self) -> bool {
-        match self.code {
-            Some(403) => !self.message.contains(" cannot "),
-            code => matches!(code, Some(400 | 404 | 409 | 422)),
-        }
-    }
-
-    fn of(reply: Reply) -> Option<Self> {
-        let (code, message) = match reply {
-            Reply::Object(_) | Reply::Deleted => return None,
-            Reply::Gone => (Some(404), "not found".to_owned()),
-            Reply::Conflict => (Some(409), "conflict".to_owned()),
-            Reply::Refused { code, message } => (Some(code), message),
-            Reply::Failed(message) => (None, message),
-        };
-        Some(Self { code, message: clip(&message, 600) })
-    }
-}
-
-/// An owner's account of its object.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Report {
-    /// Which object.
-    pub key: ObjectKey,
-    /// The object, or that it is absent.
-    pub object: Option<Arc<Object>>,
-    /// Why the last attempt at anything but status did not work.
-    pub trouble: Option<Trouble>,
-    /// The wishes that it has seen.
-    pub(super) revisions: Vec<(Contributor, u64)>,
-    /// Status aside, nothing is left to do and no call is in flight or of unknown outcome.
-    pub(super) settled: bool,
 }
 
 /// Reads, status and everything else each fail alone.
@@ -162,6 +117,8 @@ pub struct Owner {
     wishes: Vec<(Contributor, Contribution)>,
     progress: [Progress; 3],
     repeats: Bucket,
+    #[serde(default)]
+    create_from: Time,
     trouble: Option<Trouble>,
     setback: Option<Box<Setback>>,
     asked: Option<Lane>,
@@ -186,6 +143,7 @@ impl Owner {
             wishes: Vec::new(),
             progress: Default::default(),
             repeats: Bucket::default(),
+            create_from: Time::default(),
             trouble: None,
             setback: None,
             asked: None,
@@ -277,6 +235,9 @@ impl Owner {
 
     fn read(&mut self, object: Option<Arc<Object>>, now: Time) {
         self.succeeded(Part::Read);
+        if object.is_none() && self.belief.object.is_some() && self.setback.is_none() {
+            self.create_from = now + VANISHED;
+        }
         if let Some(setback) = self.setback.take() {
             // A rejection of the content stands while the content does, however often the status changes.
             let identity = |object: &Arc<Object>| {
@@ -352,6 +313,7 @@ impl Owner {
 
     fn ready_at(&self, step: &Step) -> Time {
         let backoff = self.progress[Part::of(&step.request) as usize].not_before;
+        let backoff = if matches!(step.request, Request::Create(_)) { backoff.max(self.create_from) } else { backoff };
         if step.repeat { backoff.max(self.repeats.ready_at(REPEATS)) } else { backoff }
     }
 

@@ -136,6 +136,15 @@ fn a_listing_that_shows_it_older_is_settled_by_a_live_read() {
 }
 
 #[test]
+fn what_vanished_unseen_is_not_created_again_before_the_other_feeds_have_caught_up() {
+    let mut bench = Bench::new();
+    bench.hear([changed(object("u", 90, 2)), of_size(2)]);
+    assert_eq!(bench.hear([OwnerEvent::Saw(Sighting::Listed(None))]), Some(Request::Read));
+    assert_eq!(bench.hear([OwnerEvent::Replied(Reply::Gone)]), None);
+    assert!(matches!(bench.await_deadline(), (VANISHED, Some(Request::Create(_)))));
+}
+
+#[test]
 fn failures_back_off_to_thirty_seconds_and_do_not_hold_up_the_status() {
     let mut bench = Bench::new();
     let refusal = || OwnerEvent::Replied(Reply::Refused { code: 403, message: "no".into() });

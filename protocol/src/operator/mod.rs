@@ -3,6 +3,7 @@
 pub mod announcer;
 pub mod config;
 pub mod endpoint;
+mod explain;
 pub mod forwarding;
 mod inputs;
 pub mod networks;
@@ -14,6 +15,7 @@ mod why;
 
 use std::{fmt, net::Ipv4Addr, time::Duration};
 
+pub use explain::explain;
 pub use inputs::{Input, Reading, inputs};
 use serde::{Deserialize, Serialize};
 pub use story::{Entry, Narrator, Voice};

@@ -4,9 +4,8 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use serde::Serialize;
 
-use super::{Command, Event, config, endpoint, forwarding, networks, peer_sync::Part};
+use super::{Command, Event, config, endpoint, explain, forwarding, networks, peer_sync::Part};
 use crate::{
-    Api,
     cloud::{EndpointId, Failure, Peer, PeerId, Route, Routes, State, Tenure, Write, Written},
     cluster::{self, Fact, Node, ovn},
     object::{Object, ObjectKey, OwnerCommand, OwnerEvent, Reply, Request, Sighting},
@@ -272,7 +271,7 @@ impl Narrator {
         for command in commands {
             if let OwnerCommand::Call { request, .. } = command {
                 self.calls.insert(key.clone(), request.clone());
-                if let Some((verb, why)) = request.explain(key, self.objects.get(key).map(AsRef::as_ref)) {
+                if let Some((verb, why)) = explain(request, key, self.objects.get(key).map(AsRef::as_ref)) {
                     self.say(Voice::Decided, &format!("{verb} {object}: {why}"), subjects.clone());
                 }
             }
@@ -327,77 +326,4 @@ fn subjects(write: &Write) -> Vec<String> {
         }
         Write::DisableCheck { instance, interface } => vec![instance.to_string(), interface.to_string()],
     }
-}
-
-impl Request {
-    /// What peerkeeper means by this write, and why it makes it. `None` for a read.
-    #[doc(hidden)]
-    pub fn explain(&self, key: &ObjectKey, stored: Option<&Object>) -> Option<(&'static str, String)> {
-        let is = |source: crate::runtime::Source| source.kind == key.kind();
-        let inherited = |api: Api| key.name().starts_with(api.names().frr_prefix);
-        Some(match self {
-            Self::Read => return None,
-            Self::Create(body) if is(cluster::FRR_CONFIGURATIONS) => ("create", describe_frr(&body.value()["spec"])),
-            Self::Create(body) if is(cluster::CUDNS) => {
-                let body = body.value();
-                let subnets = body["spec"]["network"]["layer2"]["subnets"]
-                    .as_array()
-                    .into_iter()
-                    .flatten()
-                    .filter_map(|subnet| subnet.as_str());
-                ("create", format!("a routing wants the network, with {}", few(subnets, " and ")))
-            }
-            Self::Create(_) if is(cluster::ADVERTISEMENTS) => ("create", "there is a network to advertise".into()),
-            Self::Create(_) => ("create", "the AWS SDK found no credentials".into()),
-            Self::Merge(_) if is(cluster::NETWORK) => ("update", "FRR and route advertisements must be enabled".into()),
-            Self::Merge(patch) => {
-                let mut patch = patch.value();
-                if let Some(stored) = stored.filter(|_| is(cluster::FRR_CONFIGURATIONS) && patch.get("spec").is_some())
-                {
-                    let mut content = stored.content.value();
-                    json_patch::merge(&mut content, &patch);
-                    return Some(("update", describe_frr(&content["spec"])));
-                }
-                json_patch::merge(&mut patch, &serde_json::json!({"metadata": {"uid": null}}));
-                patch
-                    .as_object_mut()
-                    .into_iter()
-                    .for_each(|fields| fields.retain(|_, field| *field != serde_json::json!({})));
-                ("update", format!("it needs the patch {patch}"))
-            }
-            Self::Delete(_) if is(cluster::CUDNS) => ("delete", "its routing is being deleted".into()),
-            Self::Delete(_) if is(cluster::ADVERTISEMENTS) => ("delete", "no network of ours needs it".into()),
-            Self::Delete(_) if Api::ALL.into_iter().any(inherited) => {
-                ("delete", "it is no longer wanted, or frr-k8s will not let it change in place".into())
-            }
-            Self::Delete(_) => ("delete", "it has our label, and no group".into()),
-            Self::Finalize(_) if stored.is_some_and(|stored| stored.deleting) => {
-                ("release", "nothing of it is left to remove".into())
-            }
-            Self::Finalize(_) => ("put the finalizer on", "nothing may be made for it until then".into()),
-            Self::TrimStatus(_) => ("tidy the status of", "some of it no longer applies".into()),
-            Self::ApplyStatus(body) => {
-                let status = &body.value()["status"];
-                let ready = status["conditions"]
-                    .as_array()
-                    .into_iter()
-                    .flatten()
-                    .find(|condition| condition["type"] == "Ready");
-                let message = ready.and_then(|ready| ready["message"].as_str()).filter(|message| !message.is_empty());
-                let phase = status["phase"].as_str().unwrap_or_default();
-                ("report on", message.map_or(phase.to_owned(), |message| format!("{phase}. {message}")))
-            }
-        })
-    }
-}
-
-fn describe_frr(spec: &serde_json::Value) -> String {
-    let router = cluster::frr::Router::read(spec);
-    let nodes = few(router.selector.match_labels.iter().map(|(key, value)| format!("{key}={value}")), ",");
-    let bfd = if spec["bgp"]["bfdProfiles"].is_array() { ", with BFD" } else { "" };
-    let asn = router.asn.map(|asn| format!(" as ASN {asn}")).unwrap_or_default();
-    format!(
-        "nodes with {nodes} are to peer with {}{asn}{bfd}",
-        few(router.neighbors.iter().map(|neighbor| neighbor.address), ", ")
-    )
 }

@@ -15,7 +15,7 @@ use peerkeeper_protocol::{
     cluster::{ADVERTISEMENTS, CUDNS, FRR_CONFIGURATIONS, Metadata, frr},
     model::{Fate, Leg, Weather, World},
     object::{Object, ObjectKey, Request, Uid, Version},
-    operator::CloudWrite,
+    operator::{CloudWrite, explain},
 };
 
 use crate::oracle::{self, Seat};
@@ -298,7 +298,7 @@ impl Weather for Referee {
         let fate = self.fate(world.now < self.api_down_until);
         let held = world.api.objects.get(key).cloned();
         if self.traced {
-            let (verb, why) = request.explain(key, held.as_deref()).unwrap_or(("read", String::new()));
+            let (verb, why) = explain(request, key, held.as_deref()).unwrap_or(("read", String::new()));
             self.tell(world.now, format_args!("  {verb} {key} [{fate:?}] {why}"));
         }
         if *request == Request::Read {
