@@ -16,6 +16,8 @@ use peerkeeper_protocol::{Time, cloud::State, cluster::NODES, runtime::Machine};
 use serde_json::json;
 use stage::{Cost, Stage};
 
+/// A debug build only shows that each storm still works, and would take minutes over more.
+const MOST_ROUTINGS: usize = if cfg!(debug_assertions) { 1500 } else { 10_000 };
 const AT_REST: Duration = Duration::from_secs(3600);
 
 /// `storms` runs that many storms of `size` events each, and returns their time and the last one's cost.
@@ -153,7 +155,7 @@ async fn cold_start(routings: usize) -> (Stage, Operator<Stage>, (Duration, Cost
 }
 
 fn routings(criterion: &mut Criterion) {
-    for size in [100, 1000, 10_000] {
+    for size in [100, 1000, MOST_ROUTINGS] {
         let storm = async || {
             let (_, operator, spent) = cold_start(size).await;
             operator.stop().await;
@@ -163,10 +165,10 @@ fn routings(criterion: &mut Criterion) {
             afresh(count, storm).await
         });
     }
-    measure(criterion, "one edit among 10000 routings", 1, async |count| {
-        let (stage, operator, _) = cold_start(10_000).await;
+    measure(criterion, &format!("one edit among {MOST_ROUTINGS} routings"), 1, async |count| {
+        let (stage, operator, _) = cold_start(MOST_ROUTINGS).await;
         let edit = async || {
-            let number = fastrand::usize(0..10_000);
+            let number = fastrand::usize(0..MOST_ROUTINGS);
             let (subnet, phase) = match stage.status(&cluster::routing(number))["phase"] == "Ready" {
                 true => ("10.15.0.0/24".to_owned(), "Degraded"),
                 false => (cluster::subnet(number), "Ready"),

@@ -88,7 +88,9 @@ impl Stage {
                 _ => continue,
             };
             if let Some(watch) = self.0.watches.borrow_mut().get_mut(key.kind()) {
-                assert!(watch.try_send(json!({"type": kind, "object": object.encode(key)}).to_string()).is_ok());
+                let sent = watch.try_send(json!({"type": kind, "object": object.encode(key)}).to_string());
+                // A watch that has outlived its deadline is gone, and a new list makes up for it.
+                assert!(sent.is_ok() || watch.is_closed());
             }
         }
     }
