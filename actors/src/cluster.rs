@@ -3,18 +3,8 @@ use std::time::Duration;
 use futures::{future::LocalBoxFuture, stream::LocalBoxStream};
 use peerkeeper_protocol::{
     object::{ObjectKey, Reply, Request},
-    runtime::Source,
+    runtime::{ReadError, Source},
 };
-
-/// Why a list or a watch did not work.
-#[derive(Debug, thiserror::Error)]
-#[error("{message}")]
-pub struct ReadError {
-    /// The HTTP status, if there was an answer.
-    pub code: Option<u16>,
-    /// What went wrong.
-    pub message: String,
-}
 
 /// The API server. The runtime puts a deadline on every call, and does every retry.
 pub trait Cluster: 'static {

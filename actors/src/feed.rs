@@ -1,31 +1,18 @@
-//! A list and a watch that cannot go quietly stale.
-//!
-//! Only a watch that ran its full course is resumed. After any other end the kind is listed again, which covers a
-//! silent connection, an expired version, a CRD that was replaced, and an etcd that was restored.
+//! The calls of a feed: a list, and the watch that follows it. [`Course`] decides when each is made.
 
-use std::{
-    collections::BTreeMap,
-    rc::Rc,
-    time::{Duration, Instant},
-};
+use std::{collections::BTreeMap, rc::Rc, time::Instant};
 
 use futures::StreamExt;
 use peerkeeper_protocol::{
-    Backoff,
     object::{Header, ObjectKey},
     printable,
-    runtime::{Availability, Source},
+    runtime::{Availability, Course, Setback, Source},
 };
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::{sync::Notify, time::timeout};
 
 use crate::{Cluster, ReadError, runtime::DEADLINE};
-
-/// A watch that has not been ended by the server soon after this is taken to be dead.
-const WATCH: Duration = Duration::from_secs(75);
-const WATCH_GRACE: Duration = Duration::from_secs(8);
-const RETRY: Backoff = Backoff { first: Duration::from_millis(200), most: Duration::from_secs(10) };
 
 /// Where a feed's objects go.
 pub(crate) trait Sink {
@@ -108,7 +95,7 @@ pub(crate) struct Follower<S> {
     pub sink: S,
     /// Starts an on-demand feed, and has any feed that is waiting look again at once.
     pub poke: Rc<Notify>,
-    /// Told of each failure to list, and of the first success after one.
+    /// Told how each list ended.
     pub vigil: Box<Vigil>,
 }
 
@@ -117,7 +104,7 @@ impl<S: Sink> Follower<S> {
         if self.source.on_demand {
             self.poke.notified().await;
         }
-        let (mut failures, mut known, mut complaint) = (0, false, None);
+        let mut course = Course::default();
         loop {
             let decode = |key: &ObjectKey, text: &str| {
                 self.sink.decode(text).unwrap_or_else(|why| {
@@ -129,70 +116,63 @@ impl<S: Sink> Follower<S> {
             (self.vigil)(listing.as_ref().err());
             match listing {
                 Ok(Some(Listing { items, version })) => {
-                    (known, complaint) = (true, None);
+                    course.listed();
                     self.sink.listed(items, Availability::Listed);
-                    if self.watch(version).await {
-                        failures = 0;
-                    }
+                    let began = Instant::now();
+                    let moved = self.watch(version).await;
+                    course.watched(began.elapsed(), moved);
                 }
                 Ok(None) => {
-                    (known, complaint, failures) = (false, None, 0);
+                    course.missing();
                     self.sink.listed(BTreeMap::new(), Availability::Missing);
                     self.await_kind().await;
                     continue;
                 }
-                Err(error) => self.failed(&error, known, &mut complaint),
+                Err(error) => self.failed(&error, course.failed(&error)),
             }
-            failures += 1;
-            if timeout(RETRY.after(failures), self.poke.notified()).await.is_ok() {
-                failures = 0;
+            if timeout(course.pause(), self.poke.notified()).await.is_ok() {
+                course.poked();
             }
         }
     }
 
-    fn failed(&mut self, error: &ReadError, known: bool, complaint: &mut Option<String>) {
-        // A kind that was just installed is for a moment not found, or not ready.
-        if matches!(error.code, Some(404 | 410 | 429)) {
+    fn failed(&mut self, error: &ReadError, setback: Setback) {
+        if setback == Setback::Passing {
             return tracing::debug!(kind = self.source.kind, %error, "cannot list just now");
         }
         metrics::counter!("peerkeeper_errors_total").increment(1);
-        let message = printable(&error.message);
-        if complaint.replace(message.clone()).as_ref() != Some(&message) {
+        if let Setback::New(message, availability) = setback {
             tracing::error!(kind = self.source.kind, error = message, "cannot list; trying again until it works");
-            // What was listed once stays the best that is known.
-            if !known {
-                self.sink.unknown(if error.code == Some(403) {
-                    Availability::Forbidden
-                } else {
-                    Availability::Failing(message)
-                });
+            if let Some(availability) = availability {
+                self.sink.unknown(availability);
             }
         }
     }
 
     async fn await_kind(&self) {
         tracing::info!(kind = self.source.kind, "not served; waiting for it");
-        for attempt in 1.. {
-            let poked = timeout(RETRY.after(attempt), self.poke.notified()).await.is_ok();
+        let mut course = Course::default();
+        loop {
+            let poked = timeout(course.pause(), self.poke.notified()).await.is_ok();
             if poked || in_time(self.cluster.serves(&self.source)).await.is_ok_and(|served| served) {
                 return;
             }
         }
     }
 
-    /// Follows changes until a new list is needed. Returns whether the watch worked for a while.
-    async fn watch(&mut self, mut version: String) -> bool {
-        let began = Instant::now();
+    /// Follows changes until a new list is needed. Returns whether the watch showed anything.
+    async fn watch(&mut self, listed: String) -> bool {
+        let mut version = listed.clone();
         loop {
             let (opened, from) = (Instant::now(), version.clone());
-            let end = match timeout(WATCH + WATCH_GRACE, self.drain(&from, &mut version)).await {
-                Ok(Ok(())) if opened.elapsed() + WATCH_GRACE >= WATCH => continue,
+            let end = match timeout(Course::SILENCE, self.drain(&from, &mut version)).await {
+                Ok(Ok(())) if Course::may_resume(opened.elapsed()) => continue,
                 Ok(Ok(())) => "the server ended it early".into(),
                 Ok(Err(error)) => printable(&error.message),
                 Err(_) => "it fell silent".into(),
             };
             tracing::info!(kind = self.source.kind, why = end, "a watch ended; listing again");
-            return version != from || began.elapsed() > Duration::from_secs(2);
+            return version != listed;
         }
     }
 
@@ -203,7 +183,7 @@ impl<S: Sink> Follower<S> {
             #[serde(borrow)]
             object: &'a RawValue,
         }
-        let mut lines = self.cluster.watch(&self.source, from, WATCH);
+        let mut lines = self.cluster.watch(&self.source, from, Course::WATCH);
         while let Some(line) = lines.next().await {
             let line = line?;
             let event: Event = serde_json::from_str(&line).map_err(malformed)?;

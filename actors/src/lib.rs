@@ -14,17 +14,19 @@ mod fence;
 mod journal;
 mod kube_cluster;
 mod runtime;
+mod sinks;
 
 #[doc(hidden)]
 pub mod operator;
 
 #[doc(hidden)]
 pub use clock::now;
-pub use cluster::{Cluster, ReadError};
+pub use cluster::Cluster;
 pub use driver::Registry;
 pub use fence::Fence;
 #[doc(hidden)]
 pub use journal::{Divergence, Reader, Record, Replay};
 pub use journal::{Journal, JournalError};
 pub use kube_cluster::KubeCluster;
+pub use peerkeeper_protocol::runtime::ReadError;
 pub use runtime::Runtime;

@@ -2,19 +2,17 @@
 
 use std::{
     cell::{Cell, RefCell},
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeMap,
     rc::{Rc, Weak},
-    sync::Arc,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use metrics::counter;
 use peerkeeper_protocol::{
     object::{
-        Contribution, Contributor, Kind, News, Object, ObjectKey, Owner, OwnerCommand, OwnerEvent, Reply, Request,
-        Sighting, Trouble,
+        Contribution, Contributor, Kind, News, ObjectKey, Owner, OwnerCommand, OwnerEvent, Reply, Request, Trouble,
     },
-    runtime::{Availability, Feed, Observed, Pool, PoolEvent, Source},
+    runtime::{Feed, Observed, Outages, Pool, PoolEvent, Source},
 };
 use tokio::{
     sync::{Notify, watch},
@@ -25,12 +23,12 @@ use tokio::{
 use crate::{
     Cluster, Fence, Journal, ReadError, Registry,
     feed::{Follower, Sink},
+    now,
+    sinks::{Facts, Owned, Owners},
 };
 
 /// Of every call to the API server.
 pub(crate) const DEADLINE: Duration = Duration::from_secs(10);
-/// How long the API server may turn our identity away before a restart is worth trying.
-const LOCKED_OUT: Duration = Duration::from_secs(120);
 
 /// Gives each object of the kinds that it owns one writer, and feeds machines with what they need to see.
 ///
@@ -46,16 +44,9 @@ struct Inner {
     pools: Registry<Pool>,
     owned: RefCell<BTreeMap<&'static str, Owned>>,
     feeds: RefCell<BTreeMap<&'static str, (Rc<Notify>, AbortHandle)>>,
-    /// The kinds that cannot be listed, and since when if it is our identity that is turned away.
-    failing: RefCell<BTreeMap<&'static str, Option<Instant>>>,
+    outages: RefCell<Outages>,
     stopping: Cell<bool>,
     in_flight: watch::Sender<usize>,
-}
-
-#[derive(Clone)]
-struct Owned {
-    source: Source,
-    listener: Rc<dyn Fn(News)>,
 }
 
 impl Runtime {
@@ -64,14 +55,14 @@ impl Runtime {
         Self(Rc::new_cyclic(|inner: &Weak<Inner>| {
             let (for_owners, for_pools) = (inner.clone(), inner.clone());
             let obey = move |_: &_, key: &_, command| {
-                for_owners
-                    .upgrade()
-                    .into_iter()
-                    .zip([command])
-                    .for_each(|(inner, command)| Self(inner).obey(key, command))
+                if let Some(inner) = for_owners.upgrade() {
+                    Self(inner).obey(key, command);
+                }
             };
             let grant = move |_: &_, _: &_, key| {
-                for_pools.upgrade().into_iter().for_each(|inner| _ = inner.owners.post(&key, OwnerEvent::Turn))
+                if let Some(inner) = for_pools.upgrade() {
+                    inner.owners.post(&key, OwnerEvent::Turn);
+                }
             };
             Inner {
                 cluster: Rc::new(cluster),
@@ -80,7 +71,7 @@ impl Runtime {
                 pools: Registry::new(journal, |_| Pool::default(), grant),
                 owned: RefCell::default(),
                 feeds: RefCell::default(),
-                failing: RefCell::default(),
+                outages: RefCell::default(),
                 stopping: Cell::new(false),
                 in_flight: watch::Sender::new(0),
             }
@@ -120,19 +111,21 @@ impl Runtime {
 
     /// Starts the feed of an on-demand kind, or has a feed whose kind is missing look again and say what it finds.
     pub fn watch(&self, kind: &str) {
-        self.0.feeds.borrow().get(kind).into_iter().for_each(|(poke, _)| poke.notify_one());
+        self.0.poke(kind);
     }
 
     /// Whether the API server has long been turning our credentials or its certificate away, which a restart might mend.
     /// No other failure to observe is one that it could.
     pub fn is_locked_out(&self) -> bool {
-        self.0.failing.borrow().values().flatten().any(|since| since.elapsed() > LOCKED_OUT)
+        self.0.outages.borrow().is_locked_out(now())
     }
 
     /// Starts no more calls, and waits for those in flight.
     pub async fn stop(&self) {
         self.0.stopping.set(true);
-        self.0.feeds.take().into_values().for_each(|(_, task)| task.abort());
+        for (_, task) in self.0.feeds.take().into_values() {
+            task.abort();
+        }
         let _ = self.0.in_flight.subscribe().wait_for(|calls| *calls == 0).await;
         self.0.owned.take();
     }
@@ -145,7 +138,9 @@ impl Runtime {
         let inner = self.0.clone();
         inner.in_flight.send_modify(|calls| *calls += 1);
         spawn_local(async move {
-            inner.fence.guard(call).await.into_iter().zip([then]).for_each(|(outcome, then)| then(outcome));
+            if let Some(outcome) = inner.fence.guard(call).await {
+                then(outcome);
+            }
             inner.in_flight.send_modify(|calls| *calls -= 1);
         });
     }
@@ -165,7 +160,9 @@ impl Runtime {
     fn follow(&self, source: Source, sink: impl Sink + 'static) {
         let (poke, inner) = (Rc::new(Notify::new()), Rc::downgrade(&self.0));
         let vigil = move |error: Option<&ReadError>| {
-            inner.upgrade().into_iter().for_each(|inner| inner.listed(source.kind, error))
+            if let Some(inner) = inner.upgrade() {
+                inner.listed(source.kind, error);
+            }
         };
         let follower =
             Follower { cluster: self.0.cluster.clone(), source, sink, poke: poke.clone(), vigil: Box::new(vigil) };
@@ -184,7 +181,7 @@ impl Runtime {
                 }
                 let (owners, owner) = (self.0.owners.clone(), key.clone());
                 self.call(owned.source, key.clone(), request, move |reply| {
-                    _ = owners.post(&owner, OwnerEvent::Replied(reply))
+                    owners.post(&owner, OwnerEvent::Replied(reply));
                 });
             }
             (OwnerCommand::Report(report), Some(owned)) => (owned.listener)(News::Report(report)),
@@ -197,23 +194,23 @@ impl Runtime {
 }
 
 impl Inner {
+    fn poke(&self, kind: &str) {
+        if let Some((poke, _)) = self.feeds.borrow().get(kind) {
+            poke.notify_one();
+        }
+    }
+
     fn listed(&self, kind: &'static str, error: Option<&ReadError>) {
-        let mut failing = self.failing.borrow_mut();
-        let since = failing.remove(kind);
-        // The API server is back. Kinds that are read far apart in time would tell different stories.
-        if since.is_some() && error.is_none() {
-            failing
-                .keys()
-                .filter_map(|kind| self.feeds.borrow().get(kind).map(|(poke, _)| poke.clone()))
-                .for_each(|poke| poke.notify_one());
+        let mut outages = self.outages.borrow_mut();
+        match error {
+            Some(error) => outages.failed(kind, error, now()),
+            None => {
+                for other in outages.worked(kind) {
+                    self.poke(other);
+                }
+            }
         }
-        let since = since.flatten();
-        if let Some(error) = error {
-            let turned_away =
-                error.code == Some(401) || (error.code.is_none() && error.message.contains("certificate"));
-            failing.insert(kind, turned_away.then(|| since.unwrap_or_else(Instant::now)));
-        }
-        metrics::gauge!("peerkeeper_feeds_failing").set(failing.len() as f64);
+        metrics::gauge!("peerkeeper_feeds_failing").set(outages.count() as f64);
     }
 }
 
@@ -244,74 +241,5 @@ fn complain(key: &ObjectKey, trouble: &Trouble) {
     } else {
         counter!("peerkeeper_errors_total").increment(1);
         tracing::error!(object = %key, code = trouble.code, why = trouble.message, "a call to the API server failed");
-    }
-}
-
-struct Owners {
-    owned: Owned,
-    owners: Registry<Owner>,
-    manager: String,
-}
-
-impl Sink for Owners {
-    type Item = Arc<Object>;
-
-    fn decode(&self, text: &str) -> Result<Option<Self::Item>, String> {
-        Object::decode(text, &self.owned.source, &self.manager)
-            .map(|object| Some(Arc::new(object)))
-            .map_err(|error| error.to_string())
-    }
-
-    fn listed(&mut self, mut items: BTreeMap<ObjectKey, Self::Item>, availability: Availability) {
-        let kind = self.owned.source.kind;
-        (self.owned.listener)(News::Kind(kind.into(), availability, items.keys().cloned().collect()));
-        let keys: BTreeSet<ObjectKey> =
-            self.owners.keys().into_iter().filter(|key| key.kind() == kind).chain(items.keys().cloned()).collect();
-        keys.iter().for_each(|key| _ = self.owners.post(key, OwnerEvent::Saw(Sighting::Listed(items.remove(key)))));
-    }
-
-    fn unknown(&mut self, availability: Availability) {
-        (self.owned.listener)(News::Kind(self.owned.source.kind.into(), availability, Vec::new()));
-    }
-
-    fn changed(&mut self, key: ObjectKey, item: Option<Self::Item>, deleted: bool) {
-        let sighting = match item {
-            Some(object) if deleted => Sighting::Deleted(object),
-            Some(object) => Sighting::Changed(object),
-            None => Sighting::Listed(None),
-        };
-        self.owners.post(&key, OwnerEvent::Saw(sighting));
-    }
-}
-
-struct Facts<T> {
-    kind: Kind,
-    reduce: fn(&str) -> serde_json::Result<Option<T>>,
-    feed: Feed<T>,
-    listener: Box<dyn Fn(Observed<T>)>,
-}
-
-impl<T: Clone + PartialEq> Sink for Facts<T> {
-    type Item = T;
-
-    fn decode(&self, text: &str) -> Result<Option<T>, String> {
-        (self.reduce)(text).map_err(|error| error.to_string())
-    }
-
-    fn stand_in(&self, key: &ObjectKey) -> Option<T> {
-        self.feed.held(key).cloned()
-    }
-
-    fn listed(&mut self, items: BTreeMap<ObjectKey, T>, availability: Availability) {
-        self.feed.relist(items).into_iter().for_each(&self.listener);
-        self.unknown(availability);
-    }
-
-    fn unknown(&mut self, availability: Availability) {
-        (self.listener)(Observed::Kind(self.kind.clone(), availability));
-    }
-
-    fn changed(&mut self, key: ObjectKey, item: Option<T>, deleted: bool) {
-        self.feed.put(key, item.filter(|_| !deleted)).into_iter().for_each(&self.listener);
     }
 }

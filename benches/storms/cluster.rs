@@ -122,9 +122,9 @@ pub fn with_peers(endpoints: usize, listed: usize) -> Stage {
             Interface { id: format!("eni-{number}").into(), address: Some(*address), source_dest_check: false },
         ));
     }
-    (ec2.peers.len()..listed).for_each(|number| {
-        ec2.import(peer(format!("rsp-dead-{number}"), number % endpoints, routers[0], State::Absent))
-    });
+    for number in ec2.peers.len()..listed {
+        ec2.import(peer(format!("rsp-dead-{number}"), number % endpoints, routers[0], State::Absent));
+    }
     drop(world);
     stage
 }

@@ -36,7 +36,9 @@ fn measure(criterion: &mut Criterion, name: &str, size: usize, storms: impl Asyn
             time
         });
     });
-    cost.into_iter().for_each(|cost| println!("storms/{name} cost {cost}\n"));
+    if let Some(cost) = cost {
+        println!("storms/{name} cost {cost}\n");
+    }
 }
 
 /// Times `storm` on a fresh stage each time.
@@ -115,7 +117,9 @@ async fn ready(stage: &Stage, resync: Duration) -> Operator<Stage> {
 fn labels(criterion: &mut Criterion) {
     measure(criterion, "a label storm on 500 nodes", 5000, async |count| {
         let stage = cluster::with_peers(10, 0);
-        (50..500).for_each(|number| _ = cluster::node(&stage, number, false));
+        for number in 50..500 {
+            cluster::node(&stage, number, false);
+        }
         let operator = ready(&stage, AT_REST).await;
         // The listing that follows the last FRRConfiguration is not the storm's.
         stage.until("rest", || stage.status(&cluster::config())["phase"] == "Ready").await;

@@ -66,8 +66,12 @@ impl Screen {
         table.add_rows(
             rows.into_iter().map(|row| row.map(|cell| if cell.is_empty() { "-".into() } else { printable(&cell) })),
         );
-        table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
-        table.lines().for_each(|line| self.line(line));
+        for column in table.column_iter_mut() {
+            column.set_padding((0, 2));
+        }
+        for line in table.lines() {
+            self.line(line);
+        }
     }
 
     pub fn problems(&mut self, problems: &[(ObjectKey, Problem)]) {

@@ -39,7 +39,9 @@ pub(super) fn run(flags: &ClusterFlags, files: &[PathBuf], output: Output) -> Re
                 screen.line("The operator cannot mend this:");
                 screen.problems(&plan.problems);
             }
-            unseen.iter().for_each(|what| screen.marked(DOUBTFUL, "The plan is incomplete. Could not see ", what));
+            for what in &unseen {
+                screen.marked(DOUBTFUL, "The plan is incomplete. Could not see ", what);
+            }
         },
     )?;
     Ok(match (unseen.is_empty(), plan.steps.is_empty() && plan.problems.is_empty()) {

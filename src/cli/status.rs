@@ -170,8 +170,12 @@ pub(super) fn run(flags: &ClusterFlags, output: Output) -> Result<Verdict> {
             screen.line("");
         }
         screen.problems(&inspection.problems);
-        warnings.iter().for_each(|warning| screen.marked(DOUBTFUL, "Warning: ", warning));
-        unseen.iter().for_each(|what| screen.marked(DOUBTFUL, "Could not see ", what));
+        for warning in &warnings {
+            screen.marked(DOUBTFUL, "Warning: ", warning);
+        }
+        for what in &unseen {
+            screen.marked(DOUBTFUL, "Could not see ", what);
+        }
     })?;
     Ok(verdict)
 }

@@ -32,10 +32,9 @@ impl Signals {
 
 pub(crate) fn run(flags: &Flags, cluster: &ClusterFlags, journal: &Path) -> Result<()> {
     telemetry::start_logging(flags.log_format, flags.log_level);
-    flags
-        .ignored
-        .given()
-        .for_each(|flag| tracing::info!(flag, "this flag of bgp-cloud-connector has no meaning here, and is ignored"));
+    for flag in flags.ignored.given() {
+        tracing::info!(flag, "this flag of bgp-cloud-connector has no meaning here, and is ignored");
+    }
     let system = actix::System::new();
     let result = system.block_on(serve(flags, cluster, journal));
     // To drop the actors one by one would only delay the exit.
@@ -137,7 +136,9 @@ async fn keep_house(
     loop {
         tokio::time::sleep(Duration::from_secs(1)).await;
         health.beat(running.get().is_some_and(|(_, runtime)| runtime.is_locked_out()));
-        running.get().into_iter().for_each(|(operator, _)| operator.measure());
+        if let Some((operator, _)) = running.get() {
+            operator.measure();
+        }
         metrics.run_upkeep();
     }
 }

@@ -139,7 +139,10 @@ impl Journal {
     }
 
     pub(crate) fn strike(&self, text: String) {
-        self.0.iter().zip([text]).for_each(|(open, text)| _ = open.queue.try_send(Message::Strike(text)));
+        if let Some(open) = &self.0 {
+            // A note that stays costs the next run a wait, and nothing else.
+            let _ = open.queue.try_send(Message::Strike(text));
+        }
     }
 
     async fn send_and_wait(&self, message: impl FnOnce(oneshot::Sender<()>) -> Message) {

@@ -83,7 +83,9 @@ fn set_aside(file: &Path, why: &str) -> Result<(), JournalError> {
     let aside = sibling(file, ".damaged");
     tracing::warn!(why, kept_as = %aside.display(), "the journal is damaged; starting a new one");
     fs::rename(file, aside)?;
-    ["-wal", "-shm"].into_iter().for_each(|suffix| _ = fs::remove_file(sibling(file, suffix)));
+    for suffix in ["-wal", "-shm"] {
+        let _ = fs::remove_file(sibling(file, suffix));
+    }
     Ok(())
 }
 

@@ -59,10 +59,14 @@ pub(super) fn measure(measure: &Measure) {
     };
     match measure {
         Measure::Routings(counts) => {
-            PHASES.into_iter().for_each(|phase| resources("routing", phase, counts[phase as usize]))
+            for phase in PHASES {
+                resources("routing", phase, counts[phase as usize]);
+            }
         }
         Measure::Peering(census) => {
-            PHASES.into_iter().for_each(|phase| resources("config", phase, usize::from(census.phase == Some(phase))));
+            for phase in PHASES {
+                resources("config", phase, usize::from(census.phase == Some(phase)));
+            }
             let peers = [
                 ("available", census.available),
                 ("pending", census.pending),
@@ -70,7 +74,9 @@ pub(super) fn measure(measure: &Measure) {
                 ("failed", census.failed),
                 ("missing", census.missing),
             ];
-            peers.into_iter().for_each(|(state, count)| gauge!("peerkeeper_peers", "state" => state).set(count as f64));
+            for (state, count) in peers {
+                gauge!("peerkeeper_peers", "state" => state).set(count as f64);
+            }
             gauge!("peerkeeper_sessions", "state" => "up").set(census.sessions_up as f64);
             gauge!("peerkeeper_sessions", "state" => "down").set(census.sessions_down as f64);
             gauge!("cloud_peers_managed", "platform" => "aws").set((census.available + census.pending) as f64);

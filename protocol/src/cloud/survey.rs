@@ -105,7 +105,9 @@ impl Survey {
         let Some(query) = self.queue.pop_front() else { return };
         self.token = None;
         let next = reply.and_then(|page| {
-            page.rows.into_iter().for_each(|row| self.keep(&query, row));
+            for row in page.rows {
+                self.keep(&query, row);
+            }
             match page.next.filter(|token| !token.is_empty()) {
                 Some(token) if !self.tokens_seen.insert(token.clone()) || self.tokens_seen.len() > MOST_PAGES => {
                     Err(CloudError::new(query.action(), Failure::BAD_REPLY))
@@ -128,12 +130,16 @@ impl Survey {
     fn keep(&mut self, query: &Query, row: Row) {
         match (row, query) {
             (Row::Server(id, server), _) if self.plan.servers.contains(&id) => {
-                self.topology.iter_mut().for_each(|topology| _ = topology.servers.insert(id.clone(), server.clone()));
+                if let Ok(topology) = &mut self.topology {
+                    topology.servers.insert(id.clone(), server.clone());
+                }
             }
             (Row::Endpoint(endpoint), _) if endpoint.state != State::Absent => self.endpoints.push(endpoint),
             (Row::Subnet { id, zone, ranges }, _) => {
                 self.zones.insert(id, zone);
-                self.topology.iter_mut().for_each(|topology| topology.vpc_subnets.extend(&ranges));
+                if let Ok(topology) = &mut self.topology {
+                    topology.vpc_subnets.extend(&ranges);
+                }
             }
             (Row::Peer(row), _) if row.state != State::Absent || self.plan.expected.contains(&row.id) => {
                 let Ok(peers) = &mut self.peers else { return };
@@ -155,7 +161,9 @@ impl Survey {
                 }
             }
             (Row::Route(route), Query::Routes(server)) => {
-                self.routes.iter_mut().for_each(|routes| routes.push((server.clone(), route.clone())))
+                if let Ok(routes) = &mut self.routes {
+                    routes.push((server.clone(), route.clone()));
+                }
             }
             (Row::Propagation(_), Query::Propagations(server)) => _ = self.propagates.insert(server.clone(), true),
             _ => {}
@@ -213,7 +221,9 @@ impl Survey {
         let topology = self.plan.topology.then(|| self.topology.clone().and_then(|topology| self.complete(topology)));
         let peers = self.peers.map(|listed| {
             let mut peers = Peers::new();
-            listed.into_values().for_each(|(endpoint, peer)| peers.entry(endpoint).or_default().push(peer));
+            for (endpoint, peer) in listed.into_values() {
+                peers.entry(endpoint).or_default().push(peer);
+            }
             peers
         });
         Findings {

@@ -168,7 +168,9 @@ pub fn is_webhook_refusal(trouble: &Trouble) -> bool {
 pub(super) fn trim(content: &mut Value) {
     let is_copy = content["metadata"]["annotations"].get(COPY_ANNOTATION).is_some();
     let blank = |field: Option<&mut Value>| {
-        field.into_iter().filter(|secret| *secret != "").for_each(|secret| *secret = "(withheld)".into())
+        if let Some(secret) = field.filter(|secret| *secret != "") {
+            *secret = "(withheld)".into();
+        }
     };
     blank(content.pointer_mut("/spec/raw/rawConfig"));
     for router in content.pointer_mut("/spec/bgp/routers").and_then(Value::as_array_mut).into_iter().flatten() {

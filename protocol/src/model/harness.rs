@@ -13,7 +13,7 @@ use crate::{
     cluster::Fact,
     object::{Kind, News, Object, ObjectKey, Owner, OwnerCommand, OwnerEvent, Reply, Request, Sighting},
     operator::{Actor, Address, CloudWrite, Command, Event, Input, Intent, Reading, Settings, inputs},
-    runtime::{Availability, Feed, Observed, Pool, PoolEvent},
+    runtime::{Availability, Feed, Pool, PoolEvent},
 };
 
 const CALL_DEADLINE: Duration = Duration::from_secs(10);
@@ -260,7 +260,9 @@ impl<W: Weather> Harness<W> {
             Job::Watched(at, _, Change::Fact(key, fact)) => {
                 let follower = &mut self.followers[at];
                 let event = follower.facts.put(key, fact).map(|observed| follower.input.observed(observed));
-                event.into_iter().for_each(|event| self.tell(event));
+                if let Some(event) = event {
+                    self.tell(event);
+                }
             }
             Job::React if self.reaction == Some(self.world.now) => {
                 let World { now, api, ec2, openshift } = &mut self.world;
@@ -269,7 +271,9 @@ impl<W: Weather> Harness<W> {
                 self.reaction = None;
                 self.break_watches(|kind| installed.contains(&kind), Duration::ZERO);
                 self.broadcast();
-                next.into_iter().for_each(|next| self.react_at(next));
+                if let Some(next) = next {
+                    self.react_at(next);
+                }
             }
             Job::React => {}
         }
@@ -279,23 +283,22 @@ impl<W: Weather> Harness<W> {
         &mut self,
         at: usize,
         availability: Availability,
-        mut objects: BTreeMap<ObjectKey, Arc<Object>>,
+        objects: BTreeMap<ObjectKey, Arc<Object>>,
         facts: BTreeMap<ObjectKey, Fact>,
     ) {
         let input = self.followers[at].input.clone();
         let kind = input.source.kind;
         if let Reading::Facts(_) = input.reading {
-            let changes = self.followers[at].facts.relist(facts);
-            changes
-                .into_iter()
-                .chain([Observed::Kind(kind.into(), availability)])
-                .for_each(|observed| self.tell(input.observed(observed)));
+            for observed in self.followers[at].facts.relist(kind.into(), availability, facts) {
+                self.tell(input.observed(observed));
+            }
             return;
         }
-        self.tell(input.news(News::Kind(kind.into(), availability, objects.keys().cloned().collect())));
-        let keys: BTreeSet<ObjectKey> =
-            self.owners.0.keys().filter(|key| key.kind() == kind).chain(objects.keys()).cloned().collect();
-        keys.iter().for_each(|key| self.tell_owner(key, OwnerEvent::Saw(Sighting::Listed(objects.remove(key)))));
+        let (news, sightings) = Sighting::of_listing(kind, availability, objects, self.owners());
+        self.tell(input.news(news));
+        for (key, sighting) in sightings {
+            self.tell_owner(&key, OwnerEvent::Saw(sighting));
+        }
     }
 
     fn step(&mut self, who: Who, timer: Option<Time>) {
@@ -303,21 +306,29 @@ impl<W: Weather> Harness<W> {
         let deadline = match &who {
             Who::Owner(key) => {
                 let (commands, deadline) = self.owners.step(key, timer, now);
-                commands.into_iter().for_each(|command| self.obey_owner(key, command));
+                for command in commands {
+                    self.obey_owner(key, command);
+                }
                 deadline
             }
             Who::Pool(kind) => {
                 let (turns, deadline) = self.pools.step(kind, timer, now);
-                turns.iter().for_each(|key| self.tell_owner(key, OwnerEvent::Turn));
+                for key in &turns {
+                    self.tell_owner(key, OwnerEvent::Turn);
+                }
                 deadline
             }
             Who::Actor(address) => {
                 let (commands, deadline) = self.actors.step(address, timer, now);
-                commands.into_iter().for_each(|command| self.obey(address, command));
+                for command in commands {
+                    self.obey(address, command);
+                }
                 deadline
             }
         };
-        deadline.into_iter().for_each(|deadline| self.at(deadline.max(now), Job::Step(who.clone(), Some(deadline))));
+        if let Some(deadline) = deadline {
+            self.at(deadline.max(now), Job::Step(who.clone(), Some(deadline)));
+        }
     }
 
     fn obey_owner(&mut self, key: &ObjectKey, command: OwnerCommand) {
@@ -330,7 +341,9 @@ impl<W: Weather> Harness<W> {
             }
             OwnerCommand::Report(report) => {
                 let event = self.follower(key.kind()).map(|at| self.followers[at].input.news(News::Report(report)));
-                event.into_iter().for_each(|event| self.tell(event));
+                if let Some(event) = event {
+                    self.tell(event);
+                }
             }
             OwnerCommand::Complain(_) | OwnerCommand::Avoided => {}
         }
@@ -342,7 +355,9 @@ impl<W: Weather> Harness<W> {
                 self.tell_owner(&key, OwnerEvent::Wished(sender.contributor(), contribution))
             }
             Command::Watch(kind) => {
-                self.follower(kind.as_str()).into_iter().for_each(|at| self.followers[at].started = true);
+                if let Some(at) = self.follower(kind.as_str()) {
+                    self.followers[at].started = true;
+                }
                 self.break_watches(|other| other == kind.as_str(), Duration::ZERO);
             }
             Command::Tell(event) => self.tell(event),
@@ -358,7 +373,7 @@ impl<W: Weather> Harness<W> {
 
     fn api_call(&mut self, key: ObjectKey, request: &Request) {
         let fate = self.weather.api_call(&mut self.world, &key, request);
-        let answer = matches!(fate, Fate::Answered | Fate::ReplyLost).then(|| self.world.call(&key, request));
+        let answer = fate.takes_effect().then(|| self.world.call(&key, request));
         if let Some(answer) = &answer {
             self.weather.done(&mut self.world, matches!(answer, Reply::Object(_) | Reply::Deleted));
             if request.is_status() || *request == Request::Read { self.broadcast() } else { self.stir() }
@@ -367,7 +382,7 @@ impl<W: Weather> Harness<W> {
             (Fate::Withheld, _) => return,
             (Fate::Answered, Some(answer)) => (Duration::ZERO, answer),
             (Fate::Rejected(message), _) => (Duration::ZERO, Reply::Refused { code: 429, message: message.into() }),
-            (Fate::Hung, _) => (CALL_DEADLINE, Reply::Failed("no answer in time".into())),
+            (Fate::Hung | Fate::Overdue, _) => (CALL_DEADLINE, Reply::Failed("no answer in time".into())),
             _ => (Duration::ZERO, Reply::Failed("connection reset".into())),
         };
         self.after(Leg::Call, wait, Job::ApiReply(key, reply));
@@ -375,8 +390,7 @@ impl<W: Weather> Harness<W> {
 
     fn cloud_write(&mut self, order: CloudWrite) {
         let fate = self.weather.cloud_write(&mut self.world, &order);
-        let answer = matches!(fate, Fate::Answered | Fate::ReplyLost)
-            .then(|| self.world.ec2.write(&order.write, self.world.now));
+        let answer = fate.takes_effect().then(|| self.world.ec2.write(&order.write, self.world.now));
         if let Some(answer) = &answer {
             self.weather.done(&mut self.world, answer.is_ok());
             self.stir();
@@ -386,7 +400,7 @@ impl<W: Weather> Harness<W> {
             (Fate::Withheld, _) => return,
             (Fate::Answered, Some(answer)) => (Duration::ZERO, answer),
             (Fate::Rejected(code), _) => (Duration::ZERO, error(code, false)),
-            (Fate::Hung, _) => (CALL_DEADLINE, error(Failure::TIMEOUT, true)),
+            (Fate::Hung | Fate::Overdue, _) => (CALL_DEADLINE, error(Failure::TIMEOUT, true)),
             _ => (Duration::ZERO, error(Failure::UNREACHABLE, true)),
         };
         self.after(Leg::Call, wait, Job::Deliver(Event::written(order.write, outcome)));

@@ -36,6 +36,8 @@ pub struct OpenShift {
     pub in_use: BTreeSet<String>,
     pub refuses_advertisements: bool,
     pub makes_no_copies: bool,
+    /// The network operator installs nothing, however it is set.
+    pub installs_nothing: bool,
     decoded: BTreeMap<ObjectKey, (Arc<Object>, Arc<frr::Stored>)>,
 }
 
@@ -141,19 +143,20 @@ impl OpenShift {
 
     /// Brings everything that these controllers own up to date. Returns the kinds that have come to be served.
     pub(super) fn react(&mut self, api: &mut ApiServer, ec2: &mut Ec2, now: Time) -> Vec<&'static str> {
-        let installed = install_frr(api);
+        let installed = if self.installs_nothing { Vec::new() } else { install_frr(api) };
         let prefixes = self.serve_networks(api);
         self.copy_configurations(api, !prefixes.is_empty(), now);
 
         let sessions = self.sessions(api, ec2);
         let carrying: BTreeSet<&PeerId> = sessions.values().flatten().flatten().collect();
-        ec2.peers.values_mut().for_each(|peer| peer.row.bgp_up = carrying.contains(&peer.row.id));
+        for peer in ec2.peers.values_mut() {
+            peer.row.bgp_up = carrying.contains(&peer.row.id);
+        }
         let mut carriers = BTreeMap::new();
         for peer in ec2.live_peers().filter(|peer| peer.bgp_up) {
-            ec2.endpoints
-                .get(&peer.endpoint)
-                .into_iter()
-                .for_each(|endpoint| _ = carriers.entry(endpoint.server.clone()).or_insert(peer));
+            if let Some(endpoint) = ec2.endpoints.get(&peer.endpoint) {
+                carriers.entry(endpoint.server.clone()).or_insert(peer);
+            }
         }
         let routes = carriers.iter().flat_map(|(server, peer)| {
             let route = |prefix: &IpNet| RouteRow {
@@ -180,8 +183,12 @@ impl OpenShift {
                 .map(|(key, _)| key.clone())
                 .filter(|key| !states.contains_key(key))
                 .collect();
-            states.into_iter().for_each(|(key, fact)| api.set_fact(&key, Some(fact)));
-            gone.iter().for_each(|key| api.set_fact(key, None));
+            for (key, fact) in states {
+                api.set_fact(&key, Some(fact));
+            }
+            for key in &gone {
+                api.set_fact(key, None);
+            }
         }
         installed
     }

@@ -28,10 +28,18 @@ pub enum Fate {
     Rejected(&'static str),
     /// It takes effect, and the connection breaks.
     ReplyLost,
+    /// It takes effect, and no reply comes before the deadline.
+    Overdue,
     /// Nothing happens until the deadline.
     Hung,
     /// It is neither carried out nor answered.
     Withheld,
+}
+
+impl Fate {
+    pub fn takes_effect(self) -> bool {
+        matches!(self, Self::Answered | Self::ReplyLost | Self::Overdue)
+    }
 }
 
 /// Everything about a run that is not the operator's or the world's to decide. The default is a calm day.

@@ -34,7 +34,9 @@ fn create(shapes: &[&Shape]) -> Option<Request> {
 
 pub(super) fn merge(object: &Object, shapes: &[&Shape]) -> Option<Request> {
     let mut wanted = shapes.first()?.content.value();
-    shapes[1..].iter().for_each(|shape| overlay(&mut wanted, shape.content.value()));
+    for shape in &shapes[1..] {
+        overlay(&mut wanted, shape.content.value());
+    }
     let mut patch = Rules(shapes).patch("", &wanted, &object.content.value())?;
     overlay(&mut patch, json!({"metadata": {"uid": object.uid}}));
     Some(Request::Merge(patch.into()))
@@ -44,7 +46,9 @@ pub(super) fn merge(object: &Object, shapes: &[&Shape]) -> Option<Request> {
 fn overlay(base: &mut Value, top: Value) {
     match (base, top) {
         (Value::Object(base), Value::Object(top)) => {
-            top.into_iter().for_each(|(name, value)| overlay(base.entry(name).or_insert(Value::Null), value));
+            for (name, value) in top {
+                overlay(base.entry(name).or_insert(Value::Null), value);
+            }
         }
         (base, top) => *base = top,
     }

@@ -4,8 +4,8 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Object, Uid, Version};
-use crate::Time;
+use super::{News, Object, ObjectKey, Uid, Version};
+use crate::{Time, runtime::Availability};
 
 /// Longer than a watch can lag unnoticed.
 const MOURNING: Duration = Duration::from_secs(300);
@@ -19,6 +19,24 @@ pub enum Sighting {
     Deleted(Arc<Object>),
     /// A complete listing held it, or did not.
     Listed(Option<Arc<Object>>),
+}
+
+impl Sighting {
+    /// What a complete listing tells the contributors, and after them each owner. Of the `owned` objects, those that it
+    /// lacks may have been deleted while nobody watched.
+    #[doc(hidden)]
+    pub fn of_listing<'a>(
+        kind: &str,
+        availability: Availability,
+        listed: BTreeMap<ObjectKey, Arc<Object>>,
+        owned: impl IntoIterator<Item = &'a ObjectKey>,
+    ) -> (News, BTreeMap<ObjectKey, Self>) {
+        let news = News::Kind(kind.into(), availability, listed.keys().cloned().collect());
+        let owned = owned.into_iter().filter(|key| key.kind() == kind);
+        let mut sightings: BTreeMap<_, _> = owned.map(|key| (key.clone(), Self::Listed(None))).collect();
+        sightings.extend(listed.into_iter().map(|(key, object)| (key, Self::Listed(Some(object)))));
+        (news, sightings)
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -36,12 +54,15 @@ pub(super) struct Belief {
     buried: BTreeMap<Uid, Grave>,
     /// Whether the feed has moved the belief since the call in flight was sent.
     overtaken: bool,
-    /// The last watch event that was dropped during a call. If etcd was restored, it may be newer than the reply.
+    /// The feed's last word, if it was dropped during a call. If etcd was restored, it may be newer than the reply.
     dropped: Option<Sighting>,
 }
 
 impl Belief {
     pub fn see(&mut self, sighting: Sighting, calling: bool, now: Time) {
+        self.dropped = None;
+        // Whatever the call in flight did may have been undone before the listing, and no watch would show that.
+        self.doubted |= calling && matches!(sighting, Sighting::Listed(_));
         match &sighting {
             Sighting::Changed(seen) | Sighting::Listed(Some(seen)) if self.is_news(seen) => {
                 self.overtaken = true;
@@ -66,7 +87,7 @@ impl Belief {
     }
 
     pub fn call_sent(&mut self) {
-        self.overtaken = false;
+        (self.overtaken, self.dropped) = (false, None);
     }
 
     /// A reply is the truth of its moment, so it is believed unless the feed may since have shown a later one.

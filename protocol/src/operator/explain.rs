@@ -33,10 +33,9 @@ pub fn explain(request: &Request, key: &ObjectKey, stored: Option<&Object>) -> O
                 return Some(("update", describe_frr(&content["spec"])));
             }
             json_patch::merge(&mut patch, &serde_json::json!({"metadata": {"uid": null}}));
-            patch
-                .as_object_mut()
-                .into_iter()
-                .for_each(|fields| fields.retain(|_, field| *field != serde_json::json!({})));
+            if let Some(fields) = patch.as_object_mut() {
+                fields.retain(|_, field| *field != serde_json::json!({}));
+            }
             ("update", format!("it needs the patch {patch}"))
         }
         Request::Delete(_) if is(cluster::CUDNS) => ("delete", "its routing is being deleted".into()),

@@ -266,7 +266,9 @@ impl Narrator {
                 }
                 _ => continue,
             };
-            text.into_iter().for_each(|text| self.say(voice, &text, subjects.clone()));
+            if let Some(text) = text {
+                self.say(voice, &text, subjects.clone());
+            }
         }
         for command in commands {
             if let OwnerCommand::Call { request, .. } = command {

@@ -111,11 +111,17 @@ impl<T: Clone + PartialEq> Feed<T> {
     }
 
     /// Takes a complete listing. What it lacks was deleted while nobody watched.
-    pub fn relist(&mut self, listed: BTreeMap<ObjectKey, T>) -> Vec<Observed<T>> {
+    pub fn relist(
+        &mut self,
+        kind: Kind,
+        availability: Availability,
+        listed: BTreeMap<ObjectKey, T>,
+    ) -> Vec<Observed<T>> {
         let gone: Vec<_> =
             self.0.keys().filter(|key| !listed.contains_key(key)).map(|key| (key.clone(), None)).collect();
         let present = listed.into_iter().map(|(key, fact)| (key, Some(fact)));
-        present.chain(gone).filter_map(|(key, fact)| self.put(key, fact)).collect()
+        let changes = present.chain(gone).filter_map(|(key, fact)| self.put(key, fact));
+        changes.chain([Observed::Kind(kind, availability)]).collect()
     }
 
     /// The last facts of an object, which stand in while it cannot be decoded.
@@ -132,11 +138,19 @@ mod tests {
     fn a_relist_passes_on_changes_and_hidden_deletes_only() {
         let key = |name| ObjectKey::new("Node", None, name);
         let mut feed = Feed::default();
-        feed.relist([(key("same"), 1), (key("changed"), 1), (key("gone"), 1)].into());
+        feed.relist(
+            "Node".into(),
+            Availability::Listed,
+            [(key("same"), 1), (key("changed"), 1), (key("gone"), 1)].into(),
+        );
         assert_eq!(feed.put(key("same"), Some(1)), None);
         assert_eq!(
-            feed.relist([(key("same"), 1), (key("changed"), 2)].into()),
-            [Observed::Fact(key("changed"), Some(2)), Observed::Fact(key("gone"), None)]
+            feed.relist("Node".into(), Availability::Listed, [(key("same"), 1), (key("changed"), 2)].into()),
+            [
+                Observed::Fact(key("changed"), Some(2)),
+                Observed::Fact(key("gone"), None),
+                Observed::Kind("Node".into(), Availability::Listed)
+            ]
         );
     }
 }

@@ -1,12 +1,16 @@
 //! What every actor is: a state machine with a mailbox of latest values.
 
 mod feed;
+mod follow;
 mod mailbox;
 mod pool;
 
 use std::{fmt::Display, hash::Hash};
 
 pub use feed::{Availability, Feed, Observed, Source};
+pub use follow::ReadError;
+#[doc(hidden)]
+pub use follow::{Course, Outages, Setback};
 pub use mailbox::{Mailbox, Slot};
 pub use pool::{Lane, Pool, PoolEvent};
 use serde::{Serialize, de::DeserializeOwned};

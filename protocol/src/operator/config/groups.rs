@@ -156,7 +156,9 @@ pub(super) fn discovered(
 pub(super) fn hold_mistakes(groups: &mut [Planned], spec: &ConfigSpec, members: &[Member]) -> Vec<Cause> {
     let mut causes = Vec::new();
     if groups.iter().flat_map(|group| &group.wanted.neighbors).any(|neighbor| neighbor.asn == spec.local_asn) {
-        groups.iter_mut().for_each(|group| group.held = true);
+        for group in groups.iter_mut() {
+            group.held = true;
+        }
         causes.push(Cause::SameAsn(spec.local_asn));
     }
     for second in 0..groups.len() {

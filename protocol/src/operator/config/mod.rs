@@ -243,7 +243,9 @@ impl Config {
         for key in mem::replace(&mut self.wished, decision.wishes.keys().cloned().collect()) {
             decision.wishes.entry(key).or_default();
         }
-        decision.wishes.into_iter().for_each(|(key, wish)| _ = self.ledger.wish(&key, wish));
+        for (key, wish) in decision.wishes {
+            self.ledger.wish(&key, wish);
+        }
         commands.extend(resource::wishes(&mut self.ledger));
         commands.extend(
             self.cloud.order_endpoints(|id| decision.orders.remove(id).unwrap_or_else(|| decision.sweep.clone())),

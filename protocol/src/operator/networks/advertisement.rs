@@ -30,7 +30,9 @@ impl Networks {
         if selectors != self.selectors {
             self.selectors = selectors;
             let networks: Vec<_> = self.ledger.keys(CUDNS.kind).cloned().collect();
-            networks.iter().for_each(|key| self.read_network(key));
+            for key in &networks {
+                self.read_network(key);
+            }
         }
     }
 

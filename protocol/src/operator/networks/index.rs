@@ -15,7 +15,9 @@ pub(super) fn overlap(a: &IpNet, b: &IpNet) -> bool {
 
 impl Index {
     pub fn replace(&mut self, network: &ObjectKey, former: &[IpNet], subnets: &[IpNet]) {
-        former.iter().for_each(|subnet| _ = self.0.remove(&(subnet.trunc(), network.clone())));
+        for subnet in former {
+            self.0.remove(&(subnet.trunc(), network.clone()));
+        }
         self.0.extend(subnets.iter().map(|subnet| (subnet.trunc(), network.clone())));
     }
 
@@ -52,7 +54,7 @@ mod tests {
         fn it_finds_what_a_full_scan_finds(held in prop::collection::vec(subnet(), 0..12), asked in subnet()) {
             let keys: Vec<_> = (0..held.len()).map(|n| ObjectKey::new("K", None, &n.to_string())).collect();
             let mut index = Index::default();
-            keys.iter().zip(&held).for_each(|(key, subnet)| index.replace(key, &[], &[*subnet]));
+            for (key, subnet) in keys.iter().zip(&held) { index.replace(key, &[], &[*subnet]); }
             let scanned: BTreeSet<_> = keys.iter().zip(&held).filter(|(_, subnet)| overlap(subnet, &asked)).map(|(key, _)| key).collect();
             prop_assert_eq!(index.overlapping(asked).collect::<BTreeSet<_>>(), scanned);
         }

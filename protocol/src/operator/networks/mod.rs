@@ -323,7 +323,9 @@ impl Networks {
             }
             self.annotated.extend(new.clone().map(|uid| (uid, key.clone())));
             let affected: Vec<_> = former.iter().chain(&new).filter_map(|uid| self.by_uid.get(uid)).cloned().collect();
-            affected.iter().for_each(|routing| self.read_routing(routing));
+            for routing in &affected {
+                self.read_routing(routing);
+            }
         }
     }
 
@@ -333,8 +335,12 @@ impl Networks {
             self.by_uid.remove(&former.life.uid);
             self.sites.entry(former.site.clone()).or_default().routings.retain(|other| other != key);
             self.dirty.insert(former.site.clone());
-            former.phase.into_iter().for_each(|phase| self.phases[phase as usize] -= 1);
-            former.overdue_at.into_iter().for_each(|at| _ = self.timers.remove(&(at, former.site.clone())));
+            if let Some(phase) = former.phase {
+                self.phases[phase as usize] -= 1;
+            }
+            if let Some(at) = former.overdue_at {
+                self.timers.remove(&(at, former.site.clone()));
+            }
         }
         let Some(routing) = self.ledger.get(key).map(|object| self.parse(key, object)) else { return };
         if routing.life.deleting
@@ -396,7 +402,9 @@ impl Networks {
                     self.bid(&site);
                     batch.insert(site);
                 }
-                batch.iter().for_each(|site| self.settle(site, &peering, now));
+                for site in &batch {
+                    self.settle(site, &peering, now);
+                }
             }
             self.report(&peering);
         }

@@ -217,8 +217,12 @@ impl Networks {
         let assessment = findings.map(|findings| assess(self.api, &object, findings, now));
 
         let Some(routing) = self.routings.get_mut(key) else { return false };
-        routing.phase.take().into_iter().for_each(|phase| self.phases[phase as usize] -= 1);
-        routing.overdue_at.take().into_iter().for_each(|at| _ = self.timers.remove(&(at, routing.site.clone())));
+        if let Some(phase) = routing.phase.take() {
+            self.phases[phase as usize] -= 1;
+        }
+        if let Some(at) = routing.overdue_at.take() {
+            self.timers.remove(&(at, routing.site.clone()));
+        }
         let mut warnings = Vec::new();
         if let Some(mut assessment) = assessment {
             let rush = self.rush_until.filter(|until| now < *until && object.status == Json::default());

@@ -192,3 +192,39 @@ fn an_apply_repeats_our_own_unspoken_conditions_and_nobody_elses() {
         ["Ours", "New"]
     );
 }
+
+#[test]
+fn a_wish_that_is_made_again_hears_of_the_trouble_that_it_had() {
+    let mut bench = Bench::new();
+    bench.hear([changed(object("one", 1, 1)), of_size(2)]);
+    bench.hear([OwnerEvent::Replied(Reply::Refused { code: 403, message: "a webhook objects".into() })]);
+    // Its withdrawal was overtaken in the mailbox, so only the revision is new.
+    let wish = Wish::default().shaped(Shape::create(&json!({"spec": {"size": 2}})));
+    let renewed = OwnerEvent::Wished("a".into(), Some(Contribution { revision: 3, wish }));
+    let commands = bench.owner.step(bench.now, vec![renewed]);
+    let [OwnerCommand::Report(report)] = commands.as_slice() else { panic!("{commands:?}") };
+    assert_eq!(report.revisions, [("a".into(), 3)]);
+    assert_eq!(report.trouble.as_ref().and_then(|trouble| trouble.code), Some(403));
+}
+
+#[test]
+fn a_listing_that_overtakes_the_reply_to_a_create_is_settled_by_a_live_read() {
+    let mut bench = Bench::new();
+    assert!(matches!(bench.hear([of_size(1)]), Some(Request::Create(_))));
+    // The object was made and deleted while no watch was open, so no event will tell of either.
+    let listing = [OwnerEvent::Saw(Sighting::Listed(None))];
+    assert!(!bench.owner.is_routine(&listing), "a replay needs it");
+    assert_eq!(bench.hear(listing), None);
+    assert_eq!(bench.hear([replied(object("one", 5, 1))]), Some(Request::Read));
+}
+
+#[test]
+fn an_echo_that_came_during_a_call_does_not_outlast_the_deletion_that_followed_it() {
+    let mut bench = Bench::new();
+    bench.hear([changed(object("one", 5, 1)), opinion("A", "fine")]);
+    bench.hear([changed(object("one", 5, 1))]);
+    bench.hear([OwnerEvent::Saw(Sighting::Deleted(object("one", 6, 1)))]);
+    assert_eq!(bench.hear([OwnerEvent::Replied(Reply::Gone)]), Some(Request::Read));
+    bench.hear([OwnerEvent::Replied(Reply::Gone)]);
+    assert_eq!(bench.owner.belief.object, None);
+}

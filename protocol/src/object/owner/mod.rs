@@ -432,10 +432,10 @@ impl Machine for Owner {
 
     fn is_routine(&self, events: &[OwnerEvent]) -> bool {
         let repeats_belief = |event: &OwnerEvent| matches!(event, OwnerEvent::Saw(Sighting::Listed(listed)) if *listed == self.belief.object);
-        !events.is_empty() && self.wake.is_none() && self.reported.is_some() && events.iter().all(repeats_belief)
+        let idle = self.wake.is_none() && self.flight.is_none();
+        !events.is_empty() && idle && self.reported.is_some() && events.iter().all(repeats_belief)
     }
 }
 
 #[cfg(test)]
-#[path = "owner_tests.rs"]
 mod tests;
