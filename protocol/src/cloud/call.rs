@@ -183,6 +183,11 @@ impl Failure {
         matches!(self.code.as_str(), "UnauthorizedOperation" | "AccessDenied" | "AccessDeniedException")
     }
 
+    /// Whether the endpoint has no room for another peer.
+    pub(crate) fn is_over_quota(&self) -> bool {
+        self.code.contains("PeerLimit")
+    }
+
     pub fn is_bad_credentials(&self) -> bool {
         const CODES: [&str; 12] = [
             Failure::NO_CREDENTIALS,

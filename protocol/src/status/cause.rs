@@ -89,6 +89,8 @@ pub enum Cause {
     ChecksOn(Vec<NodeName>),
     Replacing(Vec<NodeName>),
     Removing(Vec<Ipv4Addr>),
+    /// `spec.aws` is gone, and what replaces it is not in place.
+    PeersKept,
     Quota(Vec<Quota>),
     /// Sessions that are down though their peers are available. `reloading`: we have just changed their configuration.
     SessionsDown {
@@ -148,7 +150,9 @@ impl Cause {
             Self::Unserved(_) => Reason::NodesIncomplete,
             Self::Cloud(..) | Self::PeersFailed(_) => Reason::CloudReconcileFailed,
             Self::Contested(_) => Reason::PeerOwnedElsewhere,
-            Self::PeersPending(_) | Self::ChecksOn(_) | Self::Replacing(_) | Self::Removing(_) => Reason::PeersPending,
+            Self::PeersPending(_) | Self::ChecksOn(_) | Self::Replacing(_) | Self::Removing(_) | Self::PeersKept => {
+                Reason::PeersPending
+            }
             Self::Quota(_) => Reason::Reconciled,
             Self::SessionsDown { .. } | Self::SessionsAwaited(_) | Self::NoSessionExpected => {
                 Reason::SessionNotEstablished

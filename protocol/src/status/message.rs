@@ -173,6 +173,7 @@ impl Display for Cause {
                 list(nodes)
             ),
             Self::Removing(addresses) => write!(f, "Removing the peers of {}.", list(addresses)),
+            Self::PeersKept => f.write_str("The peers on AWS are kept until the FRRConfigurations of the declared groups are applied."),
             Self::Quota(quotas) => write!(f, "Warning: {}. AWS may refuse peers or routes.", few(quotas, "; ")),
             Self::SessionsDown { down, liveness, .. } => {
                 let bfd = if *liveness == Liveness::Bfd { " and UDP 3784 (BFD)" } else { "" };

@@ -1,6 +1,6 @@
 //! The config actor's dealings with peer-sync, the endpoints and forwarding.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, net::Ipv4Addr};
 
 use serde::{Deserialize, Serialize};
 
@@ -90,6 +90,12 @@ impl Cloud {
         self.endpoints.get(endpoint).map_or(&[], |delegate| &delegate.report.peers)
     }
 
+    /// Whether the quota refused the last create at this address.
+    pub fn is_over_quota(&self, endpoint: &EndpointId, address: Ipv4Addr) -> bool {
+        let mut failures = self.endpoints.get(endpoint).into_iter().flat_map(|delegate| &delegate.report.failures);
+        failures.any(|(failed, failure)| *failed == address && failure.is_over_quota())
+    }
+
     pub fn ours(&self) -> impl Iterator<Item = (&EndpointId, &Peer)> {
         let all =
             self.endpoints.iter().flat_map(|(id, delegate)| delegate.report.peers.iter().map(move |peer| (id, peer)));
@@ -99,7 +105,9 @@ impl Cloud {
     /// Gives each endpoint that matters its orders, and dismisses the rest.
     pub fn order_endpoints(&mut self, mut orders: impl FnMut(&EndpointId) -> endpoint::Orders) -> Vec<Command> {
         let concerned: Vec<EndpointId> = self.view().iter().flat_map(|view| view.slices.keys()).cloned().collect();
-        concerned.iter().for_each(|id| _ = self.endpoints.entry(id.clone()).or_default());
+        for id in &concerned {
+            self.endpoints.entry(id.clone()).or_default();
+        }
         // Between two views, nothing is known of which endpoints matter.
         let may_dismiss = self.scope.is_none() || self.view().is_some();
         let mut commands = Vec::new();

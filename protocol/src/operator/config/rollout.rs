@@ -73,9 +73,14 @@ impl Rollout<'_> {
 
     pub fn is_established(&self, group: &Planned) -> bool {
         let asn = group.wanted.asn;
-        let mut served =
-            group.members(self.members).filter(|member| member.links.iter().any(|link| member.can_mend(link)));
-        served.all(|member| group.stored_asn == Some(asn) && member.links.iter().any(|link| self.is_up(link, asn)))
+        let members = || group.members(self.members);
+        let works =
+            |member: &Member| group.stored_asn == Some(asn) && member.links.iter().any(|link| self.is_up(link, asn));
+        // A quota that refuses every node would do the same to the next zone.
+        let has_room_for_some = members().any(works);
+        let is_awaited =
+            |member: &Member, link: &Link| member.can_mend(link) && !(link.over_quota && has_room_for_some);
+        members().filter(|member| member.links.iter().any(|link| is_awaited(member, link))).all(works)
     }
 
     /// Sets each group's ASN: the new one if it is the group's turn, else the one that it has.
@@ -146,6 +151,7 @@ impl Rollout<'_> {
                         .as_ref()
                         .is_none_or(|peer| peer.options.is_none_or(|options| options.liveness == liveness))
             };
+            // That holds for a link over the quota too: the next node might not get its peer back either.
             one_is_cut_off |= links.len() == 1 && links.iter().any(in_flux);
             let Some(wanted) = ready(member) else { continue };
 
@@ -178,10 +184,10 @@ impl Rollout<'_> {
             member.links.len() == 1 && member.links[0].peer.as_ref().is_some_and(|peer| chosen.contains(&peer.id))
         });
         if let Some((member, peer)) = last_sessions.into_iter().min_by_key(|(_, peer)| !self.doomed.contains(peer)) {
-            let mut others =
-                self.members.iter().filter(|other| other.name != member.name).flat_map(|other| &other.links).peekable();
-            let alone = others.peek().is_none();
-            let covered = others
+            let others = || self.members.iter().filter(|other| other.name != member.name);
+            let alone = !others().any(|other| other.links.iter().any(|link| other.can_mend(link)));
+            let covered = others()
+                .flat_map(|other| &other.links)
                 .any(|link| link.up == Some(true) && link.peer.as_ref().is_none_or(|peer| !chosen.contains(&peer.id)));
             if alone || (covered && !one_is_cut_off && !replacing_one) {
                 chosen.insert(peer);

@@ -27,6 +27,8 @@ pub struct Link {
     pub bfd_up: Option<bool>,
     /// On a route server that has left the spec. It is kept until the node has a session on one that has not.
     pub outgoing: bool,
+    /// AWS refuses to create its peer for want of room.
+    pub over_quota: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -112,7 +114,15 @@ pub(super) fn declared(spec: &ConfigSpec, groups: &[Group], seen: &Observations)
                 let session = sessions.get(&(name, neighbor));
                 let (up, bfd_up) =
                     (session.map(|session| session.established), session.and_then(|session| session.bfd_up));
-                member.links.push(Link { neighbor, endpoint: None, peer: None, up, bfd_up, outgoing: false });
+                member.links.push(Link {
+                    neighbor,
+                    endpoint: None,
+                    peer: None,
+                    up,
+                    bfd_up,
+                    outgoing: false,
+                    over_quota: false,
+                });
             }
         }
         (!own.is_empty() || selects(&spec.routers, &node.labels)).then_some(member)
@@ -154,7 +164,8 @@ fn link(member: &mut Member, topology: &Topology, cloud: &Cloud) {
         // The session is the node's, even if a stranger's twin of our peer carries it.
         let (peer, up) = (best(here(), None).cloned(), cloud.peers_known().then(|| here().any(Peer::is_up)));
         let bfd_up = peer.as_ref().and_then(|peer| peer.bfd_up);
-        Link { neighbor: neighbor.into(), endpoint: Some(endpoint.clone()), peer, up, bfd_up, outgoing }
+        let over_quota = cloud.is_over_quota(endpoint, address);
+        Link { neighbor: neighbor.into(), endpoint: Some(endpoint.clone()), peer, up, bfd_up, outgoing, over_quota }
     };
     member.links = topology
         .available()

@@ -6,7 +6,7 @@ use super::{Config, Decision, findings, rollout::Evidence, roster, situation::Si
 use crate::{
     Time,
     api::{CONFIG_NAME, ConfigSpec, Platform},
-    cloud::Region,
+    cloud::{Region, State},
     cluster::{self, FRR_CONFIGURATIONS, ZONE_LABEL, ovn},
     object::Wish,
     operator::{
@@ -71,6 +71,12 @@ impl Config {
         let forwarders = self.keep_forwarding(decision, &situation);
         self.take_inventory(decision, &situation, &forwarders);
         match leftovers {
+            // Until their new groups are applied, the nodes may still depend on the peers that `spec.aws` left.
+            Some(finding) if !situation.groups_are_applied() => {
+                decision.sweep = Default::default();
+                let kept = self.cloud.ours().any(|(_, peer)| peer.state == State::Available);
+                decision.find(Topic::Reconciled, if kept { Cause::PeersKept.into() } else { finding });
+            }
             Some(finding) => decision.find(Topic::Reconciled, finding),
             None if matches!(spec.platform, Platform::Aws(_)) => {
                 self.keep_peers(decision, &situation, &forwarders, noted)

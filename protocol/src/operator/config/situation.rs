@@ -40,6 +40,10 @@ impl Situation<'_> {
         Rollout { members: self.members(), evidence: self.evidence, doomed: &self.doomed }
     }
 
+    pub fn groups_are_applied(&self) -> bool {
+        self.members.is_some() && !self.groups.is_empty() && self.applied.len() == self.groups.len()
+    }
+
     pub fn group_of(&self, member: &Member) -> Option<&Planned> {
         self.groups.iter().find(|group| group.zone.is_some() && group.zone == member.zone)
     }

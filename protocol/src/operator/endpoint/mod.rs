@@ -148,7 +148,9 @@ impl Endpoint {
                 (self.revision, self.orders, self.ordered_at) = (revision, orders, now);
             }
             Event::Slice(slice) => {
-                slice.iter().for_each(|slice| self.listed(slice));
+                if let Some(slice) = &slice {
+                    self.listed(slice);
+                }
                 self.slice = slice;
             }
             Event::Turn => (self.asked, self.turn) = (false, true),
@@ -171,8 +173,10 @@ impl Endpoint {
             let refused = self
                 .schedules
                 .iter_mut()
-                .filter(|schedule| schedule.failure.as_ref().is_some_and(|failure| failure.code.contains("PeerLimit")));
-            refused.for_each(|schedule| schedule.look_from = schedule.look_from.min(slice.began));
+                .filter(|schedule| schedule.failure.as_ref().is_some_and(Failure::is_over_quota));
+            for schedule in refused {
+                schedule.look_from = schedule.look_from.min(slice.began);
+            }
         }
     }
 

@@ -1,0 +1,34 @@
+//! When peers are listed and made.
+
+use peerkeeper_protocol::cloud::{Action, CloudError, State};
+
+use crate::support::*;
+
+#[test]
+fn at_rest_the_peers_are_listed_once_a_tick_however_many_endpoints_there_are() {
+    for endpoints in [1, 30] {
+        let mut cluster = cluster(endpoints, &aws());
+        assert_eq!(after(&mut cluster, MINUTE), READY);
+        let (version, listings) = (cluster.world.api.version, cluster.weather.listings);
+        cluster.run_for(MINUTE * 10);
+        assert!((9..=10).contains(&(cluster.weather.listings - listings)), "{}", cluster.weather.listings - listings);
+        assert_eq!(cluster.world.api.version, version);
+    }
+}
+
+#[test]
+fn a_lost_peer_is_not_replaced_while_its_check_is_on_again() {
+    let mut cluster = cluster(1, &aws());
+    assert_eq!(after(&mut cluster, MINUTE), READY);
+    let ec2 = &mut cluster.world.ec2;
+    let modify = Action::ModifyNetworkInterfaceAttribute;
+    ec2.failing.insert(modify, CloudError::new(modify, "UnauthorizedOperation"));
+    for interface in ec2.instances.values_mut() {
+        interface.source_dest_check = true;
+    }
+    for peer in ec2.peers.values_mut() {
+        peer.row.state = State::Absent;
+    }
+    assert_eq!(after(&mut cluster, MINUTE * 3), "Degraded AWSReconcileFailed");
+    assert_eq!(cluster.world.ec2.live_peers().count(), 0);
+}
