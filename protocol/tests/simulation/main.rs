@@ -33,8 +33,9 @@ fn setting(name: &str) -> Option<u64> {
 
 /// A storm, then calm; then perhaps an edit that must be carried out gently, or the deletion of everything.
 fn play(scene: &mut Scene) -> Result<(), String> {
-    // Most storms are short: more beginnings find more than longer ones do.
-    let length = if scene.rng().u8(0..40) == 0 { 120 } else { scene.rng().u64(2..22) };
+    // Short storms make for many beginnings, and long ones pile fault on fault.
+    let longest = [20, 20, 20, 20, 60, 60, 60, 240][scene.rng().usize(0..8)];
+    let length = scene.rng().u64(2..=longest);
     scene.storm(Duration::from_secs(length), Scene::upset)?;
     scene.calm()?;
     match scene.rng().u8(0..7) {
@@ -53,7 +54,7 @@ fn run(seed: u64, traced: bool) -> Result<(), String> {
     let result =
         catch_unwind(AssertUnwindSafe(|| play(&mut scene))).unwrap_or_else(|_| Err("a machine panicked".into()));
     if traced {
-        scene.harness.weather.trace.iter().for_each(|line| println!("{line}"));
+        println!("{}", scene.harness.weather.trace.join("\n"));
     }
     result
 }
@@ -71,7 +72,11 @@ fn failures(seeds: u64) -> Vec<(u64, String)> {
         }
     };
     let threads = thread::available_parallelism().map_or(1, usize::from);
-    thread::scope(|scope| (0..threads).for_each(|_| _ = scope.spawn(work)));
+    thread::scope(|scope| {
+        for _ in 0..threads {
+            scope.spawn(work);
+        }
+    });
     let mut failures = failures.into_inner().unwrap();
     failures.sort();
     failures

@@ -7,24 +7,56 @@ use std::{
 };
 
 use peerkeeper_protocol::{
-    Api,
+    Api, Time,
     api::{ConfigSpec, Platform},
-    cloud::{EndpointId, PeerRow, State},
-    cluster::{Fact, Metadata, NODES, Node},
+    cloud::{EndpointId, InstanceId, PeerRow, State},
+    cluster::{Fact, Metadata, NODES, Node, SESSIONS},
     model::World,
     object::{Object, ObjectKey},
 };
+use serde_json::{Value, json};
 
 pub const CLUSTER: &str = "sim";
 pub type Seat = (EndpointId, Ipv4Addr);
+
+/// Where a router node is, whatever its Node says just now.
+#[derive(Clone, Debug)]
+pub struct Home {
+    pub zone: &'static str,
+    pub address: Ipv4Addr,
+    pub joined: Time,
+}
 
 pub fn config_key(api: Api) -> ObjectKey {
     api.names().configs().key("cluster")
 }
 
+/// The configuration, and what it last said that could be read.
 pub fn config(world: &World, api: Api) -> Option<(&Arc<Object>, ConfigSpec)> {
     let object = world.api.objects.get(&config_key(api))?;
-    Some((object, api.config_spec(&object.content.value()["spec"]).unwrap()))
+    let mut content = object.content.value();
+    json_patch::merge(&mut content, &legible_selector());
+    Some((object, api.config_spec(&content["spec"]).unwrap()))
+}
+
+pub fn names_a_lost_server(world: &World, api: Api) -> bool {
+    let Some((_, ConfigSpec { platform: Platform::Aws(aws), .. })) = config(world, api) else { return false };
+    aws.route_servers.iter().any(|server| !world.ec2.servers.contains_key(server))
+}
+
+/// Whether EC2 or frr-k8s tells the operator of sessions.
+pub fn sees_sessions(world: &World, api: Api) -> bool {
+    let cloud = config(world, api).is_some_and(|(_, spec)| matches!(spec.platform, Platform::Aws(_)));
+    cloud || !world.api.unlisted.contains_key(SESSIONS.kind)
+}
+
+/// The router selector, which is never edited but to garble it.
+pub fn legible_selector() -> Value {
+    json!({"spec": {"routerNodeSelector": {"router": "true"}}})
+}
+
+pub fn instance_of(node: &ObjectKey) -> InstanceId {
+    node.name().replace("router", "i").into()
 }
 
 pub fn routers(world: &World) -> impl Iterator<Item = (&ObjectKey, &Arc<Node>)> {
@@ -35,19 +67,19 @@ pub fn routers(world: &World) -> impl Iterator<Item = (&ObjectKey, &Arc<Node>)> 
 }
 
 /// The peers that the spec calls for, with each one's node. A node that has lost its address or zone still counts.
-pub fn seats(world: &World, api: Api, homes: &BTreeMap<ObjectKey, (String, Ipv4Addr)>) -> BTreeMap<Seat, ObjectKey> {
+pub fn seats(world: &World, api: Api, homes: &BTreeMap<ObjectKey, Home>) -> BTreeMap<Seat, ObjectKey> {
     let Some((_, ConfigSpec { platform: Platform::Aws(aws), .. })) = config(world, api) else { return BTreeMap::new() };
     let mut seats = BTreeMap::new();
     for (key, _) in routers(world).filter(|(_, node)| world.ec2.instances.contains_key(node.instance.as_ref().unwrap()))
     {
-        let (zone, address) = &homes[key];
+        let Home { zone, address, .. } = &homes[key];
         for endpoint in world
             .ec2
             .endpoints
             .values()
             .filter(|endpoint| endpoint.state == State::Available && aws.route_servers.contains(&endpoint.server))
         {
-            if world.ec2.subnets[endpoint.subnet.as_ref().unwrap()].0.as_str() == zone {
+            if world.ec2.subnets[endpoint.subnet.as_ref().unwrap()].0.as_str() == *zone {
                 seats.insert((endpoint.id.clone(), *address), key.clone());
             }
         }

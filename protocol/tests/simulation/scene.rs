@@ -18,7 +18,10 @@ use peerkeeper_protocol::{
 };
 use serde_json::{Value, json};
 
-use crate::{oracle, referee::Referee};
+use crate::{
+    oracle::{self, Home},
+    referee::Referee,
+};
 
 pub const ZONES: [&str; 3] = ["zone-a", "zone-b", "zone-c"];
 pub const SERVERS: [&str; 2] = ["rs-one", "rs-two"];
@@ -116,15 +119,23 @@ impl Scene {
                 .ec2
                 .import(Row::Server(server.into(), Server { asn: Asn(64512 + number as u32), persists_routes: false }));
             for zone in 0..self.zones {
-                (0..self.rng().u8(1..=2)).for_each(|_| self.add_endpoint(server, zone));
+                for _ in 0..self.rng().u8(1..=2) {
+                    self.add_endpoint(server, zone);
+                }
             }
         }
         for zone in 0..self.zones {
-            (0..self.rng().u8(1..=2)).for_each(|_| self.add_router(zone));
+            for _ in 0..self.rng().u8(1..=2) {
+                self.add_router(zone);
+            }
         }
-        (0..self.rng().u8(0..4)).for_each(|_| self.plant_peer(true));
+        for _ in 0..self.rng().u8(0..4) {
+            self.plant_peer(true);
+        }
         self.create_config();
-        (0..self.rng().u8(0..3)).for_each(|_| self.create_routing());
+        for _ in 0..self.rng().u8(0..3) {
+            self.create_routing();
+        }
         self.take_stock();
     }
 
@@ -148,41 +159,42 @@ impl Scene {
     }
 
     pub fn add_router(&mut self, zone: usize) {
+        let address = Ipv4Addr::new(10, 0, zone as u8, self.serial());
+        self.add_router_at(Home { zone: ZONES[zone], address, joined: self.now() });
+    }
+
+    pub fn add_router_at(&mut self, home: Home) {
         let serial = self.serial();
-        let (key, address) = (NODES.key(&format!("router-{serial}")), Ipv4Addr::new(10, 0, zone as u8, serial));
-        self.tell(format_args!("{key} joins {} at {address}", ZONES[zone]));
+        let key = NODES.key(&format!("router-{serial}"));
+        self.tell(format_args!("{key} joins {} at {}", home.zone, home.address));
         let interface =
-            Interface { id: format!("eni-{serial}").into(), address: Some(address), source_dest_check: true };
-        self.world().ec2.import(Row::Instance(format!("i-{serial}").into(), interface));
-        self.harness.weather.homes.insert(key.clone(), (ZONES[zone].into(), address));
+            Interface { id: format!("eni-{serial}").into(), address: Some(home.address), source_dest_check: true };
+        self.world().ec2.import(Row::Instance(oracle::instance_of(&key), interface));
+        self.harness.weather.homes.insert(key.clone(), Home { joined: self.now(), ..home });
         self.make_whole(&key);
     }
 
     /// Gives a node its address and its zone, which it may have lost.
     pub fn make_whole(&mut self, key: &ObjectKey) {
-        let (zone, address) = self.harness.weather.homes[key].clone();
-        let labels = [("router".into(), "true".into()), (ZONE_LABEL.into(), zone)].into();
-        let node = Node { labels, addresses: vec![address], instance: Some(key.name().replace("router", "i").into()) };
+        let Home { zone, address, .. } = self.harness.weather.homes[key];
+        let labels = [("router".into(), "true".into()), (ZONE_LABEL.into(), zone.into())].into();
+        let node = Node { labels, addresses: vec![address], instance: Some(oracle::instance_of(key)) };
         self.world().api.set_fact(key, Some(Fact::Node(Arc::new(node))));
     }
 
     /// A peer that the operator did not make: a tombstone, a leftover, a twin, or someone else's.
     pub fn plant_peer(&mut self, may_be_foreign: bool) {
         let (api, serial) = (self.api, self.serial());
-        let endpoints: Vec<EndpointId> = self.world().ec2.endpoints.keys().cloned().collect();
-        let addresses: Vec<_> = self
-            .harness
-            .weather
-            .homes
-            .values()
-            .map(|(_, address)| *address)
-            .chain([Ipv4Addr::new(10, 9, 9, 9)])
-            .collect();
+        let available = self.world().ec2.endpoints.values().filter(|endpoint| endpoint.state == State::Available);
+        let endpoints: Vec<EndpointId> = available.map(|endpoint| endpoint.id.clone()).collect();
+        let Some(endpoint) = self.rng().choice(endpoints) else { return };
+        let addresses: Vec<_> =
+            self.harness.weather.homes.values().map(|home| home.address).chain([Ipv4Addr::new(10, 9, 9, 9)]).collect();
         let tags = [Some(oracle::tag(api)), Some(oracle::tag(Api::V1alpha1)), None, Some("someone/else".into())];
         let rng = self.rng();
         let row = PeerRow {
             id: format!("rsp-{serial}").into(),
-            endpoint: rng.choice(endpoints).unwrap(),
+            endpoint,
             address: rng.choice(addresses).unwrap(),
             state: rng
                 .choice([State::Available, State::Available, State::Absent, State::Absent, State::Failed])
@@ -255,7 +267,9 @@ impl Scene {
         let Harness { world, weather, .. } = &mut self.harness;
         let seats = oracle::seats(world, self.api, &weather.homes);
         weather.wanted_since.retain(|seat, _| seats.contains_key(seat));
-        seats.into_keys().for_each(|seat| _ = weather.wanted_since.entry(seat).or_insert(world.now));
+        for seat in seats.into_keys() {
+            weather.wanted_since.entry(seat).or_insert(world.now);
+        }
         self.harness.stir();
     }
 
@@ -271,17 +285,24 @@ impl Scene {
         Err("the machines keep each other busy for ever".into())
     }
 
-    /// Does something nasty every few seconds, or right after some step of the operator's.
+    /// Does something nasty every few seconds, after some step of the operator's, or between a write and its reply.
     pub fn storm(&mut self, length: Duration, nastiness: fn(&mut Self)) -> Result<(), String> {
         let end = self.now() + length;
         self.harness.weather.fault_rate = [0, 5, 20][self.rng().usize(0..3)];
         self.harness.weather.longest_lag_ms = [20, 300, 3000][self.rng().usize(0..3)];
         while self.now() < end {
             let next = self.now() + Duration::from_millis(self.rng().u64(0..7000));
-            if self.rng().u8(0..3) == 0 {
-                (0..self.rng().u32(1..150)).for_each(|_| _ = self.harness.advance(next));
-            } else {
-                self.run_until(|_| next)?;
+            match self.rng().u8(0..4) {
+                0 => {
+                    for _ in 0..self.rng().u32(1..150) {
+                        self.harness.advance(next);
+                    }
+                }
+                1 => {
+                    let last_write = self.harness.weather.last_write;
+                    while self.harness.weather.last_write == last_write && self.harness.advance(next) {}
+                }
+                _ => self.run_until(|_| next)?,
             }
             nastiness(self);
             self.take_stock();

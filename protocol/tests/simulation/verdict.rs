@@ -4,12 +4,16 @@ use std::collections::BTreeSet;
 
 use peerkeeper_protocol::{
     api::{ConfigSpec, Platform},
-    cloud::{PeerOptions, State},
+    cloud::{PeerOptions, PeerRow, State},
     cluster::{ADVERTISEMENTS, CUDNS, FRR_CONFIGURATIONS, Fact, NAMESPACES, ovn},
     object::Object,
 };
 
-use crate::{oracle, scene::Scene};
+use crate::{
+    oracle,
+    referee::Curse,
+    scene::{Scene, ZONES},
+};
 
 macro_rules! require {
     ($holds:expr, $($rule:tt)+) => {
@@ -54,12 +58,25 @@ impl Scene {
         let world = &self.harness.world;
         let seats = oracle::seats(world, api, &self.harness.weather.homes);
         let has_routers = oracle::routers(world).next().is_some();
+        if oracle::names_a_lost_server(world, api) {
+            require!(
+                !is_ready(config)? && config.status.as_str().contains("RouteServerNotFound"),
+                "a route server is gone, but the status is {:?}",
+                config.status
+            );
+            return Ok(());
+        }
+        let curses = &self.harness.weather.curses;
         let stalled = !world.openshift.broken.is_empty();
-        let mut contested = false;
+        let (mut contested, mut cursed) = (false, false);
         for (endpoint, address) in seats.keys() {
             let here: Vec<_> =
                 world.ec2.live_peers().filter(|peer| (&peer.endpoint, peer.address) == (endpoint, *address)).collect();
             let ours: Vec<_> = here.iter().filter(|peer| oracle::is_ours(peer, api)).collect();
+            if here.is_empty() && curses.contains_key(address) {
+                cursed = true;
+                continue;
+            }
             contested |= ours.is_empty();
             require!(
                 ours.len() == 1 || (ours.is_empty() && here.iter().any(|peer| peer.tag.is_some())),
@@ -72,19 +89,30 @@ impl Scene {
         }
         let wanted = Some(PeerOptions { asn: spec.local_asn, liveness: spec.liveness });
         let ours = || world.ec2.live_peers().filter(|peer| oracle::is_ours(peer, api));
-        let astray =
-            ours().find(|peer| !seats.contains_key(&(peer.endpoint.clone(), peer.address)) || peer.options != wanted);
+        let is_seated = |peer: &PeerRow| seats.contains_key(&(peer.endpoint.clone(), peer.address));
+        let astray = ours().find(|peer| !is_seated(peer) || peer.options != wanted);
         if let Platform::Aws(_) = spec.platform {
+            // With no room to spare, a peer that works is not risked for the sake of its liveness.
+            let cramped = curses.values().any(|curse| *curse == Curse::OverQuota)
+                && ours()
+                    .all(|peer| is_seated(peer) && peer.options.is_some_and(|options| options.asn == spec.local_asn));
+            // A new ASN stops at a zone that gets no peer at all.
+            let homes = &self.harness.weather.homes;
+            let shut_out = |zone: &&str| {
+                let mut here = seats.values().map(|node| &homes[node]).filter(|home| home.zone == *zone);
+                here.clone().any(|home| curses.get(&home.address) == Some(&Curse::OverQuota))
+                    && here.all(|home| curses.contains_key(&home.address))
+            };
             require!(
-                astray.is_none() || !has_routers || stalled || contested,
+                astray.is_none() || !has_routers || stalled || contested || cramped || ZONES.iter().any(shut_out),
                 "{astray:?} is not wanted, and is still there"
             );
-            let forwards =
-                |instance| world.ec2.instances.get(instance).is_none_or(|interface| !interface.source_dest_check);
-            require!(
-                oracle::routers(world).all(|(_, node)| node.instance.iter().all(forwards)),
-                "a router node cannot forward"
-            );
+            for (key, _) in oracle::routers(world) {
+                let interface = &world.ec2.instances[&oracle::instance_of(key)];
+                let denied = curses.get(&interface.address.unwrap()) == Some(&Curse::CheckDenied);
+                require!(!interface.source_dest_check || denied, "{key} cannot forward");
+                cursed |= interface.source_dest_check;
+            }
         } else {
             let leaked = ours().find(|peer| peer.id.as_str().starts_with("rsp-new"));
             require!(
@@ -99,7 +127,11 @@ impl Scene {
 
         let expected =
             if matches!(spec.platform, Platform::Aws(_)) { seats.len() } else { oracle::routers(world).count() };
-        let working = has_routers && sessions.len() == expected && sessions.values().all(Option::is_some) && !contested;
+        let working = has_routers
+            && sessions.len() == expected
+            && (sessions.values().all(Option::is_some) || !oracle::sees_sessions(world, api))
+            && !contested
+            && !cursed;
         require!(
             is_ready(config)? == working || (stalled && astray.is_some() && working),
             "the peering works: {working}; but its status is {:?}",
@@ -111,7 +143,7 @@ impl Scene {
     fn judge_networks(&mut self) -> Result<(), String> {
         let (api, sessions) = (self.api, self.world().sessions());
         let (world, restored) = (&self.harness.world, self.harness.weather.restored);
-        let announced = sessions.values().any(Option::is_some);
+        let announced = sessions.values().any(Option::is_some) || !oracle::sees_sessions(world, api);
         let networks: Vec<_> = world
             .api
             .objects_of(CUDNS.kind)
@@ -127,7 +159,14 @@ impl Scene {
         for (key, routing) in world.api.objects_of(api.names().routing_kind) {
             require!(!routing.deleting, "the deletion of {key} never finished: {:?}", routing.status);
             holders.insert(&routing.uid);
-            let spec = api.routing_spec(&routing.content.value()["spec"]).unwrap();
+            let Ok(spec) = api.routing_spec(&routing.content.value()["spec"]) else {
+                require!(
+                    !is_ready(routing)? && routing.status.as_str().contains("InvalidNetwork"),
+                    "{key} cannot be read, but its status is {:?}",
+                    routing.status
+                );
+                continue;
+            };
             let held = networks.iter().find(|(_, network)| network.holder.as_ref() == Some(&routing.uid));
             let has_namespace =
                 world.api.facts_of(NAMESPACES.kind).any(|(_, fact)| *fact == Fact::Namespace(spec.name.clone()));
@@ -137,8 +176,10 @@ impl Scene {
             let flows = sound && has_namespace && advertisement && announced && configured;
             // Without a cloud or a router there is no session to be down, and the configuration says what is lacking.
             let unobservable = sessions.is_empty() && !routing.status.as_str().contains("NoSessions");
+            // What is left of an earlier spec may carry traffic, but nobody vouches for it.
+            let unvouched = oracle::names_a_lost_server(world, api) && !is_ready(routing)?;
             require!(
-                is_ready(routing)? == flows || (sound && unobservable),
+                is_ready(routing)? == flows || (sound && unobservable) || unvouched,
                 "traffic flows for {key}: {flows}; but its status is {:?}",
                 routing.status
             );
