@@ -128,7 +128,9 @@ impl Belief {
         self.object = object;
     }
 
+    /// A grave that lasts so long is one that the watch never confirmed, and may rest on a stray 404.
     pub fn forget_old_graves(&mut self, now: Time) {
+        self.doubted |= self.object.is_none() && self.buried.values().any(|grave| grave.until <= now);
         self.buried.retain(|_, grave| grave.until > now);
     }
 

@@ -6,6 +6,7 @@ use peerkeeper_protocol::{
     Api,
     api::Liveness,
     cloud::{Action, CloudError},
+    cluster::NODES,
     model::{Inspection, World},
     operator::Settings,
 };
@@ -77,6 +78,16 @@ fn peers_outlast_spec_aws_until_the_groups_that_replace_it_are_applied() {
     edit(&mut cluster, &declared(&json!({}), "192.0.2.1"));
     assert_eq!(after(&mut cluster, MINUTE), READY);
     assert_eq!(cluster.world.ec2.live_peers().count(), 0);
+}
+
+#[test]
+fn groups_that_match_no_node_take_no_zone_away_though_the_first_zone_is_empty() {
+    let mut cluster = two_zones();
+    cluster.world.api.set_fact(&NODES.key(&format!("router-{ROUTER}")), None);
+    assert_eq!(after(&mut cluster, MINUTE), READY);
+    edit(&mut cluster, &declared(&json!({"rack": "misspelt"}), "192.0.2.1"));
+    assert_eq!(after(&mut cluster, MINUTE * 3), "Pending NoRouterNodes");
+    assert_eq!(cluster.world.ec2.live_peers().filter(|peer| peer.bgp_up).count(), 1);
 }
 
 #[test]

@@ -228,3 +228,14 @@ fn an_echo_that_came_during_a_call_does_not_outlast_the_deletion_that_followed_i
     bench.hear([OwnerEvent::Replied(Reply::Gone)]);
     assert_eq!(bench.owner.belief.object, None);
 }
+
+#[test]
+fn a_deletion_that_the_watch_never_confirms_is_checked_by_a_live_read() {
+    let mut bench = Bench::new();
+    bench.hear([changed(object("one", 5, 1)), opinion("A", "fine")]);
+    // A proxy may say 404 of its own accord.
+    bench.hear([OwnerEvent::Replied(Reply::Gone)]);
+    bench.hear([OwnerEvent::Replied(Reply::Gone)]);
+    assert_eq!(bench.await_deadline().1, Some(Request::Read));
+    assert!(matches!(bench.hear([replied(object("one", 5, 1))]), Some(Request::ApplyStatus(_))));
+}

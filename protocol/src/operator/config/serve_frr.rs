@@ -32,13 +32,21 @@ impl Config {
         let mut causes = groups::hold_mistakes(&mut groups, spec, situation.members());
         let whole = topology.is_none_or(|topology| topology.missing.is_empty());
         let anyone = groups.iter().any(|group| group.members(situation.members()).next().is_some());
+        let in_use = |stored: &cluster::Selector| {
+            situation.members.is_none() || self.seen.nodes.values().any(|node| stored.matches(&node.labels))
+        };
+        // Fewer groups than before leave objects that no group names.
+        let drops_one_in_use = matches!(spec.platform, Platform::Manual(_))
+            && self.existing.iter().any(|(name, stored)| {
+                stored.manager.as_deref() == Some(names.manager)
+                    && groups.iter().all(|group| group.name != *name)
+                    && in_use(&stored.router.selector)
+            });
         for group in groups.iter_mut() {
             let stored = self.existing.get(&group.name).map(|stored| &stored.router.selector);
-            let in_use = |stored: &cluster::Selector| {
-                situation.members.is_none() || self.seen.nodes.values().any(|node| stored.matches(&node.labels))
-            };
-            let emptied =
-                !anyone && stored.is_some_and(|stored| stored.match_labels != group.wanted.selector && in_use(stored));
+            let loses_its_nodes =
+                stored.is_some_and(|stored| stored.match_labels != group.wanted.selector && in_use(stored));
+            let emptied = !anyone && (loses_its_nodes || drops_one_in_use);
             causes.extend(
                 (emptied && situation.members.is_some() && !causes.contains(&Cause::SelectorHeld))
                     .then_some(Cause::SelectorHeld),
