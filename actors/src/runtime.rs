@@ -12,7 +12,7 @@ use peerkeeper_protocol::{
     object::{
         Contribution, Contributor, Kind, News, ObjectKey, Owner, OwnerCommand, OwnerEvent, Reply, Request, Trouble,
     },
-    runtime::{Feed, Observed, Outages, Pool, PoolEvent, Source},
+    runtime::{Course, Feed, Observed, Outages, Pool, PoolEvent, Source},
 };
 use tokio::{
     sync::{Notify, watch},
@@ -164,8 +164,14 @@ impl Runtime {
                 inner.listed(source.kind, error);
             }
         };
-        let follower =
-            Follower { cluster: self.0.cluster.clone(), source, sink, poke: poke.clone(), vigil: Box::new(vigil) };
+        let follower = Follower {
+            cluster: self.0.cluster.clone(),
+            source,
+            sink,
+            course: Course::default(),
+            poke: poke.clone(),
+            vigil: Box::new(vigil),
+        };
         self.0.feeds.borrow_mut().insert(source.kind, (poke, spawn_local(follower.run()).abort_handle()));
     }
 

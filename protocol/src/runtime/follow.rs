@@ -1,14 +1,20 @@
 //! When a feed lists again, and what it makes of a failure.
 //!
 //! Only a watch that ran its full course is resumed. After any other end the kind is listed again, which covers a
-//! silent connection, an expired version, a CRD that was replaced, and an etcd that was restored.
+//! silent connection, an expired version, a CRD that was replaced, and an etcd that was restored. A stalled server
+//! may still end a watch on time, so one that ended in silence is first checked against a list.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::BTreeMap,
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
+    time::Duration,
+};
 
 use super::Availability;
-use crate::{Backoff, Time, printable};
+use crate::{Backoff, Time, object::ObjectKey, printable};
 
-const GRACE: Duration = Duration::from_secs(8);
+/// How long the server is asked to keep a watch open.
+const WATCH: Duration = Duration::from_secs(75);
 const RETRY: Backoff = Backoff { first: Duration::from_millis(200), most: Duration::from_secs(10) };
 /// A watch that ends sooner, having shown nothing, is taken to have failed.
 const SHORTEST_WATCH: Duration = Duration::from_secs(2);
@@ -44,9 +50,34 @@ pub enum Setback {
     New(String, Option<Availability>),
 }
 
+/// What follows a watch that the server ended.
+#[derive(Debug, PartialEq)]
+pub enum Sequel {
+    Resume,
+    /// Resume if a list shows the same [`Versions`] as the feed has seen.
+    Verify,
+    List,
+}
+
+/// Which version of each object a feed has seen. Hashes keep it small.
+#[derive(Debug, Default, PartialEq)]
+pub struct Versions(BTreeMap<u64, u64>);
+
+impl Versions {
+    /// `None`: the object is gone.
+    pub fn put(&mut self, key: &ObjectKey, version: Option<&str>) {
+        let hasher = BuildHasherDefault::<DefaultHasher>::default();
+        match version {
+            Some(version) => self.0.insert(hasher.hash_one(key), hasher.hash_one(version)),
+            None => self.0.remove(&hasher.hash_one(key)),
+        };
+    }
+}
+
 /// The course of one feed.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct Course {
+    pub watch: Duration,
     /// Rounds in a row that gave no working watch.
     rounds: u32,
     failed_lists: u32,
@@ -54,24 +85,44 @@ pub struct Course {
     complaint: Option<String>,
 }
 
-impl Course {
-    /// How long the server is asked to keep a watch open.
-    pub const WATCH: Duration = Duration::from_secs(75);
-    /// A watch that the server has not ended by then is dead.
-    pub const SILENCE: Duration = Self::WATCH.saturating_add(GRACE);
+impl Default for Course {
+    fn default() -> Self {
+        Self::new(WATCH)
+    }
+}
 
-    /// Whether a watch that the server ended after this long may be resumed without a list.
-    pub fn may_resume(lasted: Duration) -> bool {
-        lasted + GRACE >= Self::WATCH
+impl Course {
+    pub fn new(watch: Duration) -> Self {
+        Self { watch, rounds: 0, failed_lists: 0, listed: false, complaint: None }
+    }
+
+    fn grace(&self) -> Duration {
+        self.watch / 10
+    }
+
+    /// A watch that the server has not ended by then is dead.
+    pub fn longest_watch(&self) -> Duration {
+        self.watch + self.grace()
+    }
+
+    /// `silent`: for how long before its end the watch showed nothing, not even a bookmark.
+    pub fn after_watch(&self, lasted: Duration, silent: Duration) -> Sequel {
+        if lasted.abs_diff(self.watch) > self.grace() {
+            Sequel::List
+        } else if silent > self.grace() {
+            Sequel::Verify
+        } else {
+            Sequel::Resume
+        }
     }
 
     pub fn listed(&mut self) {
-        *self = Self { rounds: self.rounds, listed: true, ..Self::default() };
+        *self = Self { rounds: self.rounds, listed: true, ..Self::new(self.watch) };
     }
 
     /// The kind is not served.
     pub fn missing(&mut self) {
-        *self = Self::default();
+        *self = Self::new(self.watch);
     }
 
     pub fn failed(&mut self, error: &ReadError) -> Setback {
@@ -156,14 +207,31 @@ mod tests {
             course.pause();
         }
         course.listed();
-        course.watched(Course::SILENCE, false);
-        assert!(Course::SILENCE + course.pause() < Duration::from_secs(90));
+        course.watched(course.longest_watch(), false);
+        assert!(course.longest_watch() + course.pause() < Duration::from_secs(90));
     }
 
     #[test]
-    fn only_a_watch_that_ran_its_course_is_resumed() {
-        assert!(Course::may_resume(Course::WATCH));
-        assert!(!Course::may_resume(Course::WATCH / 2));
+    fn only_a_watch_that_ran_its_course_and_spoke_to_the_end_is_resumed_unchecked() {
+        let (course, moment) = (Course::default(), Duration::from_secs(2));
+        assert_eq!(course.after_watch(WATCH, moment), Sequel::Resume);
+        assert_eq!(course.after_watch(WATCH, WATCH / 2), Sequel::Verify);
+        assert_eq!(course.after_watch(WATCH / 2, moment), Sequel::List);
+        // The process was frozen, and anything may have happened meanwhile.
+        assert_eq!(course.after_watch(WATCH * 2, moment), Sequel::List);
+    }
+
+    #[test]
+    fn versions_that_a_watch_kept_up_equal_those_of_a_list() {
+        let key = |name| ObjectKey::new("Node", None, name);
+        let (mut watched, mut listed) = (Versions::default(), Versions::default());
+        listed.put(&key("a"), Some("3"));
+        watched.put(&key("a"), Some("1"));
+        watched.put(&key("b"), Some("2"));
+        watched.put(&key("b"), None);
+        assert_ne!(watched, listed);
+        watched.put(&key("a"), Some("3"));
+        assert_eq!(watched, listed);
     }
 
     #[test]

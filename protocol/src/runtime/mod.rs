@@ -10,7 +10,7 @@ use std::{fmt::Display, hash::Hash};
 pub use feed::{Availability, Feed, Observed, Source};
 pub use follow::ReadError;
 #[doc(hidden)]
-pub use follow::{Course, Outages, Setback};
+pub use follow::{Course, Outages, Sequel, Setback, Versions};
 pub use mailbox::{Mailbox, Slot};
 pub use pool::{Lane, Pool, PoolEvent};
 use serde::{Serialize, de::DeserializeOwned};

@@ -6,7 +6,7 @@ use futures::StreamExt;
 use peerkeeper_protocol::{
     object::{Header, ObjectKey},
     printable,
-    runtime::{Availability, Course, Setback, Source},
+    runtime::{Availability, Course, Sequel, Setback, Source, Versions},
 };
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -35,7 +35,15 @@ pub(crate) trait Sink {
 
 pub(crate) struct Listing<T> {
     pub items: BTreeMap<ObjectKey, T>,
+    place: Place,
+}
+
+/// How far a feed has got.
+struct Place {
+    /// Where a watch goes on from.
     version: String,
+    seen: Versions,
+    heard_at: Instant,
 }
 
 fn malformed(error: impl ToString) -> ReadError {
@@ -68,7 +76,7 @@ pub(crate) async fn list<T>(
         resource_version: String,
         r#continue: Option<String>,
     }
-    let (mut items, mut next) = (BTreeMap::new(), None);
+    let (mut items, mut seen, mut next) = (BTreeMap::new(), Versions::default(), None);
     loop {
         let text = match in_time(cluster.list(source, next.as_deref())).await {
             // RBAC answers before the API server looks for the kind.
@@ -77,12 +85,15 @@ pub(crate) async fn list<T>(
         };
         let page: Page = serde_json::from_str(&text).map_err(malformed)?;
         for text in page.items.into_iter().flatten().map(RawValue::get) {
-            let key = Header::of(text).map_err(malformed)?.key(source);
+            let header = Header::of(text).map_err(malformed)?;
+            let key = header.key(source);
+            seen.put(&key, Some(header.resource_version()));
             items.extend(decode(&key, text).map(|item| (key, item)));
         }
         next = page.metadata.r#continue.filter(|token| !token.is_empty());
         if next.is_none() {
-            return Ok(Some(Listing { items, version: page.metadata.resource_version }));
+            let place = Place { version: page.metadata.resource_version, seen, heard_at: Instant::now() };
+            return Ok(Some(Listing { items, place }));
         }
     }
 }
@@ -93,6 +104,7 @@ pub(crate) struct Follower<S> {
     pub cluster: Rc<dyn Cluster>,
     pub source: Source,
     pub sink: S,
+    pub course: Course,
     /// Starts an on-demand feed, and has any feed that is waiting look again at once.
     pub poke: Rc<Notify>,
     /// Told how each list ended.
@@ -104,7 +116,6 @@ impl<S: Sink> Follower<S> {
         if self.source.on_demand {
             self.poke.notified().await;
         }
-        let mut course = Course::default();
         loop {
             let decode = |key: &ObjectKey, text: &str| {
                 self.sink.decode(text).unwrap_or_else(|why| {
@@ -115,28 +126,29 @@ impl<S: Sink> Follower<S> {
             let listing = list(&*self.cluster, &self.source, decode).await;
             (self.vigil)(listing.as_ref().err());
             match listing {
-                Ok(Some(Listing { items, version })) => {
-                    course.listed();
+                Ok(Some(Listing { items, place })) => {
+                    self.course.listed();
                     self.sink.listed(items, Availability::Listed);
                     let began = Instant::now();
-                    let moved = self.watch(version).await;
-                    course.watched(began.elapsed(), moved);
+                    let moved = self.watch(place).await;
+                    self.course.watched(began.elapsed(), moved);
                 }
                 Ok(None) => {
-                    course.missing();
+                    self.course.missing();
                     self.sink.listed(BTreeMap::new(), Availability::Missing);
                     self.await_kind().await;
                     continue;
                 }
-                Err(error) => self.failed(&error, course.failed(&error)),
+                Err(error) => self.failed(&error),
             }
-            if timeout(course.pause(), self.poke.notified()).await.is_ok() {
-                course.poked();
+            if timeout(self.course.pause(), self.poke.notified()).await.is_ok() {
+                self.course.poked();
             }
         }
     }
 
-    fn failed(&mut self, error: &ReadError, setback: Setback) {
+    fn failed(&mut self, error: &ReadError) {
+        let setback = self.course.failed(error);
         if setback == Setback::Passing {
             return tracing::debug!(kind = self.source.kind, %error, "cannot list just now");
         }
@@ -161,29 +173,45 @@ impl<S: Sink> Follower<S> {
     }
 
     /// Follows changes until a new list is needed. Returns whether the watch showed anything.
-    async fn watch(&mut self, listed: String) -> bool {
-        let mut version = listed.clone();
+    async fn watch(&mut self, mut place: Place) -> bool {
+        let listed = place.version.clone();
         loop {
-            let (opened, from) = (Instant::now(), version.clone());
-            let end = match timeout(Course::SILENCE, self.drain(&from, &mut version)).await {
-                Ok(Ok(())) if Course::may_resume(opened.elapsed()) => continue,
-                Ok(Ok(())) => "the server ended it early".into(),
+            let opened = Instant::now();
+            let end = match timeout(self.course.longest_watch(), self.drain(&mut place)).await {
+                Ok(Ok(())) => match self.course.after_watch(opened.elapsed(), place.heard_at.elapsed()) {
+                    Sequel::Resume => continue,
+                    Sequel::Verify if self.verify(&mut place).await => continue,
+                    Sequel::Verify => "a list does not bear it out".into(),
+                    Sequel::List => "the server did not end it on time".into(),
+                },
                 Ok(Err(error)) => printable(&error.message),
                 Err(_) => "it fell silent".into(),
             };
             tracing::info!(kind = self.source.kind, why = end, "a watch ended; listing again");
-            return version != listed;
+            return place.version != listed;
         }
     }
 
-    async fn drain(&mut self, from: &str, version: &mut String) -> Result<(), ReadError> {
+    /// Whether the watch has missed nothing. No object is decoded and nobody is told, so that rest stays rest.
+    async fn verify(&self, place: &mut Place) -> bool {
+        match list(&*self.cluster, &self.source, |_, _| None::<()>).await {
+            Ok(Some(listing)) if listing.place.seen == place.seen => {
+                *place = listing.place;
+                true
+            }
+            _ => false,
+        }
+    }
+
+    async fn drain(&mut self, place: &mut Place) -> Result<(), ReadError> {
         #[derive(Deserialize)]
         struct Event<'a> {
             r#type: &'a str,
             #[serde(borrow)]
             object: &'a RawValue,
         }
-        let mut lines = self.cluster.watch(&self.source, from, Course::WATCH);
+        let from = place.version.clone();
+        let mut lines = self.cluster.watch(&self.source, &from, self.course.watch);
         while let Some(line) = lines.next().await {
             let line = line?;
             let event: Event = serde_json::from_str(&line).map_err(malformed)?;
@@ -192,9 +220,11 @@ impl<S: Sink> Follower<S> {
                 return Err(ReadError { code: None, message: text.to_owned() });
             }
             let header = Header::of(text).map_err(malformed)?;
-            header.resource_version().clone_into(version);
+            header.resource_version().clone_into(&mut place.version);
+            place.heard_at = Instant::now();
             if event.r#type != "BOOKMARK" {
                 let (key, deleted) = (header.key(&self.source), event.r#type == "DELETED");
+                place.seen.put(&key, (!deleted).then(|| header.resource_version()));
                 match self.sink.decode(text) {
                     Err(why) if !deleted => undecodable(&key, &why),
                     item => self.sink.changed(key, item.ok().flatten(), deleted),
@@ -204,3 +234,6 @@ impl<S: Sink> Follower<S> {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests;
