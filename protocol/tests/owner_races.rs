@@ -34,6 +34,8 @@ enum Move {
     Call,
     /// The call fails, before or after it took effect.
     CallFails,
+    /// A proxy answers 404 of its own accord.
+    CallStrays,
     /// The owner reads its mail.
     Step,
     /// The contributor reads its own, and sends its wishes.
@@ -136,7 +138,9 @@ impl Race {
             }
             Move::WatchBreaks => self.feed = None,
             Move::Feed | Move::WatchRepeats => self.feed(next == Move::WatchRepeats),
-            Move::Call | Move::CallFails => self.call(next == Move::CallFails),
+            Move::Call => self.call(None),
+            Move::CallFails => self.call(Some(Reply::Failed("connection reset".into()))),
+            Move::CallStrays => self.call(Some(Reply::Gone)),
             Move::Step => self.step(),
             Move::Contribute => self.contribute(),
             Move::Wait => self.world.now = self.world.now + Duration::from_secs(2),
@@ -162,13 +166,12 @@ impl Race {
         self.post(OwnerEvent::Saw(sighting));
     }
 
-    fn call(&mut self, fails: bool) {
-        match self.call.take() {
-            None => {}
-            Some(Call::Asked) => self.post(OwnerEvent::Turn),
-            Some(_) if fails => self.post(OwnerEvent::Replied(Reply::Failed("connection reset".into()))),
-            Some(Call::Sent(request)) => self.call = Some(Call::Answered(self.world.call(&self.key, &request))),
-            Some(Call::Answered(reply)) => self.post(OwnerEvent::Replied(reply)),
+    fn call(&mut self, fault: Option<Reply>) {
+        match (self.call.take(), fault) {
+            (None, _) => {}
+            (Some(Call::Asked), _) => self.post(OwnerEvent::Turn),
+            (Some(Call::Sent(request)), None) => self.call = Some(Call::Answered(self.world.call(&self.key, &request))),
+            (Some(_), Some(reply)) | (Some(Call::Answered(reply)), None) => self.post(OwnerEvent::Replied(reply)),
         }
     }
 
@@ -209,7 +212,7 @@ fn moves() -> impl Strategy<Value = Vec<Move>> {
     let progress = select(&[Feed, Feed, Call, Call, Call, Step, Step, Step, Contribute][..]);
     let others = select(&[SomeoneWrites(1), SomeoneWrites(2), SomeoneDeletes, SomeoneTogglesAFinalizer][..]);
     let wishes = select(&[WishSize(1), WishSize(2), WishStatus(1), WishStatus(2), WishDeletion][..]);
-    let faults = select(&[WatchBreaks, WatchRepeats, CallFails, BackUpOrRestore, Wait][..]);
+    let faults = select(&[WatchBreaks, WatchRepeats, CallFails, CallStrays, BackUpOrRestore, Wait][..]);
     prop::collection::vec(prop_oneof![12 => progress, 2 => others, 1 => wishes, 2 => faults], 0..80)
 }
 
