@@ -11,8 +11,8 @@ use peerkeeper_protocol::{
 
 use crate::{
     oracle,
-    referee::Curse,
-    scene::{Scene, ZONES},
+    referee::{Curse, Referee},
+    scene::Scene,
 };
 
 macro_rules! require {
@@ -92,19 +92,10 @@ impl Scene {
         let is_seated = |peer: &PeerRow| seats.contains_key(&(peer.endpoint.clone(), peer.address));
         let astray = ours().find(|peer| !is_seated(peer) || peer.options != wanted);
         if let Platform::Aws(_) = spec.platform {
-            // With no room to spare, a peer that works is not risked for the sake of its liveness.
-            let cramped = curses.values().any(|curse| *curse == Curse::OverQuota)
-                && ours()
-                    .all(|peer| is_seated(peer) && peer.options.is_some_and(|options| options.asn == spec.local_asn));
-            // A new ASN stops at a zone that gets no peer at all.
-            let homes = &self.harness.weather.homes;
-            let shut_out = |zone: &&str| {
-                let mut here = seats.values().map(|node| &homes[node]).filter(|home| home.zone == *zone);
-                here.clone().any(|home| curses.get(&home.address) == Some(&Curse::OverQuota))
-                    && here.all(|home| curses.contains_key(&home.address))
-            };
+            let ownerless = ours().find(|peer| seats.keys().all(|(_, address)| *address != peer.address));
+            require!(ownerless.is_none() || !has_routers, "{ownerless:?} outlived its node");
             require!(
-                astray.is_none() || !has_routers || stalled || contested || cramped || ZONES.iter().any(shut_out),
+                astray.is_none() || !has_routers || stalled || contested || self.is_halted_by_the_quota(spec),
                 "{astray:?} is not wanted, and is still there"
             );
             for (key, _) in oracle::routers(world) {
@@ -138,6 +129,22 @@ impl Scene {
             config.status
         );
         Ok(())
+    }
+
+    /// A peer that works is not risked for its liveness, and a new ASN stops at a zone that gets no peer at all.
+    fn is_halted_by_the_quota(&self, spec: &ConfigSpec) -> bool {
+        let (world, Referee { curses, homes, .. }) = (&self.harness.world, &self.harness.weather);
+        let routers = || oracle::routers(world).map(|(key, _)| &homes[key]);
+        let only_liveness_is_left = world
+            .ec2
+            .live_peers()
+            .filter(|peer| oracle::is_ours(peer, self.api))
+            .all(|peer| peer.options.is_some_and(|options| options.asn == spec.local_asn));
+        let is_shut_out =
+            |zone| routers().filter(|home| home.zone == zone).all(|home| curses.contains_key(&home.address));
+        routers()
+            .filter(|home| curses.get(&home.address) == Some(&Curse::OverQuota))
+            .any(|home| only_liveness_is_left || is_shut_out(home.zone))
     }
 
     fn judge_networks(&mut self) -> Result<(), String> {
