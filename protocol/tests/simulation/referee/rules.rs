@@ -4,7 +4,7 @@ use std::{net::Ipv4Addr, time::Duration};
 
 use peerkeeper_protocol::{
     Time,
-    api::{ORPHAN, ROUTING_UID},
+    api::{ORPHAN, REGION, ROUTING_UID},
     cloud::{PeerOptions, PeerRow, State, Write},
     cluster::{ADVERTISEMENTS, CUDNS, FRR_CONFIGURATIONS, Metadata, frr},
     model::World,
@@ -73,10 +73,11 @@ impl Referee {
         }
         if *key == oracle::config_key(api) {
             // A peer that was left lying about is ours to find only if we were ever pointed at its region.
-            let findable = |peer: &&PeerRow| {
-                oracle::is_ours(peer, api)
-                    && (peer.id.as_str().starts_with("rsp-new") || held.content.as_str().contains("region"))
-            };
+            let content = held.content.as_str();
+            let pointed = content.contains(REGION)
+                || (content.contains("region") && self.must_know(self.plan_changed, world.now));
+            let findable =
+                |peer: &&PeerRow| oracle::is_ours(peer, api) && (pointed || peer.id.as_str().starts_with("rsp-new"));
             let peer = world.ec2.live_peers().find(findable);
             self.require(
                 peer.is_none() || world.now < self.forgetful_until,
