@@ -5,6 +5,7 @@ pub mod config;
 pub mod endpoint;
 mod explain;
 pub mod forwarding;
+mod infancy;
 mod inputs;
 pub mod networks;
 pub mod peer_sync;
@@ -239,7 +240,7 @@ impl Machine for Actor {
     fn fold(&mut self, now: Time, event: Event) {
         match (self, event) {
             (Self::Config(machine), Event::Config(event)) => machine.fold(now, event),
-            (Self::Networks(machine), Event::Networks(event)) => machine.fold(event),
+            (Self::Networks(machine), Event::Networks(event)) => machine.fold(now, event),
             (Self::PeerSync(machine), Event::PeerSync(event)) => machine.fold(now, event),
             (Self::Endpoint(machine), Event::Endpoint(_, event)) => machine.fold(now, event),
             (Self::Forwarding(machine), Event::Forwarding(event)) => machine.fold(now, event),

@@ -1,8 +1,14 @@
-//! Deleting the configuration.
+//! Deletions that are interrupted, or that no finalizer holds back.
 
 use std::time::Duration;
 
-use peerkeeper_protocol::{Api, cluster::FRR_CONFIGURATIONS};
+use peerkeeper_protocol::{
+    Api,
+    cluster::{ADVERTISEMENTS, CUDNS, FRR_CONFIGURATIONS},
+    object::ObjectKey,
+    runtime::Source,
+};
+use serde_json::json;
 
 use crate::support::*;
 
@@ -32,5 +38,99 @@ fn a_crash_at_any_step_of_a_deletion_makes_nothing_again_and_leaves_nothing() {
         assert!(!cluster.world.api.objects.contains_key(&config()), "after {steps} steps");
         assert_eq!(cluster.world.api.objects_of(FRR_CONFIGURATIONS.kind).count(), 0, "after {steps} steps");
         assert_eq!(cluster.world.ec2.live_peers().count(), 0, "after {steps} steps");
+    }
+}
+
+/// What the API server does with a DELETE that read the object just before its finalizer was put on.
+fn delete_past_the_finalizer(cluster: &mut Cluster, key: &ObjectKey) {
+    cluster.world.api.edit(key, |object| (object.deleting, object.finalizers) = (true, Vec::new()));
+    cluster.stir();
+}
+
+fn count(cluster: &Cluster, source: Source) -> usize {
+    cluster.world.api.objects_of(source.kind).count()
+}
+
+/// Runs so many steps. Returns whether an object of this kind exists by then.
+fn makes_within(cluster: &mut Cluster, steps: usize, source: Source) -> bool {
+    cluster.stir();
+    let limit = cluster.world.now + MINUTE;
+    for _ in 0..steps {
+        cluster.advance(limit);
+    }
+    count(cluster, source) > 0
+}
+
+#[test]
+fn a_routing_whose_deletion_outran_its_finalizer_leaves_no_network_in_its_successors_way() {
+    for steps in 0.. {
+        let mut made = false;
+        for successor in [false, true] {
+            let mut cluster = cluster(1, &aws());
+            assert_eq!(after(&mut cluster, MINUTE), READY);
+            let routing = add_routing(&mut cluster);
+            made = makes_within(&mut cluster, steps, CUDNS);
+            delete_past_the_finalizer(&mut cluster, &routing);
+            if successor {
+                let spec = json!({"spec": {"network": {"name": "blue", "subnets": ["10.2.0.0/16"]}}});
+                cluster.world.api.put(&routing, &spec, cluster.world.now);
+            }
+            after(&mut cluster, MINUTE);
+            assert_eq!(
+                [count(&cluster, CUDNS), count(&cluster, ADVERTISEMENTS)],
+                [usize::from(successor); 2],
+                "{steps}"
+            );
+            assert!(!successor || reason(&cluster, &routing, "Ready") == "AsExpected", "after {steps} steps");
+        }
+        if made {
+            break;
+        }
+    }
+}
+
+#[test]
+fn a_network_that_worked_outlasts_a_routing_that_vanishes_and_one_that_had_only_just_adopted_it() {
+    let mut cluster = cluster(1, &aws());
+    assert_eq!(after(&mut cluster, MINUTE), READY);
+    let routing = add_routing(&mut cluster);
+    after(&mut cluster, Duration::from_secs(5));
+    let network = |cluster: &Cluster| cluster.world.api.objects_of(CUDNS.kind).next().map(|(_, it)| it.uid.clone());
+    let first = network(&cluster).unwrap();
+    for steps in 0..60 {
+        delete_past_the_finalizer(&mut cluster, &routing);
+        after(&mut cluster, MINUTE);
+        assert_eq!(network(&cluster).as_ref(), Some(&first), "after {steps} steps");
+        add_routing(&mut cluster);
+        makes_within(&mut cluster, steps, CUDNS);
+    }
+}
+
+#[test]
+fn a_configuration_whose_deletion_outran_its_finalizer_leaves_no_frr_configuration() {
+    for steps in 0.. {
+        let mut cluster = cluster(0, &declared(&json!({}), "192.0.2.1"));
+        let made = makes_within(&mut cluster, steps, FRR_CONFIGURATIONS);
+        delete_past_the_finalizer(&mut cluster, &config());
+        cluster.run_for(MINUTE);
+        assert_eq!(count(&cluster, FRR_CONFIGURATIONS), 0, "after {steps} steps");
+        if made {
+            break;
+        }
+    }
+}
+
+#[test]
+fn frr_configurations_that_worked_outlast_a_configuration_that_vanishes() {
+    let platform = declared(&json!({}), "192.0.2.1");
+    let mut cluster = cluster(0, &platform);
+    assert_eq!(after(&mut cluster, Duration::from_secs(5)), READY);
+    for steps in 0..40 {
+        delete_past_the_finalizer(&mut cluster, &config());
+        cluster.run_for(MINUTE);
+        assert_eq!(count(&cluster, FRR_CONFIGURATIONS), 1, "after {steps} steps");
+        edit(&mut cluster, &json!({"routerNodeSelector": {}, "bgp": {"localASN": 65001}}));
+        edit(&mut cluster, &platform);
+        makes_within(&mut cluster, steps, FRR_CONFIGURATIONS);
     }
 }

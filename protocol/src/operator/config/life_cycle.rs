@@ -14,12 +14,13 @@ use crate::{
     operator::{
         announcer,
         endpoint::{Orders, Prune},
+        infancy::Infancy,
         networks::Gate,
         peer_sync::Scope,
         resource::{Life, unread, unwritable},
     },
     runtime::Availability,
-    status::{Cause, Finding, Reason, Topic, assess},
+    status::{Cause, Finding, Phase, Reason, Topic, assess},
 };
 
 impl Config {
@@ -42,7 +43,8 @@ impl Config {
         match configurations.iter().find(|(key, _)| key.name() == CONFIG_NAME) {
             Some((key, object)) => self.decide_configuration(decision, key, object, now),
             None => {
-                self.memory = Memory::default();
+                self.abandoned |= mem::take(&mut self.memory).infancy.lasts(now);
+                self.abandoned = self.abandoned && !self.remove_frr_objects(decision);
                 decision.peering.gate = Gate::NoConfiguration;
                 decision.commands.extend(self.cloud.look_at(None));
             }
@@ -136,6 +138,8 @@ impl Config {
                 announcer::Event::Configuration(announcer::Subject { key: key.clone(), uid: life.uid.clone() }).told(),
             );
         }
+        let bare = self.ledger.availability(FRR_CONFIGURATIONS.kind).is_known() && !self.has_frr_objects();
+        (self.memory.infancy, self.abandoned) = (self.memory.infancy.see(life, bare, now), false);
         let stage = (life.generation, life.paused, life.deleting);
         if mem::replace(&mut self.memory.stage, stage) != stage {
             self.cloud.recent_from = self.cloud.recent_from.max(now);
@@ -189,6 +193,9 @@ impl Config {
         }
         warnings.retain(|_| !life.paused);
         decision.wake_at(assessment.overdue_at);
+        if assessment.phase == Phase::Ready {
+            self.memory.infancy = Infancy::Over;
+        }
         decision.overview.phase = Some(assessment.phase);
         decision.overview.problems.extend(assessment.problems.into_iter().map(|problem| (key.clone(), problem)));
         self.wish_of_resource(decision, key, wish, life.warnings(key, warnings));
@@ -278,20 +285,27 @@ impl Config {
         done || untouchable || !life.finalized
     }
 
-    /// Removes all that was made. Returns whether it is all confirmed gone.
-    fn tear_down(&mut self, decision: &mut Decision, life: &Life, spec: &Value) -> bool {
+    /// Returns whether they are confirmed gone.
+    fn remove_frr_objects(&self, decision: &mut Decision) -> bool {
         let manager = self.settings.api.names().manager;
-        self.memory.groups.clear();
-        decision.peering.gate = Gate::NotApplied;
-        let mut causes = vec![Cause::CleaningUp];
         let mut done = self.ledger.availability(FRR_CONFIGURATIONS.kind).is_known();
         for key in self.ledger.keys(FRR_CONFIGURATIONS.kind) {
             let ours = self.existing.get(key.name()).is_some_and(|stored| stored.manager.as_deref() == Some(manager));
             let object = self.ledger.get(key).filter(|_| ours);
             decision.wishes.extend(object.map(|object| (key.clone(), Wish::delete(&object.uid))));
-            causes.extend(unwritable(&self.ledger, key, Reason::ApplyFailed));
             done &= object.is_none() && self.ledger.is_settled(key) && !self.wished.contains(key);
         }
+        done
+    }
+
+    /// Removes all that was made. Returns whether it is all confirmed gone.
+    fn tear_down(&mut self, decision: &mut Decision, life: &Life, spec: &Value) -> bool {
+        self.memory.groups.clear();
+        decision.peering.gate = Gate::NotApplied;
+        let mut causes = vec![Cause::CleaningUp];
+        let mut done = self.remove_frr_objects(decision);
+        let objects = self.ledger.keys(FRR_CONFIGURATIONS.kind);
+        causes.extend(objects.filter_map(|key| unwritable(&self.ledger, key, Reason::ApplyFailed)));
         // The spec is read leniently: it need not be valid for its peers to be found.
         match self.memory.region.clone().or_else(|| spec["aws"]["region"].as_str().map(Into::into)) {
             Some(region) => {

@@ -25,7 +25,9 @@ use std::{
 pub use roster::{Link, Member};
 use serde::{Deserialize, Serialize};
 
-use super::{Address, Command, Measure, Settings, changed, endpoint, forwarding, networks, peer_sync, resource};
+use super::{
+    Address, Command, Measure, Settings, changed, endpoint, forwarding, infancy::Infancy, networks, peer_sync, resource,
+};
 use crate::{
     Time,
     cloud::{EndpointId, Region, State, Topology},
@@ -104,6 +106,8 @@ struct Memory {
     /// Until then, a session that goes down may be doing as it was told.
     reloading_until: Time,
     over_quota: bool,
+    #[serde(default)]
+    infancy: Infancy,
 }
 
 /// All that one decision wants. What it leaves out is left alone.
@@ -136,6 +140,9 @@ pub struct Config {
     cloud: cloud::Cloud,
     routings: networks::Report,
     memory: Memory,
+    /// The configuration vanished in its infancy, and its FRRConfigurations have yet to follow.
+    #[serde(default)]
+    abandoned: bool,
     wished: BTreeSet<ObjectKey>,
     watched: BTreeSet<String>,
     /// The node labels that any selector mentions.
@@ -163,6 +170,7 @@ impl Config {
             cloud: Default::default(),
             routings: Default::default(),
             memory: Memory::default(),
+            abandoned: false,
             wished: BTreeSet::new(),
             watched: BTreeSet::new(),
             label_keys: BTreeSet::new(),

@@ -20,6 +20,9 @@ pub(super) struct Site {
     pub holder: Option<ObjectKey>,
     /// Whose network was wished, with which subnets. It binds until the owner confirms the withdrawal.
     pub promise: Option<(Uid, Vec<IpNet>)>,
+    /// The routing that vanished in its [infancy](crate::operator::infancy). A network that is still its goes too.
+    #[serde(default)]
+    pub abandoned_by: Option<Uid>,
     pub claim: Claim,
     /// What the index has under this site.
     pub indexed: Vec<IpNet>,
@@ -61,6 +64,17 @@ pub(super) fn same_subnets(a: &[IpNet], b: &[IpNet]) -> bool {
 }
 
 impl Site {
+    pub fn is_abandoned(&self) -> bool {
+        self.stored
+            .as_ref()
+            .is_some_and(|stored| stored.ours && stored.holder.is_some() && stored.holder == self.abandoned_by)
+    }
+
+    /// Whether there is no network here that is going to stay.
+    pub fn is_vacant(&self) -> bool {
+        self.stored.as_ref().is_none_or(|stored| stored.deleting) || self.is_abandoned()
+    }
+
     /// Whether the network that exists is what this routing describes.
     pub fn suits(&self, routing: &Routing) -> bool {
         self.stored

@@ -18,6 +18,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Address, Command, Measure, changed, config,
+    infancy::Infancy,
     peer_sync::{self, Part, Prefixes},
     resource::{self, Life},
 };
@@ -100,6 +101,8 @@ struct Routing {
     life: Life,
     spec: Result<NetworkSpec, Invalid>,
     site: ObjectKey,
+    #[serde(default)]
+    infancy: Infancy,
     phase: Option<Phase>,
     /// When its status may change though nothing else does.
     overdue_at: Option<Time>,
@@ -245,9 +248,9 @@ impl Networks {
         self.dirty.extend(self.sites.keys().cloned());
     }
 
-    pub(super) fn fold(&mut self, event: Event) {
+    pub(super) fn fold(&mut self, now: Time, event: Event) {
         match event {
-            Event::News(news) => self.news(news),
+            Event::News(news) => self.news(news, now),
             Event::Observed(Observed::Kind(kind, availability)) if kind.as_str() == crate::cluster::NAMESPACES.kind => {
                 self.namespaces.availability = availability;
                 self.touch_all();
@@ -289,7 +292,7 @@ impl Networks {
         }
     }
 
-    fn news(&mut self, news: News) {
+    fn news(&mut self, news: News, now: Time) {
         let key = if let News::Report(report) = &news { Some(report.key.clone()) } else { None };
         let known = |ledger: &Ledger| [CUDNS, ADVERTISEMENTS].map(|source| ledger.availability(source.kind).clone());
         let before = known(&self.ledger);
@@ -300,7 +303,7 @@ impl Networks {
         match key {
             Some(key) if key.kind() == CUDNS.kind => self.read_network(&key),
             Some(key) if key.kind() == ADVERTISEMENTS.kind => self.read_advertisements(),
-            Some(key) => self.read_routing(&key),
+            Some(key) => self.age_routing(&key, now),
             None => {}
         }
     }
@@ -329,6 +332,22 @@ impl Networks {
         }
     }
 
+    fn age_routing(&mut self, key: &ObjectKey, now: Time) {
+        let mut infancy = Infancy::default();
+        if let Some(former) = self.routings.get(key) {
+            if self.ledger.get(key).is_some_and(|object| object.uid == former.life.uid) {
+                infancy = former.infancy;
+            } else if former.infancy.lasts(now) {
+                self.sites.entry(former.site.clone()).or_default().abandoned_by = Some(former.life.uid.clone());
+            }
+        }
+        self.read_routing(key);
+        if let Some(routing) = self.routings.get_mut(key) {
+            let bare = self.ledger.is_listed(CUDNS.kind) && self.sites.get(&routing.site).is_none_or(Site::is_vacant);
+            routing.infancy = infancy.see(&routing.life, bare, now);
+        }
+    }
+
     fn read_routing(&mut self, key: &ObjectKey) {
         let former = self.routings.remove(key);
         if let Some(former) = &former {
@@ -342,7 +361,8 @@ impl Networks {
                 self.timers.remove(&(at, former.site.clone()));
             }
         }
-        let Some(routing) = self.ledger.get(key).map(|object| self.parse(key, object)) else { return };
+        let Some(mut routing) = self.ledger.get(key).map(|object| self.parse(key, object)) else { return };
+        routing.infancy = former.as_ref().map(|former| former.infancy).unwrap_or_default();
         if routing.life.deleting
             && former.is_none_or(|former| !former.life.deleting)
             && self.unserved.availability == Availability::Missing
@@ -377,7 +397,7 @@ impl Networks {
             .or_else(|| self.annotated.get(&life.uid).cloned())
             .or(named)
             .unwrap_or_else(|| key.clone());
-        Routing { life, spec, site, phase: None, overdue_at: None, problems: Vec::new() }
+        Routing { life, spec, site, infancy: Infancy::default(), phase: None, overdue_at: None, problems: Vec::new() }
     }
 
     pub(super) fn decide(&mut self, now: Time) -> Vec<Command> {

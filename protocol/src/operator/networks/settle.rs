@@ -10,9 +10,9 @@ use crate::{
     api::NetworkSpec,
     cluster::{CUDNS, NAMESPACES, ovn},
     object::{Json, ObjectKey, Wish},
-    operator::resource::unread,
+    operator::{infancy::Infancy, resource::unread},
     runtime::Availability,
-    status::{Cause, Finding, Reason, Topic, assess},
+    status::{Cause, Finding, Phase, Reason, Topic, assess},
 };
 
 /// What the holder of a site wants done with the network.
@@ -42,6 +42,9 @@ impl Networks {
                 return Some(Cause::Duplicate(spec.name.clone(), holder.name().into()).into());
             }
             (Some(_), _) if site.is_secured(routing) => return None,
+            (None, Some(_)) if site.is_abandoned() => {
+                return Some(Cause::Applying(vec![routing.site.name().into()]).into());
+            }
             (None, Some(stored)) if stored.deleting => {
                 return Some(Cause::NetworkTerminating(routing.site.name().into()).into());
             }
@@ -85,7 +88,8 @@ impl Networks {
     fn course(&self, key: &ObjectKey, site: &Site, peering: &Peering) -> Course {
         let Some((holder, routing)) = site.holder.as_ref().and_then(|holder| self.routings.get_key_value(holder))
         else {
-            return Course::Leave;
+            let abandoned = site.stored.as_ref().filter(|_| site.is_abandoned());
+            return abandoned.map_or(Course::Leave, |stored| Course::Delete(Wish::delete(&stored.uid)));
         };
         let life = &routing.life;
         match (&routing.spec, &site.stored) {
@@ -228,6 +232,9 @@ impl Networks {
             let rush = self.rush_until.filter(|until| now < *until && object.status == Json::default());
             if assessment.status.take_if(|status| rush.is_some() && status.is_provisional()).is_some() {
                 grace = grace.into_iter().chain(rush).min();
+            }
+            if assessment.phase == Phase::Ready {
+                routing.infancy = Infancy::Over;
             }
             self.phases[assessment.phase as usize] += 1;
             routing.overdue_at = grace.into_iter().chain(assessment.overdue_at).min();

@@ -16,7 +16,12 @@ impl Scene {
     fn delete_routing(&mut self, key: &ObjectKey) {
         self.tell(format_args!("{key} is deleted"));
         let uid: Uid = self.world().api.objects[key].uid.clone();
-        self.harness.weather.deleted_routings.insert(uid);
+        self.harness.weather.deleted_routings.insert(uid.clone());
+        if self.world().api.objects[key].status.value()["phase"] != "Ready" && self.rng().u8(0..4) == 0 {
+            self.tell(format_args!("which no finalizer holds back, so that its network may stay"));
+            self.world().api.edit(key, |object| object.finalizers.clear());
+            self.orphaning.push(uid);
+        }
         self.world().api.delete(key);
     }
 

@@ -41,8 +41,9 @@ impl Referee {
         );
         if key.kind() == CUDNS.kind {
             let holder = Metadata::of(held).annotations.get(ROUTING_UID).map(|uid| Uid::from(uid.as_str()));
+            let never_was = |uid: &Uid| self.restored && world.api.objects.values().all(|object| object.uid != *uid);
             self.require(
-                holder.is_some_and(|uid| self.deleted_routings.contains(&uid)),
+                holder.is_some_and(|uid| self.deleted_routings.contains(&uid) || never_was(&uid)),
                 format_args!("{key} was deleted, though its routing was not"),
             );
         } else if key.kind() == ADVERTISEMENTS.kind {
