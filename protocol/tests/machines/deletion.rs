@@ -134,3 +134,21 @@ fn frr_configurations_that_worked_outlast_a_configuration_that_vanishes() {
         makes_within(&mut cluster, steps, FRR_CONFIGURATIONS);
     }
 }
+
+#[test]
+fn a_routing_that_comes_as_the_configuration_is_released_brings_nothing_back() {
+    let mut cluster = cluster(0, &declared(&json!({}), "192.0.2.1"));
+    assert_eq!(after(&mut cluster, MINUTE), READY);
+    cluster.weather.withholds_replies_about = Some(config());
+    cluster.world.api.delete(&config());
+    cluster.stir();
+    while cluster.world.api.objects.contains_key(&config()) {
+        assert!(cluster.advance(cluster.world.now + MINUTE));
+    }
+    // Neither the watch nor the reply tells of the release before the routing is seen.
+    cluster.break_watches(|kind| kind == config().kind(), Duration::from_secs(20));
+    add_routing(&mut cluster);
+    cluster.stir();
+    cluster.run_for(MINUTE);
+    assert_eq!(count(&cluster, FRR_CONFIGURATIONS), 0);
+}

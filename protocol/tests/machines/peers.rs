@@ -1,6 +1,12 @@
 //! When peers are listed and made.
 
-use peerkeeper_protocol::cloud::{Action, CloudError, State};
+use std::{net::Ipv4Addr, time::Duration};
+
+use peerkeeper_protocol::{
+    api::PAUSED,
+    cloud::{Action, CloudError, State},
+};
+use serde_json::json;
 
 use crate::support::*;
 
@@ -31,4 +37,25 @@ fn a_lost_peer_is_not_replaced_while_its_check_is_on_again() {
     }
     assert_eq!(after(&mut cluster, MINUTE * 3), "Degraded AWSReconcileFailed");
     assert_eq!(cluster.world.ec2.live_peers().count(), 0);
+}
+
+#[test]
+fn a_spec_that_is_unreadable_for_a_moment_does_not_blind_the_operator_to_its_peers() {
+    for seed in 0..30 {
+        let mut cluster = cluster(1, &aws());
+        assert_eq!(after(&mut cluster, MINUTE), READY);
+        let pause = |paused| json!({"metadata": {"annotations": {PAUSED: paused}}});
+        cluster.world.api.put(&config(), &pause("true"), cluster.world.now);
+        after(&mut cluster, MINUTE);
+
+        // Peer-sync may hear only the second of the two changes of scope.
+        cluster.weather.jitter = Some(fastrand::Rng::with_seed(seed));
+        edit(&mut cluster, &json!({"routerNodeSelector": {"router": 7}}));
+        after(&mut cluster, Duration::from_millis(50));
+        edit(&mut cluster, &json!({"routerNodeSelector": {"router": null}}));
+        cluster.world.api.put(&config(), &pause("false"), cluster.world.now);
+        add_router(&mut cluster, "a", Ipv4Addr::new(10, 0, 0, 201));
+        assert_eq!(after(&mut cluster, MINUTE * 3), READY, "seed {seed}");
+        assert_eq!(cluster.world.ec2.live_peers().count(), 2, "seed {seed}");
+    }
 }

@@ -7,7 +7,7 @@ use peerkeeper_protocol::{
     api::{Asn, Liveness},
     cloud::{CloudError, EndpointRow, Interface, Page, PeerOptions, PeerRow, Query, Region, Row, Server, State, Write},
     cluster::{FRR_CONFIGURATIONS, Fact, INFRASTRUCTURE, NAMESPACES, NETWORK, NODES, Node, ZONE_LABEL, frr},
-    model::{Fate, Harness, Weather, World},
+    model::{Fate, Harness, Leg, Weather, World},
     object::{ObjectKey, Request},
     operator::{CloudWrite, Settings},
 };
@@ -23,16 +23,31 @@ pub type Cluster = Harness<Witness>;
 pub struct Witness {
     pub listings: usize,
     pub created: Vec<ObjectKey>,
+    /// Makes actors slow to read their mail.
+    pub jitter: Option<fastrand::Rng>,
+    pub withholds_replies_about: Option<ObjectKey>,
     /// Addresses whose peers the quota refuses.
     pub over_quota: BTreeSet<Ipv4Addr>,
 }
 
 impl Weather for Witness {
+    fn delay(&mut self, leg: Leg) -> Duration {
+        Duration::from_millis(if leg == Leg::Mailbox {
+            self.jitter.as_mut().map_or(0, |rng| rng.u64(0..100))
+        } else {
+            5
+        })
+    }
+
     fn api_call(&mut self, _: &mut World, key: &ObjectKey, request: &Request) -> Fate {
         if let Request::Create(_) = request {
             self.created.push(key.clone());
         }
-        Fate::Answered
+        if self.withholds_replies_about.as_ref() == Some(key) && *request != Request::Read {
+            Fate::Overdue
+        } else {
+            Fate::Answered
+        }
     }
 
     fn cloud_write(&mut self, _: &mut World, order: &CloudWrite) -> Fate {

@@ -162,6 +162,10 @@ impl Scene {
             "the advertisement outlived the last network"
         );
 
+        let seats = oracle::seats(world, api, &self.harness.weather.homes);
+        let mut carriers = world.ec2.live_peers().filter(|peer| peer.bgp_up);
+        let only_outgoing =
+            !seats.is_empty() && carriers.all(|peer| !seats.contains_key(&(peer.endpoint.clone(), peer.address)));
         let (mut holders, configured) = (BTreeSet::new(), oracle::config(world, api).is_some());
         for (key, routing) in world.api.objects_of(api.names().routing_kind) {
             require!(!routing.deleting, "the deletion of {key} never finished: {:?}", routing.status);
@@ -184,7 +188,7 @@ impl Scene {
             // Without a cloud or a router there is no session to be down, and the configuration says what is lacking.
             let unobservable = sessions.is_empty() && !routing.status.as_str().contains("NoSessions");
             // What is left of an earlier spec may carry traffic, but nobody vouches for it.
-            let unvouched = oracle::names_a_lost_server(world, api) && !is_ready(routing)?;
+            let unvouched = (oracle::names_a_lost_server(world, api) || only_outgoing) && !is_ready(routing)?;
             require!(
                 is_ready(routing)? == flows || (sound && unobservable) || unvouched,
                 "traffic flows for {key}: {flows}; but its status is {:?}",

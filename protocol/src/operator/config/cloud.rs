@@ -112,7 +112,13 @@ impl Cloud {
         let may_dismiss = self.scope.is_none() || self.view().is_some();
         let mut commands = Vec::new();
         self.endpoints.retain(|id, delegate| {
-            let kept = !may_dismiss || concerned.contains(id) || delegate.report.busy || !delegate.has_answered();
+            // If the scope is soon back, peer-sync may never hear that it was gone, and nobody would report again.
+            let still_listed = self.scope.is_none() && delegate.report.as_of.is_some();
+            let kept = !may_dismiss
+                || still_listed
+                || concerned.contains(id)
+                || delegate.report.busy
+                || !delegate.has_answered();
             if let Some(orders) =
                 changed(&mut delegate.orders, if kept { orders(id) } else { endpoint::Orders::default() })
             {

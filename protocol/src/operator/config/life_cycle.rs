@@ -77,7 +77,7 @@ impl Config {
             .ok()
             .and_then(|spec| if let Platform::Unsupported(name) = &spec.platform { Some(name.clone()) } else { None });
         let remaining = self.routings.remaining.clone().filter(|remaining| remaining.asked_by == life.uid);
-        let unblocked = remaining.as_ref().is_some_and(|remaining| remaining.count == 0);
+        let unblocked = self.memory.released || remaining.as_ref().is_some_and(|remaining| remaining.count == 0);
         decision.peering.leaving = life.deleting.then(|| life.uid.clone());
         decision.peering.unsupported.clone_from(&unsupported);
         let mut wish = Wish::about(&life.uid);
@@ -114,6 +114,7 @@ impl Config {
                 false
             }
         };
+        self.memory.released = life.deleting && (released || self.memory.released);
         if released {
             decision.wishes.insert(key.clone(), wish.finalizer(names.config_finalizer, false));
             return;

@@ -108,6 +108,9 @@ struct Memory {
     over_quota: bool,
     #[serde(default)]
     infancy: Infancy,
+    /// Its finalizer may be off already, so nothing may be made for it again, whatever routings come.
+    #[serde(default)]
+    released: bool,
 }
 
 /// All that one decision wants. What it leaves out is left alone.
