@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use super::{Change, Fate, Leg, Weather, World, cells::Cells};
+use super::{Change, Fate, Leg, Weather, World, cells::Cells, openshift::Reaction};
 use crate::{
     Time,
     cloud::{CloudError, CredentialSource, Failure, Survey},
@@ -266,12 +266,12 @@ impl<W: Weather> Harness<W> {
             }
             Job::React if self.reaction == Some(self.world.now) => {
                 let World { now, api, ec2, openshift } = &mut self.world;
-                let next = ec2.settle(*now);
-                let installed = openshift.react(api, ec2, *now);
+                let next_settling = ec2.settle(*now);
+                let Reaction { installed, next_poll } = openshift.react(api, ec2, *now);
                 self.reaction = None;
                 self.break_watches(|kind| installed.contains(&kind), Duration::ZERO);
                 self.broadcast();
-                if let Some(next) = next {
+                for next in next_settling.into_iter().chain(next_poll) {
                     self.react_at(next);
                 }
             }

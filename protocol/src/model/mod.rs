@@ -7,6 +7,7 @@ mod ec2;
 mod harness;
 mod inspect;
 mod openshift;
+pub mod rules;
 mod weather;
 
 use std::sync::Arc;

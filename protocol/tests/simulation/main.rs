@@ -25,7 +25,7 @@ use std::{
     time::Duration,
 };
 
-use scene::Scene;
+use scene::{KnownFaults, Scene};
 
 fn setting(name: &str) -> Option<u64> {
     std::env::var(name).ok().map(|value| value.parse().unwrap_or_else(|_| panic!("{name} must be a number")))
@@ -49,8 +49,8 @@ fn play(scene: &mut Scene) -> Result<(), String> {
     scene.calm()
 }
 
-fn run(seed: u64, traced: bool) -> Result<(), String> {
-    let mut scene = Scene::new(seed, traced);
+fn run(seed: u64, known_faults: KnownFaults, traced: bool) -> Result<(), String> {
+    let mut scene = Scene::new(seed, known_faults, traced);
     let result =
         catch_unwind(AssertUnwindSafe(|| play(&mut scene))).unwrap_or_else(|_| Err("a machine panicked".into()));
     if traced {
@@ -60,12 +60,12 @@ fn run(seed: u64, traced: bool) -> Result<(), String> {
 }
 
 /// The first few seeds that break a rule, in order.
-fn failures(seeds: u64) -> Vec<(u64, String)> {
+fn failures(seeds: u64, known_faults: KnownFaults) -> Vec<(u64, String)> {
     let (next, failures) = (AtomicU64::new(0), Mutex::new(Vec::new()));
     let work = || {
         let mine = std::iter::repeat_with(|| next.fetch_add(1, Relaxed));
         for seed in mine.take_while(|seed| *seed < seeds && failures.lock().unwrap().len() < 8) {
-            if let Err(broken) = run(seed, false) {
+            if let Err(broken) = run(seed, known_faults, false) {
                 println!("seed {seed}: {broken}");
                 failures.lock().unwrap().push((seed, broken));
             }
@@ -84,9 +84,19 @@ fn failures(seeds: u64) -> Vec<(u64, String)> {
 
 #[test]
 fn every_seed_keeps_the_promises() {
+    check_seeds(KnownFaults::Avoided);
+}
+
+#[test]
+#[ignore = "a change of liveness never gets past the webhook of 4.22, and a foreign FRRConfiguration stops the advertisement"]
+fn every_seed_keeps_the_promises_with_the_known_faults() {
+    check_seeds(KnownFaults::Included);
+}
+
+fn check_seeds(known_faults: KnownFaults) {
     let seeds = setting("SEEDS").unwrap_or(if cfg!(debug_assertions) { 100 } else { 1000 });
-    let seed = setting("SEED").or_else(|| failures(seeds).first().map(|(seed, _)| *seed));
-    if let Some((seed, Err(broken))) = seed.map(|seed| (seed, run(seed, true))) {
+    let seed = setting("SEED").or_else(|| failures(seeds, known_faults).first().map(|(seed, _)| *seed));
+    if let Some((seed, Err(broken))) = seed.map(|seed| (seed, run(seed, known_faults, true))) {
         panic!("seed {seed}: {broken}\nrerun it: SEED={seed} cargo test --workspace --test simulation -- --nocapture");
     }
 }

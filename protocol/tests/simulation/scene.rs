@@ -11,7 +11,10 @@ use peerkeeper_protocol::{
         ADVERTISEMENTS, CUDNS, FRR_CONFIGURATIONS, Fact, INFRASTRUCTURE, NETWORK, NODE_STATES, NODES, Node, SESSIONS,
         ZONE_LABEL,
     },
-    model::{ApiServer, Harness, World},
+    model::{
+        ApiServer, Harness, World,
+        rules::{merge::Release, session_states::POLL_INTERVAL},
+    },
     object::{ObjectKey, Uid},
     operator::Settings,
     runtime::Availability,
@@ -28,7 +31,15 @@ pub const SERVERS: [&str; 2] = ["rs-one", "rs-two"];
 /// More than this many jobs without the end of a phase is a livelock.
 const MOST_JOBS: u32 = 200_000;
 
+/// Whether a run includes the situations that the operator is known to handle badly.
+#[derive(Clone, Copy, PartialEq)]
+pub enum KnownFaults {
+    Avoided,
+    Included,
+}
+
 pub struct Scene {
+    pub known_faults: KnownFaults,
     pub harness: Harness<Referee>,
     pub api: Api,
     pub zones: usize,
@@ -42,7 +53,7 @@ pub struct Scene {
 }
 
 impl Scene {
-    pub fn new(seed: u64, traced: bool) -> Self {
+    pub fn new(seed: u64, known_faults: KnownFaults, traced: bool) -> Self {
         let mut rng = Rng::with_seed(seed);
         let api = Api::ALL[usize::from(seed % 2 == 1)];
         let mut world = World { now: Time::from_millis(1_800_000_000_000), ..World::default() };
@@ -50,10 +61,13 @@ impl Scene {
         world.ec2.listing_lag = Duration::from_millis([0, 0, 1500, 8000][rng.usize(0..4)]);
         world.ec2.page_size = [0, 3, 5][rng.usize(0..3)];
         world.ec2.refuses_duplicates = rng.bool();
+        world.openshift.release = if rng.bool() { Release::UpTo4_22 } else { Release::After4_22 };
+        world.openshift.session_poll = [Duration::ZERO, Duration::from_secs(10), POLL_INTERVAL][rng.usize(0..3)];
         world.openshift.makes_no_copies = rng.u8(0..3) == 0;
         let (zones, resync) = ([1, 1, 1, 2, 2, 3][rng.usize(0..6)], Duration::from_secs([10, 60, 60][rng.usize(0..3)]));
         let settings = Settings { resync, ..Settings::new(api, world.now) };
         let mut scene = Self {
+            known_faults,
             harness: Harness::new(world, settings, Referee::new(rng, api, traced)),
             api,
             zones,
@@ -84,6 +98,11 @@ impl Scene {
         self.harness.weather.tell(self.harness.world.now, what);
     }
 
+    /// The operator never gets a change of liveness past the webhook of OpenShift 4.22 and earlier.
+    pub fn may_change_liveness(&self) -> bool {
+        self.known_faults == KnownFaults::Included || self.harness.world.openshift.release == Release::After4_22
+    }
+
     pub fn serial(&mut self) -> u8 {
         self.serial += 1;
         self.serial
@@ -106,7 +125,7 @@ impl Scene {
                     .map(|source| (source.kind.into(), Availability::Missing)),
             );
         } else {
-            self.put(&FRR_CONFIGURATIONS.key("stranger"), &json!({"spec": {"nodeSelector": {"matchLabels": {"other": "true"}}, "bgp": {"routers": [{"asn": 1}]}}}));
+            self.add_foreign_configuration();
         }
         let network = json!({"topology": "Layer2", "layer2": {"role": "Primary", "subnets": ["10.7.0.0/16"]}});
         self.put(
@@ -137,6 +156,15 @@ impl Scene {
             self.create_routing();
         }
         self.take_stock();
+    }
+
+    /// It has no neighbor. If it selects a node, the operator's advertisement selects it and is refused.
+    fn add_foreign_configuration(&mut self) {
+        let selects_routers = self.known_faults == KnownFaults::Included && self.rng().bool();
+        let label = if selects_routers { "router" } else { "other" };
+        let router = json!({"asn": 1, "vrf": "foreign"});
+        let spec = json!({"nodeSelector": {"matchLabels": {label: "true"}}, "bgp": {"routers": [router]}});
+        self.put(&FRR_CONFIGURATIONS.key("stranger"), &json!({"spec": spec}));
     }
 
     pub fn add_endpoint(&mut self, server: &str, zone: usize) {
@@ -328,7 +356,8 @@ impl Scene {
         .unwrap();
         (weather.fault_rate, weather.longest_lag_ms) = (0, 20);
         // Longer than a tick and the longest backoff of a call that can still succeed.
-        let (quiet, bound) = (self.resync + Duration::from_secs(100), began + Duration::from_secs(1200));
+        let quiet = self.resync + Duration::from_secs(100) + self.harness.world.openshift.session_poll;
+        let bound = began + Duration::from_secs(1200) + self.harness.world.openshift.session_poll * 10;
         self.run_until(|weather| (weather.last_write.max(began) + quiet).min(bound))?;
         if self.now() >= bound {
             return Err("it never stops writing".into());

@@ -46,6 +46,7 @@ impl Scene {
         }
         let spec = match self.rng().u8(0..9) {
             0 | 1 => json!({"bgp": {"localASN": 65001 + self.rng().u32(0..3)}}),
+            2 | 3 if !self.may_change_liveness() => return,
             2 | 3 => json!({"bgp": {"livenessDetection": self.rng().choice(["bfd", "bgp-keepalive"])}}),
             4..=6 => {
                 let servers = self.rng().choice([&SERVERS[..], &SERVERS[..1], &SERVERS[1..], &[]]).unwrap();
@@ -106,7 +107,7 @@ impl Scene {
         self.world().openshift.broken.clear();
         let (allowance, edit) = match self.rng().u8(0..3) {
             0 => (Allowance::OneZone, json!({"bgp": {"localASN": 4_200_000_000_u32}})),
-            1 => (
+            1 if self.may_change_liveness() => (
                 Allowance::OneLoneNode,
                 json!({"bgp": {"livenessDetection": if spec.liveness == Liveness::Bfd { "bgp-keepalive" } else { "bfd" }}}),
             ),

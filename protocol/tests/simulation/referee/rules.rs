@@ -80,10 +80,10 @@ impl Referee {
             let findable =
                 |peer: &&PeerRow| oracle::is_ours(peer, api) && (pointed || peer.id.as_str().starts_with("rsp-new"));
             let peer = world.ec2.live_peers().find(findable);
-            self.require(
-                peer.is_none() || world.now < self.forgetful_until,
-                format_args!("the finalizer went before {peer:?}"),
-            );
+            // A create that was forgotten while spec.aws was being removed stays forgotten.
+            let once_forgetful = self.forgetful_until > Time::default();
+            let forgotten = world.now < self.forgetful_until || (once_forgetful && !pointed);
+            self.require(peer.is_none() || forgotten, format_args!("the finalizer went before {peer:?}"));
             let object = oracle::labelled(world, FRR_CONFIGURATIONS.kind, api).next().map(|(key, _)| key);
             self.require(object.is_none(), format_args!("the finalizer went before {object:?}"));
         } else {
