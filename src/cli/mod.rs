@@ -7,6 +7,7 @@ mod manifests;
 mod output;
 mod plan;
 mod resources;
+mod sandbox;
 mod status;
 pub(crate) mod values;
 
@@ -16,7 +17,7 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 use output::{Output, Verdict};
 
-use crate::{connection::ClusterFlags, operator, sandbox};
+use crate::{connection::ClusterFlags, operator};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -104,15 +105,7 @@ enum Command {
     #[command(after_help = "Example:\n  peerkeeper crds --api v1beta1 | kubectl apply -f -")]
     Crds,
     /// Run the operator on this machine, against a real API server and simulators of AWS and OpenShift
-    #[command(after_help = "Examples:\n  peerkeeper sandbox --once\n  peerkeeper sandbox --churn 1h")]
-    Sandbox {
-        /// Break a few things, show the repairs, clean up and exit
-        #[arg(long)]
-        once: bool,
-        /// Keep changing things for this long, and show what the operator uses
-        #[arg(long, value_name = "DURATION", value_parser = values::duration, conflicts_with = "once")]
-        churn: Option<Duration>,
-    },
+    Sandbox(sandbox::Arguments),
     /// Print a shell's completion script
     #[command(after_help = "Example:\n  source <(peerkeeper completions bash)")]
     Completions { shell: clap_complete::Shell },
@@ -162,9 +155,7 @@ fn run(Arguments { command, cluster, journal, operator }: Arguments) -> Result<V
         }
         Some(Command::Convert { files, output }) => resources::convert(&files.paths, output)?,
         Some(Command::Crds) => resources::print_yaml(&api.crds())?,
-        Some(Command::Sandbox { once, churn }) => {
-            tokio::runtime::Runtime::new()?.block_on(sandbox::run(sandbox::Options { once, churn, api }))?
-        }
+        Some(Command::Sandbox(arguments)) => sandbox::run(arguments, api)?,
         Some(Command::Completions { shell }) => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "peerkeeper", &mut script);

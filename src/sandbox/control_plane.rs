@@ -18,6 +18,7 @@ use super::paths::NAMESPACES;
 use super::process::{Process, free_port};
 use super::rest::Rest;
 use super::wait::{PATIENCE, Wait};
+use super::watchdog::Watchdog;
 use super::web::Identity;
 
 const START_ATTEMPTS: usize = 3;
@@ -28,6 +29,7 @@ pub struct ControlPlane {
     api_server: Option<Process>,
     etcd: Option<Process>,
     home: TempDir,
+    _home_watchdog: Watchdog,
     assets: PathBuf,
     port: u16,
     etcd_port: u16,
@@ -173,6 +175,7 @@ impl ControlPlane {
             .permissions(fs::Permissions::from_mode(0o700))
             .tempdir()
             .context("cannot create a temporary directory; check TMPDIR")?;
+        let home_watchdog = Watchdog::for_directory(home.path())?;
         let serving = Identity::generate()?;
         let signing = rcgen::KeyPair::generate()?;
         let (admin_token, guest_token) = (new_token()?, new_token()?);
@@ -194,6 +197,7 @@ impl ControlPlane {
             api_server: None,
             etcd: None,
             home,
+            _home_watchdog: home_watchdog,
             assets: assets.to_owned(),
             port,
             etcd_port: free_port()?,
@@ -301,7 +305,7 @@ fn write_kubeconfig(home: &Path, name: &str, port: u16, login: &Value) -> Result
 }
 
 /// Other users of this machine can reach the port, so the tokens must not be guessable.
-fn new_token() -> Result<String> {
+pub(super) fn new_token() -> Result<String> {
     let mut bytes = [0_u8; 16];
     rustls::crypto::aws_lc_rs::default_provider()
         .secure_random

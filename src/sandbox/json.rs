@@ -1,5 +1,8 @@
 //! Reading Kubernetes objects as plain JSON. What is missing reads as empty.
 
+use peerkeeper_protocol::api::Labels;
+use peerkeeper_protocol::cluster::Selector;
+use serde::Deserialize;
 use serde_json::Value;
 
 pub fn text(value: &Value) -> &str {
@@ -29,8 +32,10 @@ pub fn is_ready(object: &Value) -> bool {
     is_current(object) && object["status"]["phase"] == "Ready"
 }
 
-/// Whether the object has all of a label selector's `matchLabels`.
+pub fn labels_of(object: &Value) -> Labels {
+    Labels::deserialize(&object["metadata"]["labels"]).unwrap_or_default()
+}
+
 pub fn selects(selector: &Value, object: &Value) -> bool {
-    let labels = &object["metadata"]["labels"];
-    selector["matchLabels"].as_object().is_none_or(|wanted| wanted.iter().all(|(key, value)| labels[key] == *value))
+    Selector::read(selector).matches(&labels_of(object))
 }

@@ -2,21 +2,27 @@
 //!
 //! A [`World`] is a real etcd and kube-apiserver ([`ControlPlane`]), a simulator of EC2 ([`Ec2`])
 //! and stand-ins for OpenShift's own controllers ([`OpenShift`]), all on loopback. The real
-//! operator runs against it as a child process ([`Operator`]). `peerkeeper sandbox`, the tests and
-//! the benches all use this code, and it shares none with the operator that it judges.
+//! operator runs against it as a child process ([`Operator`]). With a packet [`Lab`], real FRR
+//! speaks BGP in network namespaces and the kernel forwards. `peerkeeper sandbox`, the tests and the
+//! benches all use this code, and it calls none of the decisions of the operator that it judges.
 
 mod assets;
 mod audit;
+mod bgp;
 mod control_plane;
 pub mod ec2;
+mod frr_conf;
 pub mod json;
+pub mod lab;
 pub mod openshift;
 mod operator;
 pub mod paths;
 mod process;
 mod rest;
 mod show;
+pub mod switches;
 mod wait;
+mod watchdog;
 pub mod web;
 pub mod world;
 
@@ -25,6 +31,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 pub use audit::Request;
 pub use control_plane::{Backup, ControlPlane, connect};
 pub use ec2::Ec2;
+pub use lab::Lab;
 pub use openshift::OpenShift;
 pub use operator::{Launch, Operator, Output};
 pub use process::Process;
@@ -32,6 +39,9 @@ pub use rest::{Rest, refusal_code};
 pub use show::{Options, run};
 pub use wait::{until, within};
 pub use world::World;
+
+/// How many times shorter than in a real cluster the long waits are, such as frr-k8s's polling.
+const SPEED_UP: u32 = 30;
 
 /// A test that panics while it holds a lock must not hide its cause behind a second panic.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

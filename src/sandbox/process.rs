@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::net::{Ipv4Addr, TcpListener};
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::LazyLock;
@@ -12,14 +13,16 @@ use anyhow::{Context, Result, bail};
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::wait::Wait;
+use super::watchdog::Watchdog;
 
 const TAIL_LINES: usize = 30;
 
-/// A child whose output goes to a log file. Dropping it kills it.
+/// A child whose output goes to a log file. It is killed when this is dropped, or when this process dies.
 pub struct Process {
     name: String,
     child: Child,
     log: PathBuf,
+    _watchdog: Watchdog,
 }
 
 impl Process {
@@ -30,14 +33,22 @@ impl Process {
             .append(true)
             .open(log)
             .with_context(|| format!("cannot write {}", log.display()))?;
+        let watchdog = Watchdog::for_processes()?;
         let child = command
+            .process_group(watchdog.group().as_raw_nonzero().get())
             .stdin(Stdio::null())
             .stdout(output.try_clone()?)
             .stderr(output)
             .spawn()
             .with_context(|| format!("cannot run {}", program.display()))?;
         let name = program.file_name().unwrap_or_default().to_string_lossy().into_owned();
-        Ok(Self { name, child, log: log.to_owned() })
+        Ok(Self { name, child, log: log.to_owned(), _watchdog: watchdog })
+    }
+
+    /// Sets what errors call it, for a program that is started through another.
+    pub(super) fn named(mut self, name: &str) -> Self {
+        name.clone_into(&mut self.name);
+        self
     }
 
     pub fn id(&self) -> u32 {

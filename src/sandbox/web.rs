@@ -1,4 +1,4 @@
-//! HTTP and TLS on loopback: a certificate, a server and a GET.
+//! HTTP and TLS on loopback: a certificate, a server and a client.
 
 use std::io;
 use std::net::Ipv4Addr;
@@ -10,7 +10,7 @@ use bytes::Bytes;
 use futures::future::BoxFuture;
 use http::header::{AUTHORIZATION, CONTENT_TYPE, HOST};
 use http::{Request, Response};
-use http_body_util::{BodyExt, Empty, Full};
+use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use hyper::service::Service;
 use hyper_util::rt::TokioIo;
@@ -72,17 +72,32 @@ pub struct Reply {
 
 /// Gets a page from a port of 127.0.0.1, over TLS if there is a certificate to trust.
 pub async fn get(port: u16, path: &str, trusted: Option<&Identity>, token: Option<&str>) -> Result<Reply> {
-    let mut builder = Request::get(path).header(HOST, format!("127.0.0.1:{port}"));
+    send(port, Request::get(path), trusted, token, Bytes::new()).await
+}
+
+pub(super) async fn post(port: u16, token: &str, body: String) -> Result<Reply> {
+    send(port, Request::post("/"), None, Some(token), body.into()).await
+}
+
+async fn send(
+    port: u16,
+    builder: http::request::Builder,
+    trusted: Option<&Identity>,
+    token: Option<&str>,
+    body: Bytes,
+) -> Result<Reply> {
+    let mut builder = builder.header(HOST, format!("127.0.0.1:{port}"));
     if let Some(token) = token {
         builder = builder.header(AUTHORIZATION, format!("Bearer {token}"));
     }
-    let request = builder.body(Empty::<Bytes>::new())?;
+    let request = builder.body(Full::new(body))?;
+    let what = format!("{} {}", request.method(), request.uri());
     tokio::time::timeout(DEADLINE, dial(port, trusted, request))
         .await
-        .with_context(|| format!("port {port} did not answer GET {path}"))?
+        .with_context(|| format!("port {port} did not answer {what}"))?
 }
 
-async fn dial(port: u16, trusted: Option<&Identity>, request: Request<Empty<Bytes>>) -> Result<Reply> {
+async fn dial(port: u16, trusted: Option<&Identity>, request: Request<Full<Bytes>>) -> Result<Reply> {
     let stream = TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await?;
     match trusted {
         Some(identity) => {
@@ -94,7 +109,7 @@ async fn dial(port: u16, trusted: Option<&Identity>, request: Request<Empty<Byte
     }
 }
 
-async fn exchange<S>(stream: S, request: Request<Empty<Bytes>>) -> Result<Reply>
+async fn exchange<S>(stream: S, request: Request<Full<Bytes>>) -> Result<Reply>
 where
     S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
 {

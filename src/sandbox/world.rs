@@ -1,13 +1,20 @@
 //! The example that everything runs on: three zones, each with two endpoints and a router node.
 
-use anyhow::{Result, ensure};
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
 use peerkeeper_protocol::Api;
+use peerkeeper_protocol::api::{Liveness, NetworkName};
+use peerkeeper_protocol::cluster::NodeName;
 use serde_json::{Value, json};
 
+use super::bgp::Speakers;
 use super::control_plane::ControlPlane;
 use super::ec2::{Ec2, Instance, Peer, State};
-use super::json::{is_ready, name_of};
-use super::openshift::{CLUSTER_ID, OpenShift};
+use super::json::{is_ready, name_of, text};
+use super::lab::Lab;
+use super::openshift::{CLUSTER_ID, OpenShift, SimulatedBgp};
 use super::paths;
 use super::rest::Rest;
 use super::wait::until;
@@ -40,10 +47,19 @@ impl World {
 
     /// The same, on a control plane that is running already.
     pub async fn on(plane: ControlPlane, api: Api) -> Result<Self> {
+        Self::build(plane, api, Arc::new(SimulatedBgp)).await
+    }
+
+    /// The same, with the lab's FRR at both ends of every session.
+    pub async fn with_packets(plane: ControlPlane, api: Api, lab: Arc<Lab>) -> Result<Self> {
+        Self::build(plane, api, lab).await
+    }
+
+    async fn build(plane: ControlPlane, api: Api, speakers: Arc<dyn Speakers>) -> Result<Self> {
         let rest = plane.rest();
         let ec2 = Ec2::start().await?;
         plane.install_crds(api.crds()).await?;
-        let openshift = OpenShift::start(rest.clone(), ec2.clone()).await?;
+        let openshift = OpenShift::start_with(rest.clone(), ec2.clone(), speakers).await?;
         let world = Self { api, rest, ec2, openshift, plane };
 
         world.rest.apply(&namespace(OPERATOR_NAMESPACE, &json!({}))).await?;
@@ -76,13 +92,63 @@ impl World {
             "status": {"addresses": [{"type": "InternalIP", "address": address}]},
         });
         self.rest.post(paths::NODES, &node).await?;
+        self.set_node_ready(&name.into(), true).await?;
         Ok(instance)
+    }
+
+    /// Adds a router in the same zone as another, named like it with a 2 at the end.
+    pub async fn add_router_beside(&self, node: &NodeName) -> Result<NodeName> {
+        let zone = self.ec2.with(|region| {
+            let instance = region.instances.values().find(|instance| instance.node == node.as_str())?;
+            ZONES.iter().position(|zone| *zone == instance.zone)
+        });
+        let zone = zone.with_context(|| format!("{node} is in none of the example's zones"))?;
+        let name = format!("{node}2");
+        self.add_router(&name, ZONES[zone], &address(zone, 20)).await?;
+        Ok(name.into())
     }
 
     pub async fn remove_router(&self, name: &str) -> Result<()> {
         self.rest.delete(paths::NODES, name).await?;
         self.ec2.with(|region| region.instances.retain(|_, instance| instance.node != name));
         Ok(())
+    }
+
+    /// Sets the Node's condition as the kubelet would, or as the node controller would without one.
+    pub async fn set_node_ready(&self, node: &NodeName, ready: bool) -> Result<()> {
+        let (status, reason) = if ready { ("True", "KubeletReady") } else { ("Unknown", "NodeStatusUnknown") };
+        let patch = json!({"status": {"conditions": [{"type": "Ready", "status": status, "reason": reason}]}});
+        self.rest.patch(paths::NODES, &format!("{node}/status"), &patch).await?;
+        Ok(())
+    }
+
+    /// The router node that the packet lab's route table sends the example's traffic to, with its address.
+    pub fn carrier(&self) -> Option<(NodeName, Ipv4Addr)> {
+        self.ec2.with(|region| {
+            let next_hop = *region.route_table.as_ref()?.get(&SUBNET.parse().ok()?)?;
+            let instance = region.instances.values().find(|found| found.address.parse() == Ok(next_hop))?;
+            Some((instance.node.as_str().into(), next_hop))
+        })
+    }
+
+    /// Starts a pod in one of the network's namespaces, and returns its namespace and name.
+    pub async fn add_pod(&self, network: &NetworkName, node: &NodeName) -> Result<(String, String)> {
+        let namespaces = self.rest.list(paths::NAMESPACES).await?;
+        let namespace = namespaces
+            .iter()
+            .find(|found| text(&found["metadata"]["labels"]["cluster-udn"]) == network.as_str())
+            .with_context(|| format!("no namespace has the label cluster-udn={network}"))?;
+        let pods = format!("{}/{}/pods", paths::NAMESPACES, name_of(namespace));
+        // With no kubelet to confirm it, only a deletion without grace ever finishes.
+        let spec = json!({
+            "nodeName": node,
+            "terminationGracePeriodSeconds": 0,
+            "containers": [{"name": "web", "image": "web"}],
+        });
+        let pod = self.rest.post(&pods, &json!({"metadata": {"generateName": "web-"}, "spec": spec})).await?;
+        let running = json!({"status": {"phase": "Running"}});
+        self.rest.patch(&pods, &format!("{}/status", name_of(&pod)), &running).await?;
+        Ok((name_of(namespace).to_owned(), name_of(&pod).to_owned()))
     }
 
     pub fn configs(&self) -> String {
@@ -146,7 +212,15 @@ impl World {
 
     /// Creates the configuration for AWS, and one routing.
     pub async fn apply_example(&self) -> Result<()> {
-        self.rest.apply(&self.aws_config()).await?;
+        self.apply_example_with(Liveness::default()).await
+    }
+
+    pub async fn apply_example_with(&self, liveness: Liveness) -> Result<()> {
+        let mut config = self.aws_config();
+        if liveness != Liveness::default() {
+            config["spec"]["bgp"]["livenessDetection"] = json!(liveness);
+        }
+        self.rest.apply(&config).await?;
         self.add_routing(NETWORK, &[SUBNET]).await
     }
 

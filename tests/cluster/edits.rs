@@ -4,6 +4,8 @@ use anyhow::Result;
 use peerkeeper::sandbox::until;
 use peerkeeper::sandbox::world::{LOCAL_ASN, ZONES};
 use peerkeeper_protocol::Api;
+use peerkeeper_protocol::api::Asn;
+use peerkeeper_protocol::model::rules::merge::Release;
 use serde_json::json;
 
 use crate::support::{Rig, frr_configuration, group, stop, uids};
@@ -34,7 +36,8 @@ async fn a_new_asn_gets_past_the_webhook_one_zone_at_a_time() -> Result<()> {
 async fn a_refusal_that_a_stranger_causes_is_quoted_and_deletes_nothing() -> Result<()> {
     let rig = Rig::start(Api::V1alpha1).await?;
     let operator = rig.converge().await?;
-    let spec = json!({"bgp": {"routers": [{"asn": LOCAL_ASN}]}});
+    let neighbor = json!({"address": "192.0.2.9", "asn": 64999, "disableMP": true});
+    let spec = json!({"bgp": {"routers": [{"asn": LOCAL_ASN, "neighbors": [neighbor]}]}});
     rig.rest.apply(&frr_configuration("metallb", &spec)).await?;
     rig.await_copies(6).await?;
     rig.await_rest().await?;
@@ -58,6 +61,7 @@ async fn a_refusal_that_a_stranger_causes_is_quoted_and_deletes_nothing() -> Res
 async fn a_stalled_change_of_liveness_stays_put_across_a_restart_and_can_be_undone() -> Result<()> {
     let rig = Rig::start(Api::V1alpha1).await?;
     rig.ec2.with(|region| region.habits.accepts_duplicates = false);
+    rig.openshift.turn(|knobs| knobs.release = Release::After4_22);
     let operator = rig.converge().await?;
     rig.openshift.turn(|knobs| knobs.bfd_is_blocked = true);
 
@@ -87,7 +91,7 @@ async fn a_stalled_change_of_liveness_stays_put_across_a_restart_and_can_be_undo
 async fn an_asn_that_does_not_come_up_costs_one_zone_until_it_is_undone() -> Result<()> {
     let rig = Rig::start(Api::V1beta1).await?;
     let operator = rig.converge().await?;
-    rig.openshift.turn(|knobs| knobs.broken_asns.insert(NEW_ASN));
+    rig.openshift.turn(|knobs| knobs.broken_asns.insert(Asn(NEW_ASN as u32)));
     let moved = || rig.peers().iter().filter(|peer| peer.asn == NEW_ASN).count();
 
     rig.openshift.record_continuity();

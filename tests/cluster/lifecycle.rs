@@ -2,7 +2,9 @@
 
 use anyhow::Result;
 use peerkeeper::sandbox::json::{items, text};
-use peerkeeper::sandbox::paths::{ADVERTISEMENTS, EVENTS, FRR_CONFIGURATIONS, NETWORK_OPERATOR, NETWORKS, NODES};
+use peerkeeper::sandbox::paths::{
+    ADVERTISEMENTS, EVENTS, FRR_CONFIGURATIONS, NAMESPACES, NETWORK_OPERATOR, NETWORKS, NODES,
+};
 use peerkeeper::sandbox::world::{AMAZON_ASN, LOCAL_ASN, NETWORK, SUBNET, ZONE_LABEL, ZONES, address};
 use peerkeeper_protocol::Api;
 use serde_json::json;
@@ -42,11 +44,11 @@ async fn comes_up_rests_and_goes_away(api: Api) -> Result<()> {
 
     rig.rest.delete(&rig.configs(), "cluster").await?;
     rig.config_says("DeletionBlocked", "True", &[NETWORK]).await?;
-    rig.openshift.turn(|knobs| knobs.networks_in_use.insert(PROD.to_owned()));
+    let (namespace, pod) = rig.add_pod(&NETWORK.into(), &"router-a".into()).await?;
     rig.rest.delete(&rig.routings(), NETWORK).await?;
     rig.routing_says(NETWORK, "DeletionBlocked", "True", &[]).await?;
     assert!(rig.is_peered(), "the peers must work for as long as a network is there");
-    rig.openshift.turn(|knobs| knobs.networks_in_use.clear());
+    rig.rest.delete(&format!("{NAMESPACES}/{namespace}/pods"), &pod).await?;
     rig.delete_everything().await?;
 
     let network = rig.rest.get(NETWORK_OPERATOR, "cluster").await?;

@@ -6,6 +6,8 @@
 mod annotations;
 mod cloud;
 mod commands;
+#[path = "../common/mod.rs"]
+mod common;
 mod credentials;
 mod edits;
 mod feeds;

@@ -1,99 +1,81 @@
 //! `peerkeeper sandbox` itself, which is the first thing that a newcomer runs.
 
-use std::fs;
-use std::path::Path;
-use std::process::Command;
-use std::time::Duration;
-
 use anyhow::Result;
-use peerkeeper::sandbox::{Process, within};
-use tempfile::TempDir;
+use peerkeeper::sandbox::until;
+use rustix::process::Signal;
 
-use crate::support::{BINARY, slot};
-
-/// The first run on a machine fetches the servers.
-const LIMIT: Duration = Duration::from_secs(20 * 60);
+use crate::common::Sandbox;
+use crate::support::slot;
 
 #[tokio::test(flavor = "multi_thread")]
 async fn once_shows_both_repairs_and_leaves_nothing() -> Result<()> {
     let _slot = slot().await?;
-    let mut sandbox = Sandbox::start(&["--once"])?;
-    let status = sandbox.process.exit_within(LIMIT).await?;
-    let shown = sandbox.process.log();
-    assert!(status.success(), "it ended with {status}:\n{shown}");
-    for part in ["router-b2 is peered", "is replaced", "$ peerkeeper status", "$ peerkeeper history"] {
+    let shown = Sandbox::start(&[], &["--once"])?.finish("is replaced").await?;
+    for part in ["router-b2 is peered", "$ peerkeeper status", "$ peerkeeper history"] {
         assert!(shown.contains(part), "{part:?} is not in:\n{shown}");
     }
-    sandbox.assert_nothing_is_left()
+    Ok(())
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_signal_leaves_nothing_whether_it_comes_early_or_late() -> Result<()> {
     let _slot = slot().await?;
-    for cue in ["a real etcd and kube-apiserver", "Ctrl-C"] {
-        let mut sandbox = Sandbox::start(&[])?;
-        within(LIMIT, &format!("it prints {cue:?}"), async || {
-            sandbox.process.log().contains(cue) || sandbox.process.ensure_running().is_err()
-        })
-        .await?;
-        assert!(sandbox.process.ensure_running().is_ok(), "{}", sandbox.process.log());
-        assert!(sandbox.children() >= 2 || !Path::new("/proc").exists());
-
-        let status = sandbox.process.terminate().await?;
-        assert!(status.success(), "it ended with {status}:\n{}", sandbox.process.log());
-        sandbox.assert_nothing_is_left()?;
+    for (cue, signal) in
+        [("a real etcd and kube-apiserver", Signal::TERM), ("Ctrl-C", Signal::TERM), ("Ctrl-C", Signal::KILL)]
+    {
+        let mut sandbox = Sandbox::start(&[], &[])?;
+        sandbox.await_output(cue).await?;
+        let status = sandbox.stop(signal).await?;
+        assert_eq!(status.success(), signal == Signal::TERM, "it ended with {status}");
     }
     Ok(())
 }
 
-struct Sandbox {
-    process: Process,
-    /// Its TMPDIR and its working directory.
-    scratch: TempDir,
-    _output: TempDir,
-}
+#[tokio::test(flavor = "multi_thread")]
+async fn each_practice_switch_shows_in_the_status_and_can_be_undone() -> Result<()> {
+    let _slot = slot().await?;
+    let mut sandbox = Sandbox::start(&[], &[])?;
+    sandbox.await_output("Ctrl-C").await?;
 
-impl Sandbox {
-    /// It inherits the environment, to find the servers. It gives its operator one of its own.
-    fn start(flags: &[&str]) -> Result<Self> {
-        let (scratch, output) = (tempfile::tempdir()?, tempfile::tempdir()?);
-        let mut command = Command::new(BINARY);
-        command
-            .arg("sandbox")
-            .args(flags)
-            .current_dir(scratch.path())
-            .env("TMPDIR", scratch.path())
-            .env("AWS_EC2_METADATA_DISABLED", "true");
-        let process = Process::spawn(&mut command, &output.path().join("shown"))?;
-        Ok(Self { process, scratch, _output: output })
+    for (on, clue, off) in [
+        ("kill-node router-a", "router-a", "revive-node router-a"),
+        ("break-session router-b 10.0.2.5", "10.0.2.5", "restore-session router-b"),
+        ("deny DescribeRouteServerPeers", "DescribeRouteServerPeers", "allow DescribeRouteServerPeers"),
+    ] {
+        sandbox.shell(&format!("peerkeeper sandbox {on}")).await?;
+        let reports_it = async || {
+            let problems = sandbox.shell("peerkeeper status -o json").await.err();
+            problems
+                .is_some_and(|json| json.to_string().split_once("\"problems\"").is_some_and(|(_, p)| p.contains(clue)))
+        };
+        until(&format!("status reports on `{on}`"), reports_it).await?;
+        sandbox.shell(&format!("peerkeeper sandbox {off}")).await?;
+        until("all is well again", async || sandbox.shell("peerkeeper status").await.is_ok()).await?;
     }
 
-    /// Each of its children logs into the scratch directory, which tells them from any other process.
-    fn children(&self) -> usize {
-        let processes = fs::read_dir("/proc").into_iter().flatten().flatten();
-        processes
-            .filter_map(|process| fs::read_link(process.path().join("fd/1")).ok())
-            .filter(|log| log.starts_with(self.scratch.path()))
-            .count()
-    }
+    let added = sandbox.shell("peerkeeper sandbox add-pod prod --node router-c").await?;
+    sandbox.shell("kubectl delete cudnbgprouting prod --wait=false").await?;
+    until("the pod holds the network", async || {
+        let network = sandbox.shell("kubectl get clusteruserdefinednetwork -o json").await;
+        network.is_ok_and(|json| json.contains("in use by the following pods: [prod/web-"))
+    })
+    .await?;
+    let (_, undo) = added.split_once("To undo: ").unwrap();
+    sandbox.shell(undo).await?;
+    until("the routing is gone", async || sandbox.shell("kubectl get cudnbgprouting prod").await.is_err()).await?;
 
-    fn assert_nothing_is_left(&self) -> Result<()> {
-        assert_eq!(self.children(), 0, "processes are left");
-        assert_eq!(fs::read_dir(self.scratch.path())?.count(), 0, "files are left");
-        Ok(())
+    for (mistake, cause) in [
+        ("peerkeeper sandbox kill-node router-z", "It has: router-a, router-b, router-c"),
+        ("peerkeeper sandbox break-session router-a 10.0.2.4", "It has: 10.0.1.4, 10.0.1.5"),
+        ("peerkeeper sandbox deny CreatePeer", "CreateRouteServerPeer"),
+        ("peerkeeper sandbox add-pod nowhere", "cluster-udn=nowhere"),
+        ("peerkeeper sandbox exec client true", "--packets"),
+        ("PEERKEEPER_SANDBOX=${PEERKEEPER_SANDBOX}0 peerkeeper sandbox kill-node router-a", "another sandbox"),
+        ("PEERKEEPER_SANDBOX= peerkeeper sandbox kill-node router-a", "env file"),
+    ] {
+        let refusal = sandbox.shell(mistake).await.unwrap_err().to_string();
+        assert!(refusal.contains(cause), "`{mistake}` gave: {refusal}");
     }
-}
-
-impl Drop for Sandbox {
-    /// After a failed test it gets the chance to end its children, which SIGKILL would orphan.
-    fn drop(&mut self) {
-        if self.process.signal(rustix::process::Signal::TERM).is_ok() {
-            for _ in 0..100 {
-                if self.process.ensure_running().is_err() {
-                    break;
-                }
-                std::thread::sleep(Duration::from_millis(100));
-            }
-        }
-    }
+    assert!(sandbox.stop(Signal::TERM).await?.success());
+    Ok(())
 }

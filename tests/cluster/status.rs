@@ -21,7 +21,7 @@ async fn what_frr_and_ovn_refuse_is_quoted_in_the_status_and_in_events() -> Resu
     .await?;
 
     let failure = "line 7: unknown command".to_owned();
-    rig.openshift.turn(|knobs| knobs.failed_reloads.insert("router-b".to_owned(), failure));
+    rig.openshift.turn(|knobs| knobs.failed_reloads.insert("router-b".into(), failure));
     let config = rig.config_says("FRRConfigurationApplied", "ReloadFailed", &["router-b"]).await?;
     assert_eq!(config["status"]["phase"], "Degraded");
     rig.await_event("an Event warns of the reload", |event| {
@@ -94,11 +94,12 @@ async fn without_a_cloud_ipv6_sessions_are_followed_through_frr() -> Result<()> 
     rig.config_says(SESSIONS, "True", &[]).await?;
     rig.await_routing(NETWORK).await?;
 
-    rig.openshift.turn(|knobs| knobs.broken_nodes.insert("router-b".to_owned()));
+    let session = ("router-b".into(), "2001:db8:0:b::1".parse()?);
+    rig.openshift.turn(|knobs| knobs.broken_sessions.insert(session));
     let clues = ["router-b", "2001:db8:0:b::1"];
     let config = rig.config_says(SESSIONS, "SessionNotEstablished", &clues).await?;
     assert!(!is_ready(&config));
-    rig.openshift.turn(|knobs| knobs.broken_nodes.clear());
+    rig.openshift.turn(|knobs| knobs.broken_sessions.clear());
     rig.await_config().await?;
 
     assert!(rig.ec2.actions().is_empty());

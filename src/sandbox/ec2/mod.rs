@@ -16,9 +16,10 @@ use anyhow::Result;
 use bytes::Bytes;
 use http::Request;
 use http::header::AUTHORIZATION;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-pub use region::{Endpoint, Habits, Instance, Peer, ROUTE_TABLE, Region, RouteServer, State, Subnet, VPC};
+pub use region::{Endpoint, Habits, Instance, Peer, PeerSession, ROUTE_TABLE, Region, RouteServer, State, Subnet, VPC};
 use wire::Refusal;
 pub use wire::{ASSUME_ROLE, Form};
 pub use writes::SESSION_SECRET;
@@ -34,6 +35,37 @@ pub const CREATE_TAGS: &str = "CreateTags";
 pub const MODIFY_INTERFACE: &str = "ModifyNetworkInterfaceAttribute";
 
 const CALLS_KEPT: usize = 10_000;
+
+/// The EC2 actions that the simulator has.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    strum::Display,
+    strum::EnumString,
+    strum::VariantNames,
+)]
+pub enum Action {
+    DescribeRouteServers,
+    DescribeRouteServerEndpoints,
+    DescribeRouteServerPeers,
+    DescribeSubnets,
+    DescribeInstances,
+    DescribeNetworkInterfaces,
+    GetRouteServerRoutingDatabase,
+    GetRouteServerPropagations,
+    GetRouteServerAssociations,
+    CreateRouteServerPeer,
+    DeleteRouteServerPeer,
+    CreateTags,
+    ModifyNetworkInterfaceAttribute,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
@@ -184,24 +216,29 @@ impl Service {
         if region.session_keys.get(key).is_some_and(|expiry| *expiry <= Instant::now()) {
             return Err(Refusal::new("RequestExpired", "The credentials have expired"));
         }
+        let Ok(action) = action.parse::<Action>() else {
+            return Err(Refusal::new("InvalidAction", format!("The sandbox has no {action}")));
+        };
+        if region.denied_actions.contains(&action) {
+            return Err(Refusal::new("UnauthorizedOperation", format!("No policy allows ec2:{action}")));
+        }
         if is_dry_run(form) {
             return Err(Refusal::new("DryRunOperation", "The request would have succeeded"));
         }
         match action {
-            "DescribeRouteServers" => reads::route_servers(region, form),
-            "DescribeRouteServerEndpoints" => reads::endpoints(region, form),
-            LIST_PEERS => reads::peers(region, form),
-            "DescribeSubnets" => reads::subnets(region, form),
-            "DescribeInstances" => reads::instances(region, form),
-            "DescribeNetworkInterfaces" => reads::interfaces(region, form),
-            "GetRouteServerRoutingDatabase" => reads::routing_database(region, form),
-            "GetRouteServerPropagations" => reads::propagations(region, form),
-            "GetRouteServerAssociations" => reads::associations(region, form),
-            CREATE_PEER => writes::create_peer(region, form),
-            DELETE_PEER => writes::delete_peer(region, form),
-            CREATE_TAGS => writes::create_tags(region, form),
-            MODIFY_INTERFACE => writes::modify_interface(region, form),
-            _ => Err(Refusal::new("InvalidAction", format!("The sandbox has no {action}"))),
+            Action::DescribeRouteServers => reads::route_servers(region, form),
+            Action::DescribeRouteServerEndpoints => reads::endpoints(region, form),
+            Action::DescribeRouteServerPeers => reads::peers(region, form),
+            Action::DescribeSubnets => reads::subnets(region, form),
+            Action::DescribeInstances => reads::instances(region, form),
+            Action::DescribeNetworkInterfaces => reads::interfaces(region, form),
+            Action::GetRouteServerRoutingDatabase => reads::routing_database(region, form),
+            Action::GetRouteServerPropagations => reads::propagations(region, form),
+            Action::GetRouteServerAssociations => reads::associations(region, form),
+            Action::CreateRouteServerPeer => writes::create_peer(region, form),
+            Action::DeleteRouteServerPeer => writes::delete_peer(region, form),
+            Action::CreateTags => writes::create_tags(region, form),
+            Action::ModifyNetworkInterfaceAttribute => writes::modify_interface(region, form),
         }
     }
 

@@ -125,7 +125,8 @@ pub(super) fn peer_row(region: &Region, peer: &Peer) -> Value {
     let endpoint = region.endpoints.get(&peer.endpoint);
     let status = if peer.is_established() { "up" } else { "down" };
     let liveness = if peer.bfd { "bfd" } else { "bgp-keepalive" };
-    let bfd = if peer.bfd { json!({"status": status}) } else { Value::Null };
+    let bfd_status = if peer.is_established() && peer.bfd_up { "up" } else { "down" };
+    let bfd = if peer.bfd { json!({"status": bfd_status}) } else { Value::Null };
     let tags: Vec<Value> = peer.tags.iter().map(|(key, value)| json!({"key": key, "value": value})).collect();
     json!({
         "routeServerPeerId": peer.id,
@@ -230,7 +231,7 @@ pub(super) fn routing_database(region: &Region, form: &Form) -> Result<Value, Re
     let mut rows = Vec::new();
     for route in region.routes.iter().filter(|route| route.route_server == id) {
         // There is no ECMP: one path to each prefix is chosen, and only that one is installed.
-        let chosen = prefixes.insert(route.prefix.as_str());
+        let chosen = region.may_be_installed(route) && prefixes.insert(route.prefix.as_str());
         let reason = region.rejected_routes.get(&route.prefix);
         let verdict = if reason.is_some() { "rejected" } else { "installed" };
         let tables = server.route_tables.iter().filter(|_| chosen);

@@ -1,9 +1,13 @@
 //! What the simulated account holds: one VPC in one region.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::Ipv4Addr;
 use std::time::{Duration, Instant};
 
+use ipnet::IpNet;
 use strum::Display;
+
+use super::Action;
 
 pub const VPC: &str = "vpc-0f3a9c51d27e48b60";
 pub const ROUTE_TABLE: &str = "rtb-05c1e7a94b3d2f680";
@@ -55,6 +59,7 @@ pub struct Peer {
     pub tags: BTreeMap<String, String>,
     pub state: State,
     pub session_up: bool,
+    pub bfd_up: bool,
     changed: Instant,
     pub(super) listed_from: Instant,
 }
@@ -72,6 +77,13 @@ impl Peer {
         self.state = state;
         self.changed = Instant::now();
     }
+}
+
+/// An established session, as the route server sees it.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct PeerSession {
+    pub bfd_up: bool,
+    pub prefixes: BTreeSet<IpNet>,
 }
 
 #[derive(Clone, Debug)]
@@ -139,6 +151,10 @@ pub struct Region {
     pub instances: BTreeMap<String, Instance>,
     /// Prefixes that no route table takes, with the reason given.
     pub rejected_routes: BTreeMap<String, String>,
+    /// The next hop of each prefix, where the packet lab chooses it. Without one, the first route is installed.
+    pub route_table: Option<BTreeMap<IpNet, Ipv4Addr>>,
+    /// Actions that IAM refuses to everyone.
+    pub denied_actions: BTreeSet<Action>,
     /// Access keys that no longer work. Any other key does.
     pub revoked_keys: BTreeSet<String>,
     /// When each key from STS expires.
@@ -204,6 +220,7 @@ impl Region {
             tags: BTreeMap::new(),
             state: State::Available,
             session_up: false,
+            bfd_up: false,
             changed: now,
             listed_from: now,
         };
@@ -217,17 +234,18 @@ impl Region {
         Some(peer.clone())
     }
 
-    /// Takes the sessions that are up, by peer ID, each with the prefixes announced over it.
-    pub fn set_sessions(&mut self, sessions: &BTreeMap<String, BTreeSet<String>>) {
+    /// Takes the sessions that are up, by peer ID.
+    pub fn set_sessions(&mut self, sessions: &BTreeMap<String, PeerSession>) {
         let mut routes = BTreeSet::new();
         let mut connected = BTreeSet::new();
         for peer in self.peers.values_mut() {
-            let announced = sessions.get(&peer.id);
-            peer.session_up = announced.is_some();
-            if let (Some(prefixes), Some(endpoint)) = (announced, self.endpoints.get(&peer.endpoint)) {
+            let session = sessions.get(&peer.id);
+            peer.session_up = session.is_some();
+            peer.bfd_up = session.is_some_and(|session| session.bfd_up);
+            if let (Some(session), Some(endpoint)) = (session, self.endpoints.get(&peer.endpoint)) {
                 connected.insert(endpoint.route_server.clone());
-                routes.extend(prefixes.iter().map(|prefix| Route {
-                    prefix: prefix.clone(),
+                routes.extend(session.prefixes.iter().map(|prefix| Route {
+                    prefix: prefix.to_string(),
                     peer: peer.id.clone(),
                     route_server: endpoint.route_server.clone(),
                     endpoint: endpoint.id.clone(),
@@ -241,6 +259,14 @@ impl Region {
             server.is_some_and(|server| server.persist_routes) && !connected.contains(&route.route_server)
         });
         self.routes.extend(routes);
+    }
+
+    /// Whether the route table could be using this route.
+    pub(super) fn may_be_installed(&self, route: &Route) -> bool {
+        self.route_table.as_ref().is_none_or(|table| {
+            let next_hop = route.prefix.parse().ok().and_then(|prefix| table.get(&prefix));
+            next_hop.is_some_and(|next_hop| route.next_hop.parse() == Ok(*next_hop))
+        })
     }
 
     /// Lets the time that has passed take effect.

@@ -1,67 +1,20 @@
-//! frr-k8s: a pod on each node, which merges the node's FRRConfigurations and speaks BGP.
+//! frr-k8s: a pod on each node, which merges the node's FRRConfigurations and reports on its sessions.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::Ipv6Addr;
+use std::net::IpAddr;
 
+use peerkeeper_protocol::Time;
+use peerkeeper_protocol::cluster::NodeName;
+use peerkeeper_protocol::model::rules::merge::{Conflict, NodeConfig, merge};
+use peerkeeper_protocol::model::rules::session_states::Exporter;
 use serde_json::{Value, json};
 
 use super::mirror::{Seen, Write, converge};
-use super::{FRR_NAMESPACE, Knobs};
-use crate::sandbox::ec2::{Peer, Region, State};
-use crate::sandbox::json::{items, name_of, selects, text};
+use super::{FRR_NAMESPACE, Knobs, labelled_node, read_configurations};
+use crate::sandbox::bgp::{BgpState, NodeFaults, NodeReport, NodeSetup, SessionStatus};
+use crate::sandbox::frr_conf;
+use crate::sandbox::json::{items, name_of, text};
 use crate::sandbox::paths::{FRR_CONFIGURATIONS, FRR_PODS, NODE_STATES, NODES, SESSIONS};
-
-/// One node's router in the default VRF.
-#[derive(Default)]
-pub(super) struct Router {
-    asn: Option<u64>,
-    neighbors: BTreeMap<String, Neighbor>,
-    prefixes: BTreeSet<String>,
-}
-
-struct Neighbor {
-    asn: u64,
-    bfd: bool,
-}
-
-/// Merges the configurations that select the node, or says in frr-k8s's words why they clash.
-pub(super) fn merge(node: &Value, configurations: &[&Value]) -> Result<Router, String> {
-    let mut merged = Router::default();
-    for configuration in configurations {
-        let spec = &configuration["spec"];
-        if selects(&spec["nodeSelector"], node) {
-            for router in items(&spec["bgp"]["routers"]) {
-                if text(&router["vrf"]).is_empty() {
-                    merged.absorb(router)?;
-                }
-            }
-        }
-    }
-    Ok(merged)
-}
-
-impl Router {
-    fn absorb(&mut self, router: &Value) -> Result<(), String> {
-        let asn = router["asn"].as_u64().unwrap_or_default();
-        let first = *self.asn.get_or_insert(asn);
-        if first != asn {
-            return Err(format!("different asns ({first} != {asn}) specified for same vrf"));
-        }
-        for prefix in items(&router["prefixes"]) {
-            self.prefixes.insert(text(prefix).to_owned());
-        }
-        for neighbor in items(&router["neighbors"]) {
-            let address = text(&neighbor["address"]);
-            let asn = neighbor["asn"].as_u64().unwrap_or_default();
-            let known = self.neighbors.entry(address.to_owned()).or_insert(Neighbor { asn, bfd: false });
-            if known.asn != asn {
-                return Err(format!("multiple asns specified for {address}"));
-            }
-            known.bfd |= !text(&neighbor["bfdProfile"]).is_empty();
-        }
-        Ok(())
-    }
-}
 
 /// How well the nodes kept their sessions over a span of time.
 #[derive(Clone, Debug, Default)]
@@ -69,14 +22,25 @@ pub struct Continuity {
     /// The fewest nodes that had a session at any one moment.
     pub fewest_served: usize,
     /// The nodes that lost their last session while they were still in the cluster.
-    pub cut_off: BTreeSet<String>,
+    pub cut_off: BTreeSet<NodeName>,
 }
 
-/// The daemons of all nodes.
+/// frr-k8s on one node.
+#[derive(Default)]
+struct Daemon {
+    /// The last configuration that could be merged.
+    config: NodeConfig,
+    conflict: Option<Conflict>,
+    /// What FRR last said of itself.
+    report: NodeReport,
+    exporter: Exporter<SessionStatus>,
+}
+
+/// The daemons of all nodes. One on a dead node does nothing, so its objects go stale.
 #[derive(Default)]
 pub(super) struct Daemons {
-    running: BTreeMap<String, Router>,
-    served: BTreeSet<String>,
+    nodes: BTreeMap<NodeName, Daemon>,
+    served: BTreeSet<NodeName>,
     pub(super) continuity: Continuity,
 }
 
@@ -85,80 +49,76 @@ impl Daemons {
         self.continuity = Continuity { fewest_served: self.served.len(), cut_off: BTreeSet::new() };
     }
 
-    /// Loads the configurations, brings sessions up or down at both ends, and reports on them.
-    pub(super) fn serve(&mut self, seen: &Seen, knobs: &Knobs, region: &mut Region) -> Vec<Write> {
-        let mut writes = run_pods(seen);
-        let node_states = self.reload(seen, knobs);
-        writes.extend(converge(NODE_STATES, &seen.all(NODE_STATES), node_states, "/status"));
+    pub(super) fn neighbors_of(&self, node: &NodeName) -> BTreeSet<IpAddr> {
+        let router = self.nodes.get(node).and_then(|daemon| daemon.config.default_router());
+        router.map(|router| router.neighbors.keys().copied().collect()).unwrap_or_default()
+    }
 
-        let mut sessions = Vec::new();
-        let mut served = BTreeSet::new();
-        let mut announced: BTreeMap<String, BTreeSet<String>> = BTreeMap::new();
-        for node in seen.all(NODES) {
-            let name = name_of(node);
-            let Some(router) = self.running.get(name) else {
-                continue;
-            };
-            let blocked =
-                knobs.broken_nodes.contains(name) || router.asn.is_some_and(|asn| knobs.broken_asns.contains(&asn));
-            for (address, neighbor) in &router.neighbors {
-                let up = match far_side(region, node, router, address, neighbor) {
-                    _ if blocked => false,
-                    FarSide::Elsewhere => true,
-                    FarSide::Refuses => false,
-                    FarSide::Accepts(peer) if peer.bfd && knobs.bfd_is_blocked => false,
-                    FarSide::Accepts(peer) => {
-                        let ipv4 = router.prefixes.iter().filter(|prefix| !prefix.contains(':'));
-                        announced.insert(peer.id.clone(), ipv4.cloned().collect());
-                        true
-                    }
-                };
-                if up {
-                    served.insert(name.to_owned());
+    /// Merges each node's configurations. A node that cannot take them keeps its previous ones.
+    pub(super) fn configure(&mut self, seen: &Seen, knobs: &Knobs) -> BTreeMap<NodeName, NodeSetup> {
+        self.nodes.retain(|name, _| seen.get(NODES, name.as_str()).is_some());
+        let configurations = read_configurations(seen.all(FRR_CONFIGURATIONS));
+        let mut setups = BTreeMap::new();
+        for object in seen.all(NODES) {
+            let node = labelled_node(object);
+            let daemon = self.nodes.entry(node.name.clone()).or_default();
+            if !knobs.dead_nodes.contains(&node.name) {
+                let merged = merge(knobs.release, &node, configurations.iter().map(|found| &found.spec));
+                daemon.conflict = merged.as_ref().err().cloned();
+                if let Ok(config) = merged
+                    && !knobs.failed_reloads.contains_key(&node.name)
+                {
+                    daemon.config = config;
                 }
-                sessions.push(session_state(name, address, neighbor, up));
+            }
+            let addresses = items(&object["status"]["addresses"]);
+            let setup = NodeSetup {
+                addresses: addresses.iter().filter_map(|entry| text(&entry["address"]).parse().ok()).collect(),
+                config: without_lost_prefixes(daemon.config.clone(), knobs),
+                faults: faults(&node.name, &daemon.config, knobs),
+            };
+            setups.insert(node.name, setup);
+        }
+        setups
+    }
+
+    /// Takes what FRR says on each node, and returns the writes that publish it.
+    pub(super) fn publish(
+        &mut self,
+        mut reports: BTreeMap<NodeName, NodeReport>,
+        seen: &Seen,
+        knobs: &Knobs,
+        now: Time,
+    ) -> Vec<Write> {
+        self.record(&reports);
+        let mut node_states = Vec::new();
+        let mut session_states = Vec::new();
+        for (name, daemon) in &mut self.nodes {
+            if !knobs.dead_nodes.contains(name) {
+                let report = reports.remove(name).unwrap_or_default();
+                if report.loaded != daemon.report.loaded {
+                    daemon.exporter.note_reload();
+                }
+                daemon.exporter.update(report.sessions.clone(), knobs.session_poll, now);
+                daemon.report = report;
+            }
+            node_states.push(node_state(name, daemon, knobs));
+            for (&neighbor, &status) in daemon.exporter.published() {
+                session_states.push(session_state(name, neighbor, status));
             }
         }
-        region.set_sessions(&announced);
-        self.record(seen, served);
-        writes.extend(converge(SESSIONS, &seen.all(SESSIONS), sessions, "/status"));
+        let mut writes = run_pods(seen);
+        writes.extend(converge(NODE_STATES, &seen.all(NODE_STATES), node_states, "/status"));
+        writes.extend(converge(SESSIONS, &seen.all(SESSIONS), session_states, "/status"));
         writes
     }
 
-    /// Returns the FRRNodeStates. A node that cannot load its settings keeps its previous ones.
-    fn reload(&mut self, seen: &Seen, knobs: &Knobs) -> Vec<Value> {
-        self.running.retain(|name, _| seen.get(NODES, name).is_some());
-        let configurations = seen.all(FRR_CONFIGURATIONS);
-        let mut states = Vec::new();
-        for node in seen.all(NODES) {
-            let name = name_of(node);
-            let failure = knobs.failed_reloads.get(name);
-            let conversion = match merge(node, &configurations) {
-                Ok(router) => {
-                    if failure.is_none() {
-                        self.running.insert(name.to_owned(), router);
-                    }
-                    "success".to_owned()
-                }
-                Err(clash) => format!("failed: {clash}"),
-            };
-            states.push(json!({
-                "apiVersion": "frrk8s.metallb.io/v1beta1",
-                "kind": "FRRNodeState",
-                "metadata": {"name": name},
-                "status": {
-                    "lastConversionResult": conversion,
-                    "lastReloadResult": failure.map_or("success", String::as_str),
-                    "runningConfig": format!("frr defaults traditional\nhostname {name}\n"),
-                },
-            }));
-        }
-        states
-    }
-
-    fn record(&mut self, seen: &Seen, served: BTreeSet<String>) {
+    fn record(&mut self, reports: &BTreeMap<NodeName, NodeReport>) {
+        let has_session = |report: &NodeReport| report.sessions.values().any(|s| s.bgp == BgpState::Established);
+        let served: BTreeSet<NodeName> =
+            reports.iter().filter(|(_, report)| has_session(report)).map(|(name, _)| name.clone()).collect();
         for node in self.served.difference(&served) {
-            if seen.get(NODES, node).is_some() {
+            if self.nodes.contains_key(node) {
                 self.continuity.cut_off.insert(node.clone());
             }
         }
@@ -167,40 +127,43 @@ impl Daemons {
     }
 }
 
-enum FarSide<'a> {
-    /// The address is no endpoint's: a router outside AWS, which takes any session.
-    Elsewhere,
-    Refuses,
-    Accepts(&'a Peer),
-}
-
-fn far_side<'a>(region: &'a Region, node: &Value, router: &Router, address: &str, neighbor: &Neighbor) -> FarSide<'a> {
-    let Some(endpoint) = region.endpoints.values().find(|found| found.address == address) else {
-        return FarSide::Elsewhere;
-    };
-    let server = region.route_servers.get(&endpoint.route_server);
-    if server.is_none_or(|server| server.asn != neighbor.asn) {
-        return FarSide::Refuses;
+fn faults(node: &NodeName, config: &NodeConfig, knobs: &Knobs) -> NodeFaults {
+    let mut unreachable = BTreeSet::new();
+    if let Some(router) = config.default_router() {
+        let is_broken = |neighbor: &IpAddr| {
+            knobs.broken_asns.contains(&router.asn) || knobs.broken_sessions.contains(&(node.clone(), *neighbor))
+        };
+        unreachable.extend(router.neighbors.keys().copied().filter(is_broken));
     }
-    let own = items(&node["status"]["addresses"]);
-    let matching = region.peers.values().filter(|peer| {
-        peer.endpoint == endpoint.id
-            && peer.state == State::Available
-            && Some(peer.asn) == router.asn
-            && own.iter().any(|entry| text(&entry["address"]) == peer.address)
-    });
-    // Of duplicates, the one that has the session keeps it.
-    matching.max_by_key(|peer| peer.session_up).map_or(FarSide::Refuses, FarSide::Accepts)
+    NodeFaults { dead: knobs.dead_nodes.contains(node), unreachable, bfd_is_blocked: knobs.bfd_is_blocked }
 }
 
-fn session_state(node: &str, address: &str, neighbor: &Neighbor, up: bool) -> Value {
-    let peer = label_spelling(address);
-    let bgp = if up { "Established" } else { "Active" };
-    let bfd = match (neighbor.bfd, up) {
-        (false, _) => "N/A",
-        (true, true) => "Up",
-        (true, false) => "Down",
-    };
+fn without_lost_prefixes(mut config: NodeConfig, knobs: &Knobs) -> NodeConfig {
+    for router in config.routers.values_mut().filter(|router| knobs.asns_without_routes.contains(&router.asn)) {
+        for neighbor in router.neighbors.values_mut() {
+            neighbor.advertised.clear();
+        }
+    }
+    config
+}
+
+fn node_state(node: &NodeName, daemon: &Daemon, knobs: &Knobs) -> Value {
+    let conversion = daemon.conflict.as_ref().map_or("success".to_owned(), |conflict| format!("failed: {conflict}"));
+    let reload_error = knobs.failed_reloads.get(node).or(daemon.report.reload_error.as_ref());
+    json!({
+        "apiVersion": "frrk8s.metallb.io/v1beta1",
+        "kind": "FRRNodeState",
+        "metadata": {"name": node},
+        "status": {
+            "lastConversionResult": conversion,
+            "lastReloadResult": reload_error.map_or("success", String::as_str),
+            "runningConfig": frr_conf::render(node, &daemon.report.loaded),
+        },
+    })
+}
+
+fn session_state(node: &NodeName, neighbor: IpAddr, status: SessionStatus) -> Value {
+    let peer = label_spelling(neighbor);
     let labels = json!({
         "frrk8s.metallb.io/node": node,
         "frrk8s.metallb.io/peer": peer,
@@ -210,15 +173,15 @@ fn session_state(node: &str, address: &str, neighbor: &Neighbor, up: bool) -> Va
         "apiVersion": "frrk8s.metallb.io/v1beta1",
         "kind": "BGPSessionState",
         "metadata": {"name": format!("{node}-{peer}"), "namespace": FRR_NAMESPACE, "labels": labels},
-        "status": {"node": node, "peer": peer, "bgpStatus": bgp, "bfdStatus": bfd},
+        "status": {"node": node, "peer": peer, "bgpStatus": status.bgp, "bfdStatus": status.bfd},
     })
 }
 
 /// A label cannot hold a colon, so frr-k8s writes IPv6 in full with dashes, even in the status.
-fn label_spelling(address: &str) -> String {
-    match address.parse::<Ipv6Addr>() {
-        Ok(ipv6) => ipv6.segments().map(|segment| format!("{segment:04x}")).join("-"),
-        Err(_) => address.to_owned(),
+fn label_spelling(address: IpAddr) -> String {
+    match address {
+        IpAddr::V6(ipv6) => ipv6.segments().map(|segment| format!("{segment:04x}")).join("-"),
+        IpAddr::V4(ipv4) => ipv4.to_string(),
     }
 }
 
@@ -252,22 +215,9 @@ fn run_pods(seen: &Seen) -> Vec<Write> {
 mod tests {
     use super::*;
 
-    fn configuration(zone: &str, asn: u64) -> Value {
-        let selector = json!({"matchLabels": {"zone": zone}});
-        json!({"spec": {"nodeSelector": selector, "bgp": {"routers": [{"asn": asn}]}}})
-    }
-
-    #[test]
-    fn two_asns_clash_only_on_a_node_that_both_select() {
-        let node = json!({"metadata": {"labels": {"zone": "a"}}});
-        assert!(merge(&node, &[&configuration("a", 1), &configuration("b", 2)]).is_ok());
-        let clash = merge(&node, &[&configuration("a", 1), &configuration("a", 2)]).err();
-        assert_eq!(clash.as_deref(), Some("different asns (1 != 2) specified for same vrf"));
-    }
-
     #[test]
     fn ipv6_peers_are_spelt_in_full_with_dashes() {
-        assert_eq!(label_spelling("2001:db8::1"), "2001-0db8-0000-0000-0000-0000-0000-0001");
-        assert_eq!(label_spelling("10.0.1.4"), "10.0.1.4");
+        assert_eq!(label_spelling("2001:db8::1".parse().unwrap()), "2001-0db8-0000-0000-0000-0000-0000-0001");
+        assert_eq!(label_spelling("10.0.1.4".parse().unwrap()), "10.0.1.4");
     }
 }

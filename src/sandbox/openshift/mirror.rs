@@ -17,7 +17,7 @@ use crate::sandbox::rest::{Rest, refusal_code};
 const RELIST_EVERY: Duration = Duration::from_secs(300);
 const RETRY: Duration = Duration::from_millis(250);
 
-/// Objects by collection and name.
+/// Objects by collection, and by name or `namespace/name`.
 #[derive(Default)]
 pub(super) struct Seen(BTreeMap<&'static str, BTreeMap<String, Value>>);
 
@@ -54,7 +54,7 @@ impl Mirror {
         self.edit(collection, |objects| {
             objects.clear();
             for object in items(&list["items"]) {
-                objects.insert(name_of(object).to_owned(), object.clone());
+                objects.insert(key_of(object), object.clone());
             }
         });
 
@@ -65,13 +65,13 @@ impl Mirror {
         let mut lines = pin!(stream.lines());
         while let Some(line) = lines.try_next().await? {
             let event: Value = serde_json::from_str(&line)?;
-            let name = name_of(&event["object"]);
+            let key = key_of(&event["object"]);
             match text(&event["type"]) {
                 "ADDED" | "MODIFIED" => self.edit(collection, |objects| {
-                    objects.insert(name.to_owned(), event["object"].clone());
+                    objects.insert(key, event["object"].clone());
                 }),
                 "DELETED" => self.edit(collection, |objects| {
-                    objects.remove(name);
+                    objects.remove(&key);
                 }),
                 _ => break,
             }
@@ -82,6 +82,13 @@ impl Mirror {
     fn edit(&self, collection: &'static str, change: impl FnOnce(&mut BTreeMap<String, Value>)) {
         change(lock(&self.seen).0.entry(collection).or_default());
         self.changed.notify_one();
+    }
+}
+
+fn key_of(object: &Value) -> String {
+    match object["metadata"]["namespace"].as_str() {
+        Some(namespace) => format!("{namespace}/{}", name_of(object)),
+        None => name_of(object).to_owned(),
     }
 }
 

@@ -1,29 +1,39 @@
 //! Stand-ins for the network operator, OVN-Kubernetes and frr-k8s.
 //!
 //! They share one view of the cluster, kept by watches. Whenever it changes, each says what it
-//! would write, and the writes are sent. No packet flows: a session is up when both ends agree.
+//! would write, and the writes are sent. What they accept and generate is decided by
+//! [`peerkeeper_protocol::model::rules`], which the seeded simulation follows too.
 
 mod frr;
+mod knobs;
 mod mirror;
 mod ovn;
+mod simulated_bgp;
 mod webhook;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
+use std::net::IpAddr;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::Result;
+use peerkeeper_protocol::cluster::NodeName;
+use peerkeeper_protocol::model::rules::LabelledNode;
+use peerkeeper_protocol::model::rules::advertisement::Configuration;
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
 
 pub use frr::Continuity;
 use frr::Daemons;
+pub use knobs::Knobs;
 use mirror::{Mirror, Write};
 pub use ovn::is_copy;
+pub(super) use simulated_bgp::SimulatedBgp;
 
+use super::bgp::Speakers;
 use super::ec2::Ec2;
-use super::json::items;
+use super::json::{items, labels_of, name_of};
 use super::rest::{Rest, documents};
 use super::web::Server;
 use super::{lock, paths};
@@ -36,25 +46,6 @@ pub const FRR_NAMESPACE: &str = "openshift-frr-k8s";
 const GLANCE: Duration = Duration::from_millis(100);
 const WRITES_AT_ONCE: usize = 8;
 
-/// What can be made to go wrong. By default nothing does.
-#[derive(Clone, Debug, Default)]
-pub struct Knobs {
-    /// Nodes on which no session comes up.
-    pub broken_nodes: BTreeSet<String>,
-    /// Local ASNs with which no session comes up.
-    pub broken_asns: BTreeSet<u64>,
-    /// Whether UDP 3784 is closed, so that no peer with BFD comes up.
-    pub bfd_is_blocked: bool,
-    /// Nodes on which FRR fails to reload, with its message.
-    pub failed_reloads: BTreeMap<String, String>,
-    /// ClusterUserDefinedNetworks that OVN refuses, with its message.
-    pub refused_networks: BTreeMap<String, String>,
-    /// ClusterUserDefinedNetworks that still have pods, and so cannot go.
-    pub networks_in_use: BTreeSet<String>,
-    /// The message with which OVN refuses every RouteAdvertisements.
-    pub advertisement_refusal: Option<String>,
-}
-
 /// The stand-ins, which stop when this is dropped.
 pub struct OpenShift {
     controllers: Arc<Controllers>,
@@ -65,15 +56,22 @@ pub struct OpenShift {
 impl OpenShift {
     /// Makes the cluster look like a fresh OpenShift, which has no FRR yet.
     pub async fn start(rest: Rest, ec2: Ec2) -> Result<Self> {
+        Self::start_with(rest, ec2, Arc::new(SimulatedBgp)).await
+    }
+
+    pub(super) async fn start_with(rest: Rest, ec2: Ec2, speakers: Arc<dyn Speakers>) -> Result<Self> {
         rest.install_crds(&documents(include_str!("base-crds.yaml"))?).await?;
         rest.apply_yaml(include_str!("cluster.yaml")).await?;
-        let (webhook, registration) = webhook::start(rest.clone()).await?;
+        let knobs = Arc::<Mutex<Knobs>>::default();
+        let (webhook, registration) = webhook::start(rest.clone(), Arc::clone(&knobs)).await?;
 
         let mirror = Arc::new(Mirror::default());
         let mut tasks = JoinSet::new();
         for collection in [
             paths::NETWORK_OPERATOR,
             paths::NODES,
+            paths::NAMESPACES,
+            paths::PODS,
             paths::NETWORKS,
             paths::ADVERTISEMENTS,
             paths::FRR_PODS,
@@ -86,10 +84,11 @@ impl OpenShift {
         let controllers = Arc::new(Controllers {
             rest,
             ec2,
+            speakers,
             mirror,
             registration,
             frr_is_installed: AtomicBool::new(false),
-            knobs: Mutex::default(),
+            knobs,
             daemons: Mutex::default(),
         });
         tasks.spawn(Arc::clone(&controllers).run());
@@ -113,6 +112,11 @@ impl OpenShift {
         change(&mut knobs)
     }
 
+    /// The BGP neighbors that a node is configured with.
+    pub fn neighbors_of(&self, node: &NodeName) -> BTreeSet<IpAddr> {
+        lock(&self.controllers.daemons).neighbors_of(node)
+    }
+
     /// Starts the record that [`Self::continuity`] returns.
     pub fn record_continuity(&self) {
         lock(&self.controllers.daemons).restart_record();
@@ -123,13 +127,23 @@ impl OpenShift {
     }
 }
 
+fn labelled_node(node: &Value) -> LabelledNode {
+    LabelledNode::new(name_of(node), labels_of(node))
+}
+
+/// The webhook admits no FRRConfiguration that cannot be read.
+fn read_configurations<'a>(objects: impl IntoIterator<Item = &'a Value>) -> Vec<Configuration> {
+    objects.into_iter().filter_map(|object| Configuration::read(name_of(object), object).ok()).collect()
+}
+
 struct Controllers {
     rest: Rest,
     ec2: Ec2,
+    speakers: Arc<dyn Speakers>,
     mirror: Arc<Mirror>,
     registration: Value,
     frr_is_installed: AtomicBool,
-    knobs: Mutex<Knobs>,
+    knobs: Arc<Mutex<Knobs>>,
     daemons: Mutex<Daemons>,
 }
 
@@ -159,7 +173,9 @@ impl Controllers {
         if self.frr_is_installed.load(Ordering::Relaxed) {
             writes.extend(ovn::serve_advertisements(&seen, &knobs));
             let mut daemons = lock(&self.daemons);
-            writes.extend(self.ec2.with(|region| daemons.serve(&seen, &knobs, region)));
+            let setups = daemons.configure(&seen, &knobs);
+            let reports = self.ec2.with(|region| self.speakers.exchange(&setups, region));
+            writes.extend(daemons.publish(reports, &seen, &knobs, peerkeeper_actors::now()));
         }
         writes
     }

@@ -1,28 +1,35 @@
 //! `peerkeeper sandbox`: the example, brought up before the user's eyes.
 
 mod churn;
+mod invitation;
+mod packets;
 mod screen;
 mod tour;
 
-use std::fs;
-use std::path::Path;
+use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use peerkeeper_protocol::Api;
+use peerkeeper_protocol::api::Liveness;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::assets;
 use super::control_plane::ControlPlane;
 use super::json::condition;
+use super::lab::{Lab, System};
 use super::operator::{Launch, Operator};
+use super::switches::{ADDRESS_VARIABLE, Listener};
 use super::wait::until;
 use super::world::{NETWORK, SUBNET, World};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Options {
-    /// Show two repairs, clean up and exit, instead of waiting for Ctrl-C.
+    /// Show a few repairs, clean up and exit, instead of waiting for Ctrl-C.
     pub once: bool,
+    /// Run real FRR, and send real packets.
+    pub packets: bool,
     /// Change things for this long while measuring the operator, then clean up and exit.
     pub churn: Option<Duration>,
     pub api: Api,
@@ -39,8 +46,7 @@ pub async fn run(options: Options) -> Result<()> {
     let mut interrupt = signal(SignalKind::interrupt())?;
     let mut terminate = signal(SignalKind::terminate())?;
     let mut hangup = signal(SignalKind::hangup())?;
-    // A signal drops the show, and with it all that it owns. Signals come first because Ctrl-C
-    // reaches the children too, whose deaths are then no failure.
+    // A signal drops the show, and with it all that it owns.
     tokio::select! {
         biased;
         _ = interrupt.recv() => {}
@@ -57,45 +63,69 @@ pub async fn run(options: Options) -> Result<()> {
 
 async fn show(options: Options) -> Result<()> {
     let binary = std::env::current_exe().context("cannot find the peerkeeper binary")?;
+    let system = if options.packets { Some(System::check().await?) } else { None };
     // A fetch says so on standard error, where a spinner would garble it.
     let assets = assets::locate().await?;
     screen::line("A cluster and an AWS account on loopback");
     let starting = ControlPlane::start_from(&assets);
     let plane = screen::step("a real etcd and kube-apiserver", starting).await?;
-    let world = screen::step(
-        "simulated EC2, OVN and frr-k8s: 3 zones, each with 2 endpoints and a router node",
-        World::on(plane, options.api),
-    )
-    .await?;
+    let (world, lab) = build_world(plane, options.api, system).await?;
 
     let kubeconfig = world.plane.kubeconfig_for("peerkeeper");
     let launch = Launch::new(&world, &binary, "peerkeeper", &kubeconfig)?;
     let mut operator = launch.flag("--journal-max-size=8MiB").start()?;
-    let outcome = perform(options, &world, &mut operator).await;
+    let performance = perform(options, &world, lab.as_deref(), &mut operator);
+    let outcome = match &lab {
+        Some(lab) => lab.supervise(performance).await,
+        None => performance.await,
+    };
     outcome.map_err(|error| anyhow!("{error:#}\n\n{}", operator.process.log_tail()))
 }
 
-async fn perform(options: Options, world: &World, operator: &mut Operator) -> Result<()> {
-    bring_up(world, operator).await?;
+async fn build_world(plane: ControlPlane, api: Api, system: Option<System>) -> Result<(World, Option<Arc<Lab>>)> {
+    const SIMULATED: &str = "simulated EC2, OVN and frr-k8s: 3 zones, each with 2 endpoints and a router node";
+    let Some(system) = system else {
+        return Ok((screen::step(SIMULATED, World::on(plane, api)).await?, None));
+    };
+    let lab = screen::step("real FRR and forwarding, in network namespaces", Lab::start(system)).await?;
+    let world = screen::step(SIMULATED, World::with_packets(plane, api, Arc::clone(&lab))).await?;
+    Ok((world, Some(lab)))
+}
+
+async fn perform(options: Options, world: &World, lab: Option<&Lab>, operator: &mut Operator) -> Result<()> {
+    // Without BFD, it takes three minutes to notice a dead node.
+    let liveness = if options.packets { Liveness::Bfd } else { Liveness::default() };
+    bring_up(world, operator, liveness).await?;
+    let ping = match lab {
+        Some(lab) => Some(packets::first_reply(world, lab).await?),
+        None => None,
+    };
     if !options.ends_by_itself() {
-        invite(world, &operator.launch)?;
-        loop {
-            operator.process.ensure_running()?;
-            tokio::time::sleep(Duration::from_secs(1)).await;
-        }
+        drop(ping);
+        return stay_up(world, lab, operator).await;
     }
-    if let Some(duration) = options.churn {
-        churn::run(world, operator, duration).await?;
-    }
-    if options.once {
-        tour::run(world, &operator.launch).await?;
+    match (options.churn, ping) {
+        (Some(duration), _) => churn::run(world, operator, duration).await?,
+        (None, Some(ping)) => packets::run(world, ping).await?,
+        (None, None) => tour::run(world, &operator.launch).await?,
     }
     screen::heading("Deleting the resources");
     screen::step("no peer, network or FRRConfiguration is left", world.delete_everything()).await?;
     operator.process.ensure_running()
 }
 
-async fn bring_up(world: &World, operator: &mut Operator) -> Result<()> {
+/// Serves the practice switches for as long as the operator runs.
+async fn stay_up(world: &World, lab: Option<&Lab>, operator: &mut Operator) -> Result<()> {
+    let mut switches = Listener::start().await?;
+    invitation::print(world, &operator.launch.clone().var(ADDRESS_VARIABLE, &switches.address), lab.is_some())?;
+    let mut serving = pin!(switches.serve(world, lab));
+    while tokio::time::timeout(Duration::from_secs(1), &mut serving).await.is_err() {
+        operator.process.ensure_running()?;
+    }
+    Ok(())
+}
+
+async fn bring_up(world: &World, operator: &mut Operator, liveness: Liveness) -> Result<()> {
     let names = world.api.names();
     screen::heading(&format!("Applying a {} and a {}", names.config_kind, names.routing_kind));
     until("the operator is ready", async || {
@@ -103,7 +133,7 @@ async fn bring_up(world: &World, operator: &mut Operator) -> Result<()> {
     })
     .await?;
     operator.process.ensure_running()?;
-    world.apply_example().await?;
+    world.apply_example_with(liveness).await?;
 
     for (kind, achieved) in [
         ("FRRNamespaceReady", "FRR is enabled and running"),
@@ -117,53 +147,4 @@ async fn bring_up(world: &World, operator: &mut Operator) -> Result<()> {
     }
     let achieved = format!("Ready: the VPC routes {SUBNET} to the network {NETWORK}");
     screen::step(&achieved, world.await_ready()).await
-}
-
-fn invite(world: &World, launch: &Launch) -> Result<()> {
-    let file = world.plane.home().join("env");
-    fs::write(&file, environment(world, launch)?)?;
-    let names = world.api.names();
-    screen::heading("Try it from another terminal");
-    for command in [
-        format!(". {}", file.display()),
-        format!("kubectl get {},{}", names.config_plural, names.routing_plural),
-        "peerkeeper status".to_owned(),
-        "kubectl label node router-a bgp_router-".to_owned(),
-        "peerkeeper history router-a".to_owned(),
-        format!("tail -f {}", launch.log.display()),
-    ] {
-        screen::line(&format!("  {command}"));
-    }
-    screen::line("\nCtrl-C stops the sandbox and removes it.");
-    Ok(())
-}
-
-/// A script that points a shell at the sandbox, and away from any real cluster or account.
-fn environment(world: &World, launch: &Launch) -> Result<String> {
-    let admin = world.plane.admin_kubeconfig();
-    let mut variables = launch
-        .clone()
-        .var("KUBECONFIG", admin.display())
-        .var("KUBECACHEDIR", world.plane.home().join("kubectl").display())
-        .var("AWS_CONFIG_FILE", "/dev/null")
-        .var("AWS_SHARED_CREDENTIALS_FILE", "/dev/null")
-        .var("NO_PROXY", "127.0.0.1")
-        .var("no_proxy", "127.0.0.1")
-        .env;
-    variables.remove("HOME");
-
-    let mut lines = vec![
-        "unset AWS_PROFILE AWS_SESSION_TOKEN AWS_ENDPOINT_URL_EC2 AWS_ENDPOINT_URL_STS".to_owned(),
-        "unset AWS_IGNORE_CONFIGURED_ENDPOINT_URLS".to_owned(),
-    ];
-    lines.extend(variables.iter().map(|(name, value)| format!("export {name}={}", quote(value))));
-    let binary = std::env::current_exe()?;
-    for directory in [world.plane.assets(), binary.parent().unwrap_or(Path::new("/"))] {
-        lines.push(format!("export PATH={}:\"$PATH\"", quote(&directory.to_string_lossy())));
-    }
-    Ok(lines.join("\n") + "\n")
-}
-
-fn quote(word: &str) -> String {
-    format!("'{}'", word.replace('\'', r"'\''"))
 }

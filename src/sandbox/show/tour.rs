@@ -68,7 +68,7 @@ impl<'a> Meter<'a> {
     }
 }
 
-async fn repaired(world: &World) -> Result<()> {
+pub(super) async fn repaired(world: &World) -> Result<()> {
     until("every router is peered again", async || world.is_peered()).await?;
     // Until the operator has looked, a Ready status may be the one from before.
     world.ec2.await_listings(1).await?;

@@ -1,0 +1,56 @@
+//! `--packets --once`: three things happen to the node that carries the traffic, while a ping runs.
+
+use std::net::Ipv4Addr;
+
+use anyhow::{Context, Result};
+use peerkeeper_protocol::cluster::NodeName;
+
+use super::screen;
+use super::tour::repaired;
+use crate::sandbox::lab::{Lab, Ping, VM_ADDRESS};
+use crate::sandbox::wait::until;
+use crate::sandbox::world::World;
+
+pub(super) async fn first_reply(world: &World, lab: &Lab) -> Result<Ping> {
+    screen::heading(&format!("Pinging the VM at {VM_ADDRESS} from a client in the VPC"));
+    let mut ping = lab.ping()?;
+    report(world, &mut ping, "the VM replies").await?;
+    Ok(ping)
+}
+
+pub(super) async fn run(world: &World, mut ping: Ping) -> Result<()> {
+    let (node, _) = carrier(world).await?;
+    screen::heading(&format!("Replacing {node}, which carries the traffic"));
+    let successor = world.add_router_beside(&node).await?;
+    screen::step(&format!("{successor} is peered"), repaired(world)).await?;
+    world.remove_router(node.as_str()).await?;
+    screen::step(&format!("{node} is shut down, and its peers are gone"), repaired(world)).await?;
+    report(world, &mut ping, "the VM replies").await?;
+
+    let (node, address) = carrier(world).await?;
+    screen::heading(&format!("Deleting a peer of {node} behind the operator's back"));
+    let peer = world.ec2.with(|region| region.delete_peer_at(&address.to_string()));
+    let peer = peer.with_context(|| format!("{node} has no peer"))?;
+    screen::step(&format!("{} is replaced", peer.id), repaired(world)).await?;
+    report(world, &mut ping, "the VM replies").await?;
+
+    let (node, _) = carrier(world).await?;
+    screen::heading(&format!("{node} dies silently, with BFD on"));
+    world.openshift.turn(|knobs| knobs.dead_nodes.insert(node.clone()));
+    let moved = until("the route has moved", async || world.carrier().is_some_and(|(other, _)| other != node));
+    screen::step("BFD ends its sessions, and the route moves", moved).await?;
+    report(world, &mut ping, "the VM replies again").await
+}
+
+async fn report(world: &World, ping: &mut Ping, achieved: &str) -> Result<()> {
+    let loss = screen::during(achieved, ping.loss()).await?;
+    let (node, _) = carrier(world).await?;
+    screen::done(&format!("{achieved}, by way of {node}"));
+    screen::line(&format!("    {loss}"));
+    Ok(())
+}
+
+async fn carrier(world: &World) -> Result<(NodeName, Ipv4Addr)> {
+    until("the VPC has a route to the VM", async || world.carrier().is_some()).await?;
+    world.carrier().context("the VPC lost its route to the VM")
+}
