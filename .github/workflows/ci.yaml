@@ -34,4 +34,6 @@ jobs:
             ~/.cache/peerkeeper
           key: ${{ runner.os }}-${{ hashFiles('Cargo.lock', 'Cargo.toml', '.ci/run') }}
           restore-keys: ${{ runner.os }}-
+      - name: Allow the packet lab its user namespace
+        run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       - run: .ci/run
