@@ -144,20 +144,31 @@ fn a_bad_flag_is_not_mistaken_for_something_amiss() {
     assert_eq!(run(&["status", "-o", "xml"], "").code, 1);
 }
 
-/// Users' journals must open in every later release, so this file is never regenerated.
+/// Runs a subcommand on a copy of a journal in `tests/fixtures`. They stand for users' journals, and are never regenerated.
+fn run_on_fixture(fixture: &str, arguments: &[&str]) -> Run {
+    let directory = tempfile::tempdir().unwrap();
+    fs::copy(Path::new("tests/fixtures").join(fixture), directory.path().join("journal.db")).unwrap();
+    run(&[arguments, &["--journal", directory.path().to_str().unwrap()]].concat(), "")
+}
+
+/// The first fixture is a run of the sandbox. The second holds runs of the simulation, with full snapshots of every
+/// machine: both API versions, declared groups, failed calls, a rollout and a deletion.
+#[test]
+fn journals_of_format_1_replay_with_no_divergence() {
+    for (fixture, steps) in [("journal-format-1.db", 409), ("journal-format-1-snapshots.db", 1284)] {
+        let replay = run_on_fixture(fixture, &["replay", "-o", "json"]);
+        assert_eq!(replay.code, 0, "{fixture}: {}{}", replay.stdout, replay.stderr);
+        let replay: Value = serde_json::from_str(&replay.stdout).unwrap();
+        assert_eq!(replay, json!({"replayed": steps, "skipped": 0, "divergence": null}), "{fixture}");
+    }
+}
+
 #[test]
 fn a_journal_of_format_1_is_still_read() {
-    let directory = tempfile::tempdir().unwrap();
-    fs::copy("tests/fixtures/journal-format-1.db", directory.path().join("journal.db")).unwrap();
-    let journal =
-        |arguments: &[&str]| run(&[arguments, &["--journal", directory.path().to_str().unwrap()]].concat(), "");
+    let history = run_on_fixture("journal-format-1-snapshots.db", &["history"]);
+    assert!(history.code == 0 && history.stdout.contains("moves from ASN 65001 to 65002"), "{}", history.stderr);
 
-    let replay: Value = serde_json::from_str(&journal(&["replay", "-o", "json"]).stdout).unwrap();
-    // A later release may decide otherwise, and must still read every step up to there.
-    assert!(
-        replay["skipped"] == 0 && (replay["replayed"].as_u64() > Some(50) || replay["divergence"].is_object()),
-        "{replay}"
-    );
+    let journal = |arguments: &[&str]| run_on_fixture("journal-format-1.db", arguments);
     let story = journal(&["history", "router-b2"]).stdout;
     for told in [
         "saw      node router-b2",

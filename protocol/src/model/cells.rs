@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::Weather;
 use crate::{
     Time,
     runtime::{Machine, Mailbox},
@@ -29,10 +30,19 @@ impl<M: Machine> Cells<M> {
     }
 
     /// Returns the commands, and a deadline that is new.
-    pub fn step(&mut self, key: &M::Key, timer: Option<Time>, now: Time) -> (Vec<M::Command>, Option<Time>) {
+    pub fn step(
+        &mut self,
+        key: &M::Key,
+        timer: Option<Time>,
+        now: Time,
+        weather: &mut impl Weather,
+    ) -> (Vec<M::Command>, Option<Time>) {
         let is_due = |cell: &&mut Cell<M>| if timer.is_some() { cell.timer == timer } else { !cell.mailbox.is_empty() };
         let Some(cell) = self.0.get_mut(key).filter(is_due) else { return (Vec::new(), None) };
-        let commands = cell.machine.step(now, cell.mailbox.drain());
+        let events = cell.mailbox.drain();
+        weather.before_step(key, &cell.machine, now, &events);
+        let commands = cell.machine.step(now, events);
+        weather.after_step(&cell.machine, &commands);
         let deadline = cell.machine.deadline();
         let armed = std::mem::replace(&mut cell.timer, deadline).filter(|_| timer.is_none());
         if cell.machine.is_spent() {

@@ -5,8 +5,8 @@ use ipnet::IpNet;
 use crate::{
     Time,
     cloud::{
-        Action, CloudError, EndpointId, EndpointRow, InstanceId, Interface, Page, PeerId, PeerRow, Query, RouteRow,
-        RouteServerId, Row, Server, State, SubnetId, Write, Written, Zone,
+        Action, CloudError, CredentialSource, EndpointId, EndpointRow, InstanceId, Interface, Page, PeerId, PeerRow,
+        Query, RouteRow, RouteServerId, Row, Server, State, SubnetId, Write, Written, Zone,
     },
 };
 
@@ -29,6 +29,7 @@ pub struct Ec2 {
     pub routes: Vec<(RouteServerId, RouteRow)>,
     /// Actions that always fail.
     pub failing: BTreeMap<Action, CloudError>,
+    pub credentials: CredentialSource,
     pub settle_time: Duration,
     pub listing_lag: Duration,
     /// Zero for no limit.

@@ -9,7 +9,7 @@ use std::{
 use super::{Change, Fate, Leg, Weather, World, cells::Cells, openshift::Reaction};
 use crate::{
     Time,
-    cloud::{CloudError, CredentialSource, Failure, Survey},
+    cloud::{CloudError, Failure, Survey},
     cluster::Fact,
     object::{Kind, News, Object, ObjectKey, Owner, OwnerCommand, OwnerEvent, Reply, Request, Sighting},
     operator::{Actor, Address, CloudWrite, Command, Event, Input, Intent, Reading, Settings, inputs},
@@ -243,7 +243,7 @@ impl<W: Weather> Harness<W> {
                     survey.accept(reply);
                     self.after(Leg::Call, if hung { CALL_DEADLINE } else { Duration::ZERO }, Job::Survey(survey));
                 }
-                None => self.tell(Event::surveyed(survey.finish(CredentialSource::Ambient))),
+                None => self.tell(Event::surveyed(survey.finish(self.world.ec2.credentials))),
             },
             Job::List(at, epoch) | Job::Listed(at, epoch, ..) | Job::Watched(at, epoch, _)
                 if self.followers[at].epoch != epoch => {}
@@ -305,21 +305,21 @@ impl<W: Weather> Harness<W> {
         let now = self.world.now;
         let deadline = match &who {
             Who::Owner(key) => {
-                let (commands, deadline) = self.owners.step(key, timer, now);
+                let (commands, deadline) = self.owners.step(key, timer, now, &mut self.weather);
                 for command in commands {
                     self.obey_owner(key, command);
                 }
                 deadline
             }
             Who::Pool(kind) => {
-                let (turns, deadline) = self.pools.step(kind, timer, now);
+                let (turns, deadline) = self.pools.step(kind, timer, now, &mut self.weather);
                 for key in &turns {
                     self.tell_owner(key, OwnerEvent::Turn);
                 }
                 deadline
             }
             Who::Actor(address) => {
-                let (commands, deadline) = self.actors.step(address, timer, now);
+                let (commands, deadline) = self.actors.step(address, timer, now, &mut self.weather);
                 for command in commands {
                     self.obey(address, command);
                 }

@@ -4,9 +4,11 @@ use std::time::Duration;
 
 use super::World;
 use crate::{
+    Time,
     cloud::{CloudError, Page, Query, Region},
     object::{ObjectKey, Request},
     operator::CloudWrite,
+    runtime::Machine,
 };
 
 /// What takes time.
@@ -47,6 +49,12 @@ pub trait Weather {
     fn delay(&mut self, leg: Leg) -> Duration {
         Duration::from_millis(if leg == Leg::Mailbox { 0 } else { 5 })
     }
+
+    /// Called as a machine is about to take a step.
+    fn before_step<M: Machine>(&mut self, _: &M::Key, _: &M, _now: Time, _: &[M::Event]) {}
+
+    /// Called with the machine as the step left it.
+    fn after_step<M: Machine>(&mut self, _: &M, _: &[M::Command]) {}
 
     /// Whether a watch shows this event again.
     fn repeats(&mut self) -> bool {

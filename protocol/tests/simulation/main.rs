@@ -10,6 +10,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod chaos;
+mod hashes;
 mod oracle;
 mod referee;
 mod scene;

@@ -17,10 +17,14 @@ use peerkeeper_protocol::{
     model::{Fate, Leg, Weather, World},
     object::{ObjectKey, Request, Uid, Version},
     operator::{CloudWrite, explain},
+    runtime::Machine,
 };
 pub use rules::Allowance;
 
-use crate::oracle::{Home, Seat};
+use crate::{
+    hashes::Tape,
+    oracle::{Home, Seat},
+};
 
 const REFUSALS: [&str; 3] = ["RequestLimitExceeded", "RequestExpired", "UnauthorizedOperation"];
 
@@ -37,6 +41,7 @@ pub struct Referee {
     pub trace: Vec<String>,
     pub traced: bool,
     pub broken: Option<String>,
+    pub tape: Option<Tape>,
 
     /// The chance of a fault in each call, in percent.
     pub fault_rate: u8,
@@ -79,6 +84,7 @@ impl Referee {
             trace: Vec::new(),
             traced,
             broken: None,
+            tape: None,
             fault_rate: 0,
             longest_lag_ms: 20,
             api_down_until: never,
@@ -114,6 +120,9 @@ impl Referee {
     }
 
     pub fn forget_calls(&mut self) {
+        if let Some(tape) = &mut self.tape {
+            tape.run += 1;
+        }
         self.in_flight.clear();
         self.forget_versions();
     }
@@ -154,6 +163,18 @@ impl Weather for Referee {
             Leg::Watch | Leg::Reaction => self.longest_lag_ms,
         };
         Duration::from_millis(self.rng.u64(0..=longest))
+    }
+
+    fn before_step<M: Machine>(&mut self, key: &M::Key, machine: &M, now: Time, events: &[M::Event]) {
+        if let Some(tape) = &mut self.tape {
+            tape.before(key, machine, now, events);
+        }
+    }
+
+    fn after_step<M: Machine>(&mut self, machine: &M, commands: &[M::Command]) {
+        if let Some(tape) = &mut self.tape {
+            tape.after(machine, commands);
+        }
     }
 
     fn repeats(&mut self) -> bool {
