@@ -130,17 +130,19 @@ impl Runtime {
         self.0.owned.take();
     }
 
-    /// Runs a call under the fence, and hands on its outcome. Once the right to write is lost, there is none.
-    pub(crate) fn fenced<T: 'static>(&self, call: impl Future<Output = T> + 'static, then: impl FnOnce(T) + 'static) {
+    /// Runs a call under the fence, and hands on its outcome. That is `None` if the fence cut the call short.
+    pub(crate) fn fenced<T: 'static>(
+        &self,
+        call: impl Future<Output = T> + 'static,
+        then: impl FnOnce(Option<T>) + 'static,
+    ) {
         if self.0.stopping.get() {
             return;
         }
         let inner = self.0.clone();
         inner.in_flight.send_modify(|calls| *calls += 1);
         spawn_local(async move {
-            if let Some(outcome) = inner.fence.guard(call).await {
-                then(outcome);
-            }
+            then(inner.fence.guard(call).await);
             inner.in_flight.send_modify(|calls| *calls -= 1);
         });
     }
@@ -154,7 +156,8 @@ impl Runtime {
             record(&source, &key, &request, &reply);
             reply
         };
-        self.fenced(call, then);
+        // An owner makes no other call until this one is answered, and the fence may open again.
+        self.fenced(call, |reply| then(reply.unwrap_or_else(|| Reply::Failed("this process may not write".into()))));
     }
 
     fn follow(&self, source: Source, sink: impl Sink + 'static) {
@@ -193,8 +196,11 @@ impl Runtime {
             (OwnerCommand::Report(report), Some(owned)) => (owned.listener)(News::Report(report)),
             (OwnerCommand::Complain(trouble), _) => complain(key, &trouble),
             (OwnerCommand::Avoided, _) => counter!("peerkeeper_writes_avoided_total").increment(1),
-            (_, None) if self.0.stopping.get() => {}
-            (_, None) => tracing::error!(object = %key, "something was wished of a kind that is not owned"),
+            (OwnerCommand::Call { .. }, None) if self.0.stopping.get() => {}
+            (OwnerCommand::Call { .. }, None) => {
+                self.0.owners.post(key, OwnerEvent::Replied(Reply::Failed("its kind is not owned".into())));
+            }
+            (OwnerCommand::Report(_), None) => {}
         }
     }
 }

@@ -144,8 +144,11 @@ impl<C: Cloud> Wiring<C> {
             Command::Survey(plan) => _ = spawn_local(self.clone().survey(plan, actors.clone())),
             Command::Write(order) => {
                 let (actors, write) = (actors.clone(), order.write.clone());
-                self.runtime
-                    .fenced(self.clone().write(order), move |outcome| tell(&actors, Event::written(write, outcome)));
+                self.runtime.fenced(self.clone().write(order), move |outcome| {
+                    // The request may have left before the fence cut it short.
+                    let cut_short = CloudError { uncertain: true, ..CloudError::new(write.action(), Failure::TIMEOUT) };
+                    tell(&actors, Event::written(write, outcome.unwrap_or(Err(cut_short))));
+                });
             }
             Command::Resolve(intent) => {
                 self.journal.strike(note(&intent));

@@ -1,0 +1,6 @@
+//! The live runtime and the operator's wiring, against a model of the API server.
+#![allow(clippy::unwrap_used)]
+
+mod operator;
+mod runtime;
+mod support;

@@ -1,0 +1,135 @@
+use std::{
+    cell::Cell,
+    collections::BTreeMap,
+    rc::Rc,
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::{Duration, Instant},
+};
+
+use metrics::{Counter, Gauge, Histogram, Key, KeyName, Metadata, Recorder, SharedString, Unit};
+use peerkeeper_actors::{
+    Fence, Journal, Runtime, now,
+    operator::{Cloud, Operator, describe_metrics},
+};
+use peerkeeper_protocol::{
+    Api,
+    api::ORPHAN,
+    cloud::{CloudError, CredentialSource, Interface, Page, Query, Region, Row, Write, Written},
+    cluster::NODES,
+    object::ObjectKey,
+    operator::Settings,
+};
+use serde_json::json;
+use tokio::sync::Semaphore;
+
+use crate::support::{FakeCluster, drain_mailboxes, until};
+
+/// Answers from the model. Each read takes a permit, so a test can make it hang.
+#[derive(Clone)]
+struct FakeCloud {
+    cluster: FakeCluster,
+    permits: Rc<Semaphore>,
+    reads: Rc<Cell<usize>>,
+    /// Closed as the first write begins.
+    fence_to_close: Rc<Cell<Option<Fence>>>,
+    writes: Rc<Cell<usize>>,
+}
+
+impl FakeCloud {
+    fn new(cluster: &FakeCluster, permits: usize) -> Self {
+        Self {
+            cluster: cluster.clone(),
+            permits: Rc::new(Semaphore::new(permits)),
+            reads: Rc::default(),
+            fence_to_close: Rc::default(),
+            writes: Rc::default(),
+        }
+    }
+}
+
+impl Cloud for FakeCloud {
+    async fn read(&self, _: &Region, query: &Query, token: Option<&str>) -> Result<Page, CloudError> {
+        self.reads.update(|reads| reads + 1);
+        let _permit = self.permits.acquire().await;
+        self.cluster.world.borrow().ec2.read(query, token, now())
+    }
+
+    async fn write(&self, _: &Region, write: &Write) -> Written {
+        self.writes.update(|writes| writes + 1);
+        if let Some(fence) = self.fence_to_close.take() {
+            fence.close();
+            tokio::task::yield_now().await;
+        }
+        self.cluster.world.borrow_mut().ec2.write(write, now())
+    }
+
+    fn credentials(&self) -> CredentialSource {
+        CredentialSource::Ambient
+    }
+}
+
+/// Keeps every counter and gauge, by its name and labels.
+#[derive(Default)]
+struct Metrics(Mutex<BTreeMap<String, Arc<AtomicU64>>>);
+
+impl Metrics {
+    fn cell(&self, key: &Key) -> Arc<AtomicU64> {
+        let labels: String = key.labels().map(|label| format!(" {}={}", label.key(), label.value())).collect();
+        self.0.lock().unwrap().entry(format!("{}{labels}", key.name())).or_default().clone()
+    }
+
+    fn gauge(&self, series: &str) -> f64 {
+        f64::from_bits(self.0.lock().unwrap()[series].load(Ordering::Relaxed))
+    }
+}
+
+impl Recorder for Metrics {
+    fn describe_counter(&self, _: KeyName, _: Option<Unit>, _: SharedString) {}
+    fn describe_gauge(&self, _: KeyName, _: Option<Unit>, _: SharedString) {}
+    fn describe_histogram(&self, _: KeyName, _: Option<Unit>, _: SharedString) {}
+
+    fn register_counter(&self, key: &Key, _: &Metadata<'_>) -> Counter {
+        Counter::from_arc(self.cell(key))
+    }
+
+    fn register_gauge(&self, key: &Key, _: &Metadata<'_>) -> Gauge {
+        Gauge::from_arc(self.cell(key))
+    }
+
+    fn register_histogram(&self, _: &Key, _: &Metadata<'_>) -> Histogram {
+        Histogram::noop()
+    }
+}
+
+fn config() -> ObjectKey {
+    Api::V1alpha1.names().configs().key("cluster")
+}
+
+fn start(cluster: &FakeCluster, cloud: &FakeCloud, fence: &Fence) -> Operator<FakeCloud> {
+    let aws = json!({"region": "here-1", "routeServerIDs": ["rs-1"]});
+    cluster.put(&config(), &json!({"spec": {"routerNodeSelector": {}, "bgp": {"localASN": 65001}, "aws": aws}}));
+    let settings = Settings { cluster_id: Some("test".into()), ..Settings::new(Api::V1alpha1, now()) };
+    let runtime = Runtime::new(cluster.clone(), &Journal::disabled(), fence.clone());
+    Operator::start(runtime, Journal::disabled(), cloud.clone(), settings)
+}
+
+#[test]
+fn a_cloud_write_that_the_fence_cuts_short_is_tried_again_once_it_opens() {
+    actix::System::new().block_on(async {
+        let (cluster, fence) = (FakeCluster::default(), Fence::open());
+        cluster.put(&NODES.key("router"), &json!({"spec": {"providerID": "aws:///a/i-1"}}));
+        let interface = Interface { id: "eni-1".into(), address: None, source_dest_check: true };
+        cluster.world.borrow_mut().ec2.import(Row::Instance("i-1".into(), interface));
+        let cloud = FakeCloud::new(&cluster, 1);
+        cloud.fence_to_close.set(Some(fence.clone()));
+        let _operator = start(&cluster, &cloud, &fence);
+        until("the write begins", || cloud.writes.get() == 1).await;
+        drain_mailboxes().await;
+
+        fence.extend(Instant::now() + Duration::from_secs(3600));
+        until("it is sent again", || cloud.writes.get() == 2).await;
+    });
+}
