@@ -59,6 +59,7 @@ struct Wiring<C> {
     unresolved: RefCell<BTreeSet<Intent>>,
     /// When the last complete listing began, or else the first attempt. `None` without a cloud.
     listed_at: Cell<Option<Time>>,
+    has_cloud: Cell<bool>,
     /// Until then, a create of an earlier leader's may be unaccounted for.
     wary_until: Time,
     events: Cell<u32>,
@@ -83,6 +84,7 @@ impl<C: Cloud> Operator<C> {
             cloud,
             unresolved: RefCell::default(),
             listed_at: Cell::new(None),
+            has_cloud: Cell::new(false),
             wary_until: settings.past_is_listed_at(),
             events: Cell::new(0),
         });
@@ -156,8 +158,9 @@ impl<C: Cloud> Wiring<C> {
             }
             Command::Publish(notice) => self.publish(&notice),
             Command::Measure(measure) => {
-                if matches!(&measure, Measure::Peering(census) if !census.cloud) {
-                    self.listed_at.set(None);
+                if let Measure::Peering(census) = &measure {
+                    self.has_cloud.set(census.cloud);
+                    self.listed_at.update(|at| at.filter(|_| census.cloud));
                 }
                 gauges::measure(&measure);
             }
@@ -172,7 +175,10 @@ impl<C: Cloud> Wiring<C> {
             survey.accept(reply);
         }
         let findings = survey.finish(self.cloud.credentials());
-        self.listed_at.set(self.listed_at.get().filter(|_| findings.peers.is_err()).or(Some(began)));
+        // The configuration may have gone meanwhile, and then no later survey would reset the age.
+        if self.has_cloud.get() && (findings.peers.is_ok() || self.listed_at.get().is_none()) {
+            self.listed_at.set(Some(began));
+        }
         tell(&actors, Event::surveyed(findings));
     }
 

@@ -133,3 +133,29 @@ fn a_cloud_write_that_the_fence_cuts_short_is_tried_again_once_it_opens() {
         until("it is sent again", || cloud.writes.get() == 2).await;
     });
 }
+
+#[test]
+fn a_survey_that_outlives_the_configuration_leaves_no_listing_age() {
+    let metrics = Metrics::default();
+    let _recording = metrics::set_default_local_recorder(&metrics);
+    actix::System::new().block_on(async {
+        let (cluster, fence) = (FakeCluster::default(), Fence::closed());
+        let cloud = FakeCloud::new(&cluster, 0);
+        let operator = start(&cluster, &cloud, &fence);
+        until("a survey hangs", || cloud.reads.get() == 1).await;
+
+        // The reply to the operator's first write shows it the deletion.
+        cluster.put(&config(), &json!({"metadata": {"annotations": {ORPHAN: "true"}}}));
+        cluster.world.borrow_mut().api.delete(&config());
+        fence.extend(Instant::now() + Duration::from_secs(3600));
+        let phases = ["Configuring", "Pending", "Degraded"];
+        let count = |phase| metrics.gauge(&format!("peerkeeper_resources kind=config phase={phase}"));
+        until("it has seen the configuration go", || phases.map(count) == [0.0; 3]).await;
+
+        cloud.permits.add_permits(1);
+        until("the survey ends", || cloud.reads.get() == 3).await;
+        drain_mailboxes().await;
+        operator.measure();
+        assert_eq!(metrics.gauge("peerkeeper_listing_age_seconds"), 0.0);
+    });
+}
