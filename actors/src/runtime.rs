@@ -43,10 +43,17 @@ struct Inner {
     owners: Registry<Owner>,
     pools: Registry<Pool>,
     owned: RefCell<BTreeMap<&'static str, Owned>>,
-    feeds: RefCell<BTreeMap<&'static str, (Rc<Notify>, AbortHandle)>>,
+    feeds: RefCell<Vec<RunningFeed>>,
     outages: RefCell<Outages>,
     stopping: Cell<bool>,
     in_flight: watch::Sender<usize>,
+}
+
+/// A kind may have several.
+struct RunningFeed {
+    kind: &'static str,
+    poke: Rc<Notify>,
+    task: AbortHandle,
 }
 
 impl Runtime {
@@ -123,8 +130,8 @@ impl Runtime {
     /// Starts no more calls, and waits for those in flight.
     pub async fn stop(&self) {
         self.0.stopping.set(true);
-        for (_, task) in self.0.feeds.take().into_values() {
-            task.abort();
+        for feed in self.0.feeds.take() {
+            feed.task.abort();
         }
         let _ = self.0.in_flight.subscribe().wait_for(|calls| *calls == 0).await;
         self.0.owned.take();
@@ -175,7 +182,8 @@ impl Runtime {
             poke: poke.clone(),
             vigil: Box::new(vigil),
         };
-        self.0.feeds.borrow_mut().insert(source.kind, (poke, spawn_local(follower.run()).abort_handle()));
+        let task = spawn_local(follower.run()).abort_handle();
+        self.0.feeds.borrow_mut().push(RunningFeed { kind: source.kind, poke, task });
     }
 
     fn obey(&self, key: &ObjectKey, command: OwnerCommand) {
@@ -207,8 +215,8 @@ impl Runtime {
 
 impl Inner {
     fn poke(&self, kind: &str) {
-        if let Some((poke, _)) = self.feeds.borrow().get(kind) {
-            poke.notify_one();
+        for feed in self.feeds.borrow().iter().filter(|feed| feed.kind == kind) {
+            feed.poke.notify_one();
         }
     }
 

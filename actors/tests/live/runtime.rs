@@ -46,3 +46,18 @@ fn a_wish_made_before_its_kind_is_owned_is_fulfilled_once_it_is() {
         until("the object exists", || cluster.has(&key)).await;
     });
 }
+
+#[test]
+fn stop_ends_both_feeds_of_a_kind_that_is_observed_twice() {
+    actix::System::new().block_on(async {
+        let cluster = FakeCluster::default();
+        let runtime = Runtime::new(cluster.clone(), &Journal::disabled(), Fence::open());
+        for _ in 0..2 {
+            runtime.observe(THINGS, |_| Ok(Some(())), |_| {});
+        }
+        until("both watch", || cluster.open_watches() == 2).await;
+
+        runtime.stop().await;
+        until("neither watches", || cluster.open_watches() == 0).await;
+    });
+}
