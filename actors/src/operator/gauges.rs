@@ -47,7 +47,7 @@ pub fn describe_metrics(routing_kind: &'static str) {
     counter!("peerkeeper_writes_total", "kind" => routing_kind, "outcome" => "ok").absolute(0);
     counter!("peerkeeper_aws_calls_total", "action" => "DescribeRouteServerPeers", "code" => "OK").absolute(0);
     for operation in ["discover", "peer", "node_forwarding"] {
-        counter!("cloud_api_errors_total", "platform" => "aws", "operation" => operation).absolute(0);
+        counter!("cloud_api_errors_total", "platform" => "AWS", "operation" => operation).absolute(0);
     }
     measure(&Measure::Peering(Census::default()));
     measure(&Measure::Routings([0; 4]));
@@ -79,7 +79,7 @@ pub(super) fn measure(measure: &Measure) {
             }
             gauge!("peerkeeper_sessions", "state" => "up").set(census.sessions_up as f64);
             gauge!("peerkeeper_sessions", "state" => "down").set(census.sessions_down as f64);
-            gauge!("cloud_peers_managed", "platform" => "aws").set((census.available + census.pending) as f64);
+            gauge!("cloud_peers_managed", "platform" => "AWS").set((census.available + census.pending) as f64);
         }
     }
 }
@@ -100,6 +100,6 @@ pub(super) fn cloud_call(action: Action, error: Option<&CloudError>) {
         | Action::CreateTags => "peer",
         _ => "discover",
     };
-    counter!("cloud_api_errors_total", "platform" => "aws", "operation" => operation).increment(1);
+    counter!("cloud_api_errors_total", "platform" => "AWS", "operation" => operation).increment(1);
     counter!("peerkeeper_errors_total").increment(1);
 }

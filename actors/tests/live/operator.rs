@@ -159,3 +159,12 @@ fn a_survey_that_outlives_the_configuration_leaves_no_listing_age() {
         assert_eq!(metrics.gauge("peerkeeper_listing_age_seconds"), 0.0);
     });
 }
+
+#[test]
+fn the_platform_label_is_spelt_as_bgp_cloud_connector_spells_it() {
+    let metrics = Metrics::default();
+    metrics::with_local_recorder(&metrics, || describe_metrics("Routing"));
+    let series = metrics.0.into_inner().unwrap();
+    assert!(series.contains_key("cloud_peers_managed platform=AWS"), "{series:?}");
+    assert!(series.contains_key("cloud_api_errors_total platform=AWS operation=peer"), "{series:?}");
+}
