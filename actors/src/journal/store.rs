@@ -54,17 +54,24 @@ pub(super) fn check_format(format: i32) -> Result<(), JournalError> {
     if format > FORMAT { Err(JournalError::Newer(format)) } else { Ok(()) }
 }
 
+/// `own_format` is the format that this release writes.
+pub(super) fn prepare_tables(connection: &Connection, own_format: i32) -> Result<(), JournalError> {
+    let format: i32 = connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
+    check_format(format)?;
+    // An older format has its tables already. Its migration belongs here.
+    if format == 0 {
+        connection.execute_batch(&format!(
+            "PRAGMA auto_vacuum = INCREMENTAL; BEGIN; {SCHEMA} PRAGMA user_version = {own_format}; COMMIT;"
+        ))?;
+    }
+    Ok(())
+}
+
 fn connect(file: &Path, max_size: u64) -> Result<(Connection, i64, Notes), JournalError> {
     refuse_newer(file)?;
     let connection = Connection::open(file)?;
     connection.busy_timeout(Duration::from_secs(1))?;
-    let format: i32 = connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
-    check_format(format)?;
-    if format < FORMAT {
-        connection.execute_batch(&format!(
-            "PRAGMA auto_vacuum = INCREMENTAL; BEGIN; {SCHEMA} PRAGMA user_version = {FORMAT}; COMMIT;"
-        ))?;
-    }
+    prepare_tables(&connection, FORMAT)?;
     let log_size = (max_size / 16).min(4 << 20);
     connection.execute_batch(&format!(
         "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA cache_size = -256;

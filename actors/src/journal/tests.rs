@@ -118,6 +118,15 @@ fn a_newer_journal_is_left_untouched() {
     assert_eq!((fs::read(&file).unwrap(), size(directory.path())), before);
 }
 
+#[tokio::test]
+async fn a_release_with_a_later_format_does_not_take_this_journal_for_damaged() {
+    let directory = tempfile::tempdir().unwrap();
+    write(&Journal::open(directory.path(), SMALL).unwrap(), ["a".into()]).await;
+    let connection = rusqlite::Connection::open(directory.path().join(FILE)).unwrap();
+    store::prepare_tables(&connection, FORMAT + 1).unwrap();
+    assert_eq!(replay(directory.path()).unwrap().0.replayed, 1);
+}
+
 #[test]
 fn a_place_that_cannot_hold_a_journal_is_an_error_and_no_panic() {
     let file = tempfile::NamedTempFile::new().unwrap();
