@@ -45,10 +45,12 @@ impl ClusterFlags {
     /// Sends nothing yet.
     pub async fn connect(&self, impersonate: Option<&str>) -> Result<Connection> {
         let remedy = "cannot read the kubeconfig; point --kubeconfig or KUBECONFIG at a valid one";
-        let chosen = self.kubeconfig.is_some() || self.context.is_some() || variable("KUBECONFIG").is_some();
+        let chosen =
+            self.kubeconfig.is_some() || self.context.is_some() || variable("KUBECONFIG").is_some();
         let mut config = if !chosen && variable("KUBERNETES_SERVICE_HOST").is_some() {
-            kube::Config::incluster()
-                .context("cannot read the pod's service account; mount its token, or pass --kubeconfig")?
+            kube::Config::incluster().context(
+                "cannot read the pod's service account; mount its token, or pass --kubeconfig",
+            )?
         } else {
             let file = self
                 .kubeconfig
@@ -56,10 +58,17 @@ impl ClusterFlags {
                 .map_or_else(Kubeconfig::read, Kubeconfig::read_from)
                 .map_err(without_quotation)
                 .context(remedy)?;
-            let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
-            kube::Config::from_custom_kubeconfig(file, &options).await.context(remedy)?
+            let options = KubeConfigOptions {
+                context: self.context.clone(),
+                ..KubeConfigOptions::default()
+            };
+            kube::Config::from_custom_kubeconfig(file, &options)
+                .await
+                .context(remedy)?
         };
-        config.auth_info.impersonate = impersonate.map(str::to_owned).or(config.auth_info.impersonate);
+        config.auth_info.impersonate = impersonate
+            .map(str::to_owned)
+            .or(config.auth_info.impersonate);
         let cluster = KubeCluster::new(config.clone(), FIELD_MANAGER)
             .context("the kubeconfig's credentials or certificates cannot be used")?;
         Ok(Connection { config, cluster })
@@ -68,7 +77,8 @@ impl ClusterFlags {
     pub fn settings(&self, api: Api) -> Settings {
         Settings {
             cluster_id: self.cluster_id.as_deref().map(ClusterId::from),
-            namespace: variable("POD_NAMESPACE").unwrap_or_else(|| Settings::DEFAULT_NAMESPACE.into()),
+            namespace: variable("POD_NAMESPACE")
+                .unwrap_or_else(|| Settings::DEFAULT_NAMESPACE.into()),
             role_arn: variable("ROLEARN"),
             ..Settings::new(api, peerkeeper_actors::now())
         }
@@ -100,7 +110,9 @@ impl Connection {
                     "cannot reach the API server at {server}: {error}; check the kubeconfig, and that the server is up"
                 ),
                 Err(_) => {
-                    bail!("the API server at {server} does not answer; check the kubeconfig, and that the server is up")
+                    bail!(
+                        "the API server at {server} does not answer; check the kubeconfig, and that the server is up"
+                    )
                 }
             }
         }
@@ -110,7 +122,10 @@ impl Connection {
     /// The generation to serve, or `None` if its CRDs are not installed.
     pub async fn generation(&self, asked: Option<Api>) -> Result<Option<Api>> {
         let mut installed = Vec::new();
-        for api in Api::ALL.into_iter().filter(|api| asked.is_none_or(|asked| asked == *api)) {
+        for api in Api::ALL
+            .into_iter()
+            .filter(|api| asked.is_none_or(|asked| asked == *api))
+        {
             installed.extend(self.serves(api).await?.then_some(api));
         }
         if installed.len() > 1 {

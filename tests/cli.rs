@@ -76,7 +76,8 @@ fn the_crds_in_deploy_are_those_that_the_binary_prints() {
 fn convert_keeps_the_meaning_and_drops_what_the_server_added() {
     let yaml = run(&["convert", "-f", "-"], &manual_config(1).to_string()).stdout;
     // Read back as kubectl would, which takes a bare `on` or `y` for a boolean.
-    let list: Value = serde_json::from_str(&run(&["convert", "-f", "-", "-o", "json"], &yaml).stdout).unwrap();
+    let list: Value =
+        serde_json::from_str(&run(&["convert", "-f", "-", "-o", "json"], &yaml).stdout).unwrap();
     let expected = json!({"apiVersion": "networking.openshift.io/v1beta1", "kind": "BGPCloudConfiguration",
         "metadata": {"name": "cluster", "labels": {"a": "y", "b": "010", "c": "1e3"}},
         "spec": {"platform": "Manual", "routerNodeSelector": {"router": "true"},
@@ -87,16 +88,31 @@ fn convert_keeps_the_meaning_and_drops_what_the_server_added() {
 #[test]
 fn convert_names_what_it_cannot_carry_over() {
     let said = refusal(&manual_config(17).to_string());
-    assert!(said.contains("spec.bgp.availabilityZones") && said.contains("16"), "{said}");
+    assert!(
+        said.contains("spec.bgp.availabilityZones") && said.contains("16"),
+        "{said}"
+    );
 }
 
 #[test]
 fn a_mistake_in_a_manifest_is_refused_with_its_line_and_field() {
     for (from, to, clues) in [
         ("subnets", "subnet", [":8:", "spec.network.subnet:"]),
-        ("10.100.0.0/16", "10.300.0.0/16", [":8:", "spec.network.subnets[0]"]),
-        ("10.100.0.0/16", "10.100.0.5/16", [":8:", "write 10.100.0.0/16"]),
-        ("    name: prod", "    name: Prod", [":7:", "spec.network.name"]),
+        (
+            "10.100.0.0/16",
+            "10.300.0.0/16",
+            [":8:", "spec.network.subnets[0]"],
+        ),
+        (
+            "10.100.0.0/16",
+            "10.100.0.5/16",
+            [":8:", "write 10.100.0.0/16"],
+        ),
+        (
+            "    name: prod",
+            "    name: Prod",
+            [":7:", "spec.network.name"],
+        ),
         ("spec:", "sepc:", [":5:", "sepc"]),
         ("CUDNBgpRouting", "CUDNBgpRoutin", [":2:", "kind"]),
     ] {
@@ -109,10 +125,14 @@ fn a_mistake_in_a_manifest_is_refused_with_its_line_and_field() {
 fn other_kinds_are_skipped_with_a_note_that_cannot_drive_the_terminal() {
     let run = run(
         &["convert", "-f", "-"],
-        &format!("apiVersion: v1\nkind: Namespace\nmetadata: {{name: \"a\\e[2J\"}}\n---\n{ROUTING}"),
+        &format!(
+            "apiVersion: v1\nkind: Namespace\nmetadata: {{name: \"a\\e[2J\"}}\n---\n{ROUTING}"
+        ),
     );
     assert!(
-        run.code == 0 && run.stdout.contains("kind: BGPRouting") && run.stderr.contains("skipping Namespace"),
+        run.code == 0
+            && run.stdout.contains("kind: BGPRouting")
+            && run.stderr.contains("skipping Namespace"),
         "{}",
         run.stderr
     );
@@ -125,7 +145,10 @@ fn a_closed_pipe_is_no_failure() {
         let (reader, writer) = std::io::pipe().unwrap();
         drop(reader);
         let output = command(arguments).stdout(writer).output().unwrap();
-        assert!(output.status.success() && output.stderr.is_empty(), "{output:?}");
+        assert!(
+            output.status.success() && output.stderr.is_empty(),
+            "{output:?}"
+        );
     }
 }
 
@@ -135,8 +158,17 @@ fn every_flag_of_the_original_is_taken_in_either_spelling() {
         --webhook-cert-path=/w --webhook-cert-name n --webhook-cert-key=k --health-probe-bind-address :8081 -leader-elect --enable-http2=false \
         --zap-devel --zap-encoder=console -zap-log-level=2 --zap-stacktrace-level=error --zap-time-encoding=iso8601";
     let run = run(&flags.split_whitespace().collect::<Vec<_>>(), "");
-    assert_eq!(run.stderr.matches("has no meaning here").count(), 7, "{}", run.stderr);
-    assert!(run.code == 1 && run.stderr.contains("cannot read the kubeconfig"), "{}", run.stderr);
+    assert_eq!(
+        run.stderr.matches("has no meaning here").count(),
+        7,
+        "{}",
+        run.stderr
+    );
+    assert!(
+        run.code == 1 && run.stderr.contains("cannot read the kubeconfig"),
+        "{}",
+        run.stderr
+    );
 }
 
 #[test]
@@ -147,26 +179,52 @@ fn a_bad_flag_is_not_mistaken_for_something_amiss() {
 /// Runs a subcommand on a copy of a journal in `tests/fixtures`. They stand for users' journals, and are never regenerated.
 fn run_on_fixture(fixture: &str, arguments: &[&str]) -> Run {
     let directory = tempfile::tempdir().unwrap();
-    fs::copy(Path::new("tests/fixtures").join(fixture), directory.path().join("journal.db")).unwrap();
-    run(&[arguments, &["--journal", directory.path().to_str().unwrap()]].concat(), "")
+    fs::copy(
+        Path::new("tests/fixtures").join(fixture),
+        directory.path().join("journal.db"),
+    )
+    .unwrap();
+    run(
+        &[
+            arguments,
+            &["--journal", directory.path().to_str().unwrap()],
+        ]
+        .concat(),
+        "",
+    )
 }
 
 /// The first fixture is a run of the sandbox. The second holds runs of the simulation, with full snapshots of every
 /// machine: both API versions, declared groups, failed calls, a rollout and a deletion.
 #[test]
 fn journals_of_format_1_replay_with_no_divergence() {
-    for (fixture, steps) in [("journal-format-1.db", 409), ("journal-format-1-snapshots.db", 1284)] {
+    for (fixture, steps) in [
+        ("journal-format-1.db", 409),
+        ("journal-format-1-snapshots.db", 1284),
+    ] {
         let replay = run_on_fixture(fixture, &["replay", "-o", "json"]);
-        assert_eq!(replay.code, 0, "{fixture}: {}{}", replay.stdout, replay.stderr);
+        assert_eq!(
+            replay.code, 0,
+            "{fixture}: {}{}",
+            replay.stdout, replay.stderr
+        );
         let replay: Value = serde_json::from_str(&replay.stdout).unwrap();
-        assert_eq!(replay, json!({"replayed": steps, "skipped": 0, "divergence": null}), "{fixture}");
+        assert_eq!(
+            replay,
+            json!({"replayed": steps, "skipped": 0, "divergence": null}),
+            "{fixture}"
+        );
     }
 }
 
 #[test]
 fn a_journal_of_format_1_is_still_read() {
     let history = run_on_fixture("journal-format-1-snapshots.db", &["history"]);
-    assert!(history.code == 0 && history.stdout.contains("moves from ASN 65001 to 65002"), "{}", history.stderr);
+    assert!(
+        history.code == 0 && history.stdout.contains("moves from ASN 65001 to 65002"),
+        "{}",
+        history.stderr
+    );
 
     let journal = |arguments: &[&str]| run_on_fixture("journal-format-1.db", arguments);
     let story = journal(&["history", "router-b2"]).stdout;
@@ -178,7 +236,11 @@ fn a_journal_of_format_1_is_still_read() {
     ] {
         assert!(story.contains(told), "{told:?} is not in {story}");
     }
-    assert!(journal(&["history", "prod"]).stdout.contains("create ClusterUserDefinedNetwork cluster-udn-prod"));
+    assert!(
+        journal(&["history", "prod"])
+            .stdout
+            .contains("create ClusterUserDefinedNetwork cluster-udn-prod")
+    );
     assert_eq!(journal(&["history", "--since", "1s"]).stdout, "");
 }
 
@@ -189,9 +251,15 @@ fn every_reason_and_condition_is_in_the_manual() {
 
     let manual = fs::read_to_string(Path::new("docs/status.md")).unwrap();
     for names in peerkeeper_protocol::Api::ALL.map(|api| api.names()) {
-        let words =
-            Reason::iter().map(|reason| reason.spelt(names)).chain(Topic::iter().map(|topic| topic.condition(names)));
-        assert_eq!(words.filter(|word| !manual.contains(&format!("`{word}`"))).collect::<Vec<_>>(), [""; 0]);
+        let words = Reason::iter()
+            .map(|reason| reason.spelt(names))
+            .chain(Topic::iter().map(|topic| topic.condition(names)));
+        assert_eq!(
+            words
+                .filter(|word| !manual.contains(&format!("`{word}`")))
+                .collect::<Vec<_>>(),
+            [""; 0]
+        );
     }
 }
 
@@ -201,7 +269,8 @@ fn the_iam_policies_hold_exactly_the_actions_that_can_be_called() {
 
     for (file, optional) in [("policy", false), ("optional", true)] {
         let policy: Value =
-            serde_json::from_str(&fs::read_to_string(format!("deploy/iam/{file}.json")).unwrap()).unwrap();
+            serde_json::from_str(&fs::read_to_string(format!("deploy/iam/{file}.json")).unwrap())
+                .unwrap();
         let statements = policy["Statement"].as_array().unwrap().iter();
         let mut allowed: Vec<_> = statements
             .flat_map(|statement| statement["Action"].as_array().unwrap())

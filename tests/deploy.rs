@@ -31,9 +31,16 @@ impl Site {
     async fn start() -> Result<Self> {
         let plane = ControlPlane::start().await?;
         let kubectl = plane.assets().join("kubectl");
-        ensure!(kubectl.is_file(), "there is no {}; unset KUBEBUILDER_ASSETS, or put kubectl there", kubectl.display());
+        ensure!(
+            kubectl.is_file(),
+            "there is no {}; unset KUBEBUILDER_ASSETS, or put kubectl there",
+            kubectl.display()
+        );
         run(Command::new("cp").args(["-R", "deploy"]).arg(plane.home())).await?;
-        let site = Self { _openshift: OpenShift::start(plane.rest(), Ec2::start().await?).await?, plane };
+        let site = Self {
+            _openshift: OpenShift::start(plane.rest(), Ec2::start().await?).await?,
+            plane,
+        };
         until("kubectl knows the monitoring kinds", async || {
             let found = site.kubectl(&["get", "servicemonitors,prometheusrules"]);
             found.await.is_ok()
@@ -110,7 +117,8 @@ fn read(path: impl AsRef<Path>) -> Result<String> {
 
 fn documents(path: impl AsRef<Path>) -> Result<Vec<Value>> {
     let yaml = read(&path)?;
-    serde_saphyr::from_multiple::<Value>(&yaml).map_err(|error| anyhow!("{}: {error}", path.as_ref().display()))
+    serde_saphyr::from_multiple::<Value>(&yaml)
+        .map_err(|error| anyhow!("{}: {error}", path.as_ref().display()))
 }
 
 /// No controller runs here to make pods from a template, so the test does.
@@ -203,7 +211,10 @@ async fn one_apply_replaces_the_originals_deployment_and_one_brings_it_back() ->
             },
         },
     });
-    fs::write(site.plane.home().join("original.json"), original.to_string())?;
+    fs::write(
+        site.plane.home().join("original.json"),
+        original.to_string(),
+    )?;
     site.kubectl(&["create", "namespace", NAMESPACE]).await?;
     site.kubectl(&["apply", "-f", "original.json"]).await?;
     let before = site.deployment_spec().await?;
@@ -257,7 +268,10 @@ fn every_alert_has_a_runbook_and_a_promtool_case() -> Result<()> {
             alerts.insert(alert);
         }
     }
-    let runbooks: BTreeSet<&str> = page.lines().filter_map(|line| line.strip_prefix("### ")).collect();
+    let runbooks: BTreeSet<&str> = page
+        .lines()
+        .filter_map(|line| line.strip_prefix("### "))
+        .collect();
     assert!(!alerts.is_empty());
     assert_eq!(alerts, runbooks);
     Ok(())

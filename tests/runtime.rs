@@ -32,7 +32,10 @@ struct Errors(Arc<AtomicUsize>);
 impl<S: tracing::Subscriber> Layer<S> for Errors {
     fn on_event(&self, event: &tracing::Event, _: tracing_subscriber::layer::Context<S>) {
         let is_ours = event.metadata().target().starts_with("peerkeeper");
-        self.0.fetch_add(usize::from(is_ours && *event.metadata().level() == tracing::Level::ERROR), Relaxed);
+        self.0.fetch_add(
+            usize::from(is_ours && *event.metadata().level() == tracing::Level::ERROR),
+            Relaxed,
+        );
     }
 }
 
@@ -43,13 +46,19 @@ struct Rig {
 }
 
 /// Runs the example on this thread while `test` runs. `rule` is one more validation for its CRD.
-fn with_example(auditors: usize, rule: &str, test: impl AsyncFnOnce(&Rig) -> Result<()>) -> Result<()> {
+fn with_example(
+    auditors: usize,
+    rule: &str,
+    test: impl AsyncFnOnce(&Rig) -> Result<()>,
+) -> Result<()> {
     let errors = Errors::default();
-    let _log = tracing::subscriber::set_default(tracing_subscriber::registry().with(errors.clone()));
+    let _log =
+        tracing::subscriber::set_default(tracing_subscriber::registry().with(errors.clone()));
     actix::System::new().block_on(async {
         let plane = ControlPlane::start().await?;
         let mut crd: Value = serde_saphyr::from_str(CRD)?;
-        crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["x-kubernetes-validations"] = json!([{"rule": rule}]);
+        crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["x-kubernetes-validations"] =
+            json!([{"rule": rule}]);
         plane.rest().install_crds(&[crd]).await?;
         let config = kube::Config::from_custom_kubeconfig(
             Kubeconfig::read_from(plane.kubeconfig_for("example"))?,
@@ -57,11 +66,20 @@ fn with_example(auditors: usize, rule: &str, test: impl AsyncFnOnce(&Rig) -> Res
         )
         .await?;
         example::start(
-            &Runtime::new(KubeCluster::new(config, "example")?, &Journal::disabled(), Fence::open()),
+            &Runtime::new(
+                KubeCluster::new(config, "example")?,
+                &Journal::disabled(),
+                Fence::open(),
+            ),
             &Journal::disabled(),
             auditors,
         );
-        test(&Rig { rest: plane.rest(), plane, errors }).await
+        test(&Rig {
+            rest: plane.rest(),
+            plane,
+            errors,
+        })
+        .await
     })
 }
 
@@ -79,18 +97,32 @@ impl Rig {
     }
 
     async fn copies(&self, policy: &str) -> Vec<Value> {
-        self.rest.list(&format!("/api/v1/configmaps?fieldSelector=metadata.name%3D{policy}")).await.unwrap_or_default()
+        self.rest
+            .list(&format!(
+                "/api/v1/configmaps?fieldSelector=metadata.name%3D{policy}"
+            ))
+            .await
+            .unwrap_or_default()
     }
 
     async fn current_conditions(&self, policy: &str) -> usize {
         let policy = self.rest.peek(POLICIES, policy).await;
-        let is_current =
-            |held: &&Value| held["status"] == "True" && held["observedGeneration"] == policy["metadata"]["generation"];
-        items(&policy["status"]["conditions"]).iter().filter(is_current).count()
+        let is_current = |held: &&Value| {
+            held["status"] == "True"
+                && held["observedGeneration"] == policy["metadata"]["generation"]
+        };
+        items(&policy["status"]["conditions"])
+            .iter()
+            .filter(is_current)
+            .count()
     }
 
     fn status_writes(&self) -> Vec<Request> {
-        self.plane.requests().into_iter().filter(|request| request.subresource == "status").collect()
+        self.plane
+            .requests()
+            .into_iter()
+            .filter(|request| request.subresource == "status")
+            .collect()
     }
 }
 
@@ -99,24 +131,49 @@ fn ten_contributors_and_a_second_process_lose_nothing_and_raise_no_error() -> Re
     with_example(9, "true", async |rig| {
         rig.namespace("one").await?;
         for round in 0..40 {
-            rig.policy("shared", json!({"selector": {"team": "a"}, "data": {"round": round.to_string()}})).await?;
+            rig.policy(
+                "shared",
+                json!({"selector": {"team": "a"}, "data": {"round": round.to_string()}}),
+            )
+            .await?;
             let theirs = json!({"apiVersion": "example.com/v1", "kind": "NamespacePolicy", "metadata": {"name": "shared"},
                 "status": {"conditions": [{"type": "Outsider", "status": "Unknown", "message": round.to_string()}]}});
-            let apply = http::Request::patch(format!("{POLICIES}/shared/status?fieldManager=outsider"))
-                .header("content-type", "application/apply-patch+yaml");
-            rig.rest.client().request_text(apply.body(theirs.to_string().into())?).await?;
+            let apply =
+                http::Request::patch(format!("{POLICIES}/shared/status?fieldManager=outsider"))
+                    .header("content-type", "application/apply-patch+yaml");
+            rig.rest
+                .client()
+                .request_text(apply.body(theirs.to_string().into())?)
+                .await?;
             // Deleted while its contributors are at work on it.
-            rig.policy(&format!("brief-{round}"), json!({"selector": {"team": "a"}})).await?;
+            rig.policy(
+                &format!("brief-{round}"),
+                json!({"selector": {"team": "a"}}),
+            )
+            .await?;
             rig.rest.delete(POLICIES, &format!("brief-{round}")).await?;
         }
-        until("all ten conditions are current", async || rig.current_conditions("shared").await == 10).await?;
+        until("all ten conditions are current", async || {
+            rig.current_conditions("shared").await == 10
+        })
+        .await?;
         until("only one ConfigMap is left", async || {
-            rig.rest.list("/api/v1/namespaces/one/configmaps").await.is_ok_and(|all| all.len() == 1)
+            rig.rest
+                .list("/api/v1/namespaces/one/configmaps")
+                .await
+                .is_ok_and(|all| all.len() == 1)
         })
         .await?;
 
-        assert_eq!(condition(&rig.rest.get(POLICIES, "shared").await?, "Outsider")["message"], "39");
-        let shared: Vec<_> = rig.status_writes().into_iter().filter(|write| write.name == "shared").collect();
+        assert_eq!(
+            condition(&rig.rest.get(POLICIES, "shared").await?, "Outsider")["message"],
+            "39"
+        );
+        let shared: Vec<_> = rig
+            .status_writes()
+            .into_iter()
+            .filter(|write| write.name == "shared")
+            .collect();
         assert!(shared.iter().all(Request::succeeded), "{shared:?}");
         assert_eq!(rig.errors.0.load(Relaxed), 0);
         Ok(())
@@ -127,53 +184,88 @@ fn ten_contributors_and_a_second_process_lose_nothing_and_raise_no_error() -> Re
 fn a_message_that_changes_every_time_stays_within_the_bucket() -> Result<()> {
     with_example(1, "true", async |rig| {
         let began = Instant::now();
-        rig.policy("chatty", json!({"selector": {"team": "none"}, "chatty": true})).await?;
-        until("the burst is spent and the bucket has refilled", async || rig.status_writes().len() >= 8).await?;
+        rig.policy(
+            "chatty",
+            json!({"selector": {"team": "none"}, "chatty": true}),
+        )
+        .await?;
+        until(
+            "the burst is spent and the bucket has refilled",
+            async || rig.status_writes().len() >= 8,
+        )
+        .await?;
         // One write for each of the two contributors' first conditions, then 5 at once and one in 5 s.
         let writes = rig.status_writes().len() as u64;
-        assert!(writes <= 2 + 5 + began.elapsed().as_secs() / 5, "{writes} writes in {:?}", began.elapsed());
+        assert!(
+            writes <= 2 + 5 + began.elapsed().as_secs() / 5,
+            "{writes} writes in {:?}",
+            began.elapsed()
+        );
         Ok(())
     })
 }
 
 #[test]
 fn a_status_that_cannot_be_written_holds_up_no_other_policy_and_no_delete() -> Result<()> {
-    with_example(2, "!has(self.status) || self.metadata.name != 'broken'", async |rig| {
-        for number in 0..8 {
-            rig.namespace(&format!("team-{number}")).await?;
-        }
-        for name in ["broken", "earlier", "later"] {
-            rig.policy(name, json!({"selector": {"team": "a"}})).await?;
-        }
-        until("the status is refused", async || {
-            rig.status_writes().iter().any(|write| write.name == "broken" && write.code == 422)
-        })
-        .await?;
-        for name in ["earlier", "later"] {
-            until("the others are done", async || {
-                rig.current_conditions(name).await == 3 && rig.copies(name).await.len() == 8
+    with_example(
+        2,
+        "!has(self.status) || self.metadata.name != 'broken'",
+        async |rig| {
+            for number in 0..8 {
+                rig.namespace(&format!("team-{number}")).await?;
+            }
+            for name in ["broken", "earlier", "later"] {
+                rig.policy(name, json!({"selector": {"team": "a"}})).await?;
+            }
+            until("the status is refused", async || {
+                rig.status_writes()
+                    .iter()
+                    .any(|write| write.name == "broken" && write.code == 422)
             })
             .await?;
-        }
-        until("its own objects exist", async || rig.copies("broken").await.len() == 8).await?;
-        rig.policy("broken", json!({"selector": {"team": "b"}})).await?;
-        until("8 of 8 are deleted", async || rig.copies("broken").await.is_empty()).await
-    })
+            for name in ["earlier", "later"] {
+                until("the others are done", async || {
+                    rig.current_conditions(name).await == 3 && rig.copies(name).await.len() == 8
+                })
+                .await?;
+            }
+            until("its own objects exist", async || {
+                rig.copies("broken").await.len() == 8
+            })
+            .await?;
+            rig.policy("broken", json!({"selector": {"team": "b"}}))
+                .await?;
+            until("8 of 8 are deleted", async || {
+                rig.copies("broken").await.is_empty()
+            })
+            .await
+        },
+    )
 }
 
 #[test]
 fn a_namespace_made_again_gets_its_objects_back() -> Result<()> {
     with_example(0, "true", async |rig| {
-        rig.policy("kept", json!({"selector": {"team": "a"}, "data": {"key": "value"}})).await?;
+        rig.policy(
+            "kept",
+            json!({"selector": {"team": "a"}, "data": {"key": "value"}}),
+        )
+        .await?;
         let mut former = Value::Null;
         for _ in 0..3 {
             rig.namespace("again").await?;
-            let is_new = |copy: &Value| copy["metadata"]["uid"] != former && copy["data"]["key"] == "value";
-            until("it has a new ConfigMap", async || rig.copies("kept").await.iter().any(is_new)).await?;
+            let is_new =
+                |copy: &Value| copy["metadata"]["uid"] != former && copy["data"]["key"] == "value";
+            until("it has a new ConfigMap", async || {
+                rig.copies("kept").await.iter().any(is_new)
+            })
+            .await?;
             former = rig.copies("kept").await[0]["metadata"]["uid"].clone();
             // No namespace controller runs here, so this does its work.
             rig.rest.delete("/api/v1/namespaces", "again").await?;
-            rig.rest.delete("/api/v1/namespaces/again/configmaps", "kept").await?;
+            rig.rest
+                .delete("/api/v1/namespaces/again/configmaps", "kept")
+                .await?;
             rig.rest.delete_namespace("again").await?;
         }
         assert_eq!(rig.errors.0.load(Relaxed), 0);

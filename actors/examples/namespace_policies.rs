@@ -10,7 +10,8 @@ use peerkeeper_actors::{Fence, Journal, KubeCluster, Registry, Runtime};
 use peerkeeper_protocol::{
     Time,
     object::{
-        Condition, ConditionStatus, Contribution, Contributor, Ledger, News, Object, ObjectKey, Shape, Status, Wish,
+        Condition, ConditionStatus, Contribution, Contributor, Ledger, News, Object, ObjectKey,
+        Shape, Status, Wish,
     },
     runtime::{Availability, Machine, Observed, Slot, Source},
 };
@@ -18,7 +19,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 pub const POLICIES: Source = Source::new("example.com/v1", "NamespacePolicy", "namespacepolicies");
-pub const CONFIG_MAPS: Source = Source::new("v1", "ConfigMap", "configmaps").labelled("example.com/policy");
+pub const CONFIG_MAPS: Source =
+    Source::new("v1", "ConfigMap", "configmaps").labelled("example.com/policy");
 pub const NAMESPACES: Source = Source::new("v1", "Namespace", "namespaces");
 const KEEPER: &str = "Applied";
 
@@ -80,7 +82,8 @@ impl Machine for Role {
                 self.namespaces_known = availability == Availability::Listed
             }
         }
-        self.dirty.extend(self.ledger.keys(POLICIES.kind).map(|key| key.name().into()));
+        self.dirty
+            .extend(self.ledger.keys(POLICIES.kind).map(|key| key.name().into()));
     }
 
     fn decide(&mut self, now: Time) -> Vec<Self::Command> {
@@ -90,14 +93,20 @@ impl Machine for Role {
             && (!keeps || (self.namespaces_known && self.ledger.is_listed(CONFIG_MAPS.kind)));
         while known && let Some(name) = self.dirty.pop_first() {
             let policy = self.ledger.get(&POLICIES.key(&name)).cloned();
-            let spec = policy.as_ref().and_then(|policy| Spec::deserialize(&policy.content.value()["spec"]).ok());
+            let spec = policy
+                .as_ref()
+                .and_then(|policy| Spec::deserialize(&policy.content.value()["spec"]).ok());
             let (holds, message) = match &spec {
                 _ if keeps => self.keep(&name, policy.is_some(), spec.as_ref()),
                 Some(spec) if spec.chatty => (true, format!("audited at {}", now.millis())),
-                spec => (spec.is_some(), format!("{} keys", spec.as_ref().map_or(0, |spec| spec.data.len()))),
+                spec => (
+                    spec.is_some(),
+                    format!("{} keys", spec.as_ref().map_or(0, |spec| spec.data.len())),
+                ),
             };
             if let Some(policy) = policy {
-                self.ledger.wish(&POLICIES.key(&name), self.opinion(&policy, holds, message));
+                self.ledger
+                    .wish(&POLICIES.key(&name), self.opinion(&policy, holds, message));
             }
         }
         self.ledger.drain().collect()
@@ -111,11 +120,20 @@ impl Role {
             return (false, "the spec cannot be read".into());
         }
         let selected = |labels: &Labels| {
-            spec.is_some_and(|spec| spec.selector.iter().all(|(key, value)| labels.get(key) == Some(value)))
+            spec.is_some_and(|spec| {
+                spec.selector
+                    .iter()
+                    .all(|(key, value)| labels.get(key) == Some(value))
+            })
         };
-        let in_namespace = |(namespace, _): (&String, _)| ObjectKey::new(CONFIG_MAPS.kind, Some(namespace), name);
-        let wanted: BTreeSet<ObjectKey> =
-            self.namespaces.iter().filter(|(_, labels)| selected(labels)).map(in_namespace).collect();
+        let in_namespace =
+            |(namespace, _): (&String, _)| ObjectKey::new(CONFIG_MAPS.kind, Some(namespace), name);
+        let wanted: BTreeSet<ObjectKey> = self
+            .namespaces
+            .iter()
+            .filter(|(_, labels)| selected(labels))
+            .map(in_namespace)
+            .collect();
         let unwanted: Vec<ObjectKey> = self
             .ledger
             .keys(CONFIG_MAPS.kind)
@@ -124,13 +142,21 @@ impl Role {
             .collect();
 
         let mut content = json!({"metadata": {"labels": {"example.com/policy": name}}});
-        content["data"] = spec.filter(|spec| !spec.data.is_empty()).map_or(Value::Null, |spec| json!(spec.data));
+        content["data"] = spec
+            .filter(|spec| !spec.data.is_empty())
+            .map_or(Value::Null, |spec| json!(spec.data));
         let shape = Shape::create(&content).exact(&["data"]);
         for key in &wanted {
             self.ledger.wish(key, Wish::default().shaped(shape.clone()));
         }
         for key in &unwanted {
-            self.ledger.wish(key, self.ledger.get(key).map(|object| Wish::delete(&object.uid)).unwrap_or_default());
+            self.ledger.wish(
+                key,
+                self.ledger
+                    .get(key)
+                    .map(|object| Wish::delete(&object.uid))
+                    .unwrap_or_default(),
+            );
         }
         let holds = wanted.iter().all(|key| self.ledger.has_shape(key, &shape))
             && unwanted.iter().all(|key| self.ledger.get(key).is_none());
@@ -138,8 +164,11 @@ impl Role {
     }
 
     fn opinion(&self, policy: &Object, holds: bool, message: String) -> Wish {
-        let (status, reason) =
-            if holds { (ConditionStatus::True, "AsExpected") } else { (ConditionStatus::False, "NotYet") };
+        let (status, reason) = if holds {
+            (ConditionStatus::True, "AsExpected")
+        } else {
+            (ConditionStatus::False, "NotYet")
+        };
         let condition = Condition {
             kind: self.name.to_string(),
             status,
@@ -154,7 +183,9 @@ impl Role {
 /// All that matters of a namespace is its labels, and nothing once it is being deleted.
 fn labels(text: &str) -> serde_json::Result<Option<Labels>> {
     let metadata = serde_json::from_str::<Value>(text)?["metadata"].take();
-    Ok(metadata["deletionTimestamp"].is_null().then(|| Labels::deserialize(&metadata["labels"]).unwrap_or_default()))
+    Ok(metadata["deletionTimestamp"]
+        .is_null()
+        .then(|| Labels::deserialize(&metadata["labels"]).unwrap_or_default()))
 }
 
 pub fn start(runtime: &Runtime, journal: &Journal, auditors: usize) {
@@ -166,15 +197,26 @@ pub fn start(runtime: &Runtime, journal: &Journal, auditors: usize) {
         dirty: BTreeSet::new(),
     };
     let owners = runtime.clone();
-    let roles = Registry::new(journal, new, move |_, name, (key, contribution)| owners.wish(name, &key, contribution));
-    let everyone: Vec<Contributor> = (0..auditors).map(|n| format!("Audit{n}").into()).chain([KEEPER.into()]).collect();
+    let roles = Registry::new(journal, new, move |_, name, (key, contribution)| {
+        owners.wish(name, &key, contribution)
+    });
+    let everyone: Vec<Contributor> = (0..auditors)
+        .map(|n| format!("Audit{n}").into())
+        .chain([KEEPER.into()])
+        .collect();
 
     let (for_policies, for_maps) = (roles.clone(), roles.clone());
     runtime.own(POLICIES, move |news| {
-        everyone.iter().for_each(|name| _ = for_policies.post(name, Event::News(news.clone())))
+        everyone
+            .iter()
+            .for_each(|name| _ = for_policies.post(name, Event::News(news.clone())))
     });
-    runtime.own(CONFIG_MAPS, move |news| _ = for_maps.post(&KEEPER.into(), Event::News(news)));
-    runtime.observe(NAMESPACES, labels, move |observed| _ = roles.post(&KEEPER.into(), Event::Namespace(observed)));
+    runtime.own(CONFIG_MAPS, move |news| {
+        _ = for_maps.post(&KEEPER.into(), Event::News(news))
+    });
+    runtime.observe(NAMESPACES, labels, move |observed| {
+        _ = roles.post(&KEEPER.into(), Event::Namespace(observed))
+    });
 }
 
 fn main() -> anyhow::Result<()> {

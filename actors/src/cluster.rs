@@ -12,10 +12,19 @@ pub trait Cluster: 'static {
     fn manager(&self) -> &str;
 
     /// One call about one object.
-    fn call<'a>(&'a self, source: &'a Source, key: &'a ObjectKey, request: &'a Request) -> LocalBoxFuture<'a, Reply>;
+    fn call<'a>(
+        &'a self,
+        source: &'a Source,
+        key: &'a ObjectKey,
+        request: &'a Request,
+    ) -> LocalBoxFuture<'a, Reply>;
 
     /// The JSON of one page of a consistent list.
-    fn list<'a>(&'a self, source: &'a Source, page: Option<&'a str>) -> LocalBoxFuture<'a, Result<String, ReadError>>;
+    fn list<'a>(
+        &'a self,
+        source: &'a Source,
+        page: Option<&'a str>,
+    ) -> LocalBoxFuture<'a, Result<String, ReadError>>;
 
     /// The JSON of each watch event after `version`. The server is to end the stream after `duration`.
     fn watch<'a>(

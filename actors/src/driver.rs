@@ -61,10 +61,19 @@ impl<M: Machine> Registry<M> {
     pub fn post(&self, key: &M::Key, event: M::Event) -> bool {
         let mut entry = self.0.entries.entry(key.clone()).or_insert_with(|| {
             self.0.actors.increment(1);
-            let state = State { machine: (self.0.new)(key), key: key.clone(), pen: Pen::default(), timer: None };
+            let state = State {
+                machine: (self.0.new)(key),
+                key: key.clone(),
+                pen: Pen::default(),
+                timer: None,
+            };
             Entry {
                 mailbox: Mailbox::default(),
-                driver: Driver { registry: self.clone(), state: Box::new(state) }.start(),
+                driver: Driver {
+                    registry: self.clone(),
+                    state: Box::new(state),
+                }
+                .start(),
             }
         });
         if entry.mailbox.is_empty() {
@@ -77,7 +86,11 @@ impl<M: Machine> Registry<M> {
 
     /// The keys of the actors that are running.
     pub fn keys(&self) -> Vec<M::Key> {
-        self.0.entries.iter().map(|entry| entry.key().clone()).collect()
+        self.0
+            .entries
+            .iter()
+            .map(|entry| entry.key().clone())
+            .collect()
     }
 }
 
@@ -114,10 +127,23 @@ impl<M: Machine> Handler<Wake> for Driver<M> {
 
 impl<M: Machine> Driver<M> {
     fn step(&mut self, context: &mut Context<Self>) {
-        let (shared, State { key, machine, pen, timer }) = (&self.registry.0, &mut *self.state);
+        let (
+            shared,
+            State {
+                key,
+                machine,
+                pen,
+                timer,
+            },
+        ) = (&self.registry.0, &mut *self.state);
         // A timer or a wake-up can outlive its actor's entry, and must not take the mail of a successor.
-        let own = shared.entries.get_mut(key).filter(|_| context.state().alive());
-        let Some(events) = own.map(|mut entry| entry.mailbox.drain()) else { return };
+        let own = shared
+            .entries
+            .get_mut(key)
+            .filter(|_| context.state().alive());
+        let Some(events) = own.map(|mut entry| entry.mailbox.drain()) else {
+            return;
+        };
         shared.depth.decrement(events.len() as f64);
         let now = now();
         if events.is_empty() && timer.is_none_or(|(deadline, _)| now < deadline) {
@@ -126,11 +152,19 @@ impl<M: Machine> Driver<M> {
         for command in pen.step(&shared.journal, key, machine, now, events) {
             (shared.obey)(&self.registry, key, command);
         }
-        if machine.is_spent() && shared.entries.remove_if(key, |_, entry| entry.mailbox.is_empty()).is_some() {
+        if machine.is_spent()
+            && shared
+                .entries
+                .remove_if(key, |_, entry| entry.mailbox.is_empty())
+                .is_some()
+        {
             shared.actors.decrement(1);
             return context.stop();
         }
-        if timer.map(|(deadline, _)| deadline).filter(|deadline| *deadline > now) != machine.deadline()
+        if timer
+            .map(|(deadline, _)| deadline)
+            .filter(|deadline| *deadline > now)
+            != machine.deadline()
             || machine.deadline().is_none()
         {
             self.arm(context);
@@ -141,11 +175,12 @@ impl<M: Machine> Driver<M> {
         if let Some((_, handle)) = self.state.timer.take() {
             context.cancel_future(handle);
         }
-        self.state.timer = self
-            .state
-            .machine
-            .deadline()
-            .map(|deadline| (deadline, context.run_later(deadline.since(now()), Self::step)));
+        self.state.timer = self.state.machine.deadline().map(|deadline| {
+            (
+                deadline,
+                context.run_later(deadline.since(now()), Self::step),
+            )
+        });
     }
 }
 

@@ -54,7 +54,14 @@ impl Fence {
     /// connection or for credentials before it sends anything.
     pub(crate) async fn guard<T>(&self, write: impl Future<Output = T>) -> Option<T> {
         let mut write = pin!(write);
-        poll_fn(|context| if self.holds() { write.as_mut().poll(context).map(Some) } else { Poll::Ready(None) }).await
+        poll_fn(|context| {
+            if self.holds() {
+                write.as_mut().poll(context).map(Some)
+            } else {
+                Poll::Ready(None)
+            }
+        })
+        .await
     }
 }
 

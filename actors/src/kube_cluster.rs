@@ -1,7 +1,8 @@
 use std::{error::Error, sync::Arc, time::Duration};
 
 use futures::{
-    AsyncBufReadExt, FutureExt, StreamExt, TryFutureExt, TryStreamExt, future::LocalBoxFuture, stream::LocalBoxStream,
+    AsyncBufReadExt, FutureExt, StreamExt, TryFutureExt, TryStreamExt, future::LocalBoxFuture,
+    stream::LocalBoxStream,
 };
 use http::{Method, header::CONTENT_TYPE};
 use peerkeeper_protocol::{
@@ -27,12 +28,28 @@ impl KubeCluster {
     pub fn new(mut config: kube::Config, manager: &str) -> Result<Self, kube::Error> {
         // kube would repeat a POST after a 504, and so report our own success as a conflict.
         config.default_retry = false;
-        Ok(Self { client: config.try_into()?, manager: manager.to_owned() })
+        Ok(Self {
+            client: config.try_into()?,
+            manager: manager.to_owned(),
+        })
     }
 
-    async fn send(&self, method: Method, uri: String, content_type: &str, body: Vec<u8>) -> Result<String, ReadError> {
-        let request = http::Request::builder().method(method).uri(uri).header(CONTENT_TYPE, content_type).body(body);
-        self.client.request_text(request.map_err(|error| unanswered(&error))?).await.map_err(read_error)
+    async fn send(
+        &self,
+        method: Method,
+        uri: String,
+        content_type: &str,
+        body: Vec<u8>,
+    ) -> Result<String, ReadError> {
+        let request = http::Request::builder()
+            .method(method)
+            .uri(uri)
+            .header(CONTENT_TYPE, content_type)
+            .body(body);
+        self.client
+            .request_text(request.map_err(|error| unanswered(&error))?)
+            .await
+            .map_err(read_error)
     }
 
     async fn get(&self, uri: String) -> Result<String, ReadError> {
@@ -49,8 +66,10 @@ impl KubeCluster {
         {
             return Reply::Deleted;
         }
-        Object::decode(text, source, &self.manager)
-            .map_or_else(|error| Reply::Failed(error.to_string()), |object| Reply::Object(Arc::new(object)))
+        Object::decode(text, source, &self.manager).map_or_else(
+            |error| Reply::Failed(error.to_string()),
+            |object| Reply::Object(Arc::new(object)),
+        )
     }
 }
 
@@ -58,17 +77,30 @@ const JSON: &str = "application/json";
 const JSON_PATCH: &str = "application/json-patch+json";
 
 fn group_path(source: &Source) -> String {
-    format!("/{}/{}", if source.api_version.contains('/') { "apis" } else { "api" }, source.api_version)
+    format!(
+        "/{}/{}",
+        if source.api_version.contains('/') {
+            "apis"
+        } else {
+            "api"
+        },
+        source.api_version
+    )
 }
 
 fn collection(source: &Source, namespace: Option<&str>) -> String {
-    let namespace = namespace.map(|namespace| format!("/namespaces/{namespace}")).unwrap_or_default();
+    let namespace = namespace
+        .map(|namespace| format!("/namespaces/{namespace}"))
+        .unwrap_or_default();
     format!("{}{namespace}/{}", group_path(source), source.plural)
 }
 
 fn selection(source: &Source, parameters: &[(&str, Option<&str>)]) -> String {
     let name = source.name.map(|name| format!("metadata.name={name}"));
-    let all = parameters.iter().copied().chain([("labelSelector", source.labels), ("fieldSelector", name.as_deref())]);
+    let all = parameters.iter().copied().chain([
+        ("labelSelector", source.labels),
+        ("fieldSelector", name.as_deref()),
+    ]);
     let query = form_urlencoded::Serializer::new(String::new())
         .extend_pairs(all.filter_map(|(name, value)| Some((name, value?))))
         .finish();
@@ -86,13 +118,21 @@ fn whole(body: &Json, source: &Source, key: &ObjectKey) -> Vec<u8> {
 
 fn unanswered(error: &dyn Error) -> ReadError {
     // The outer errors say only "client error (Connect)".
-    let cause = std::iter::successors(Some(error), |error| (*error).source()).last().unwrap_or(error);
-    ReadError { code: None, message: cause.to_string() }
+    let cause = std::iter::successors(Some(error), |error| (*error).source())
+        .last()
+        .unwrap_or(error);
+    ReadError {
+        code: None,
+        message: cause.to_string(),
+    }
 }
 
 fn read_error(error: kube::Error) -> ReadError {
     match error {
-        kube::Error::Api(status) => ReadError { code: Some(status.code), message: status.message },
+        kube::Error::Api(status) => ReadError {
+            code: Some(status.code),
+            message: status.message,
+        },
         error => unanswered(&error),
     }
 }
@@ -102,7 +142,12 @@ impl Cluster for KubeCluster {
         &self.manager
     }
 
-    fn call<'a>(&'a self, source: &'a Source, key: &'a ObjectKey, request: &'a Request) -> LocalBoxFuture<'a, Reply> {
+    fn call<'a>(
+        &'a self,
+        source: &'a Source,
+        key: &'a ObjectKey,
+        request: &'a Request,
+    ) -> LocalBoxFuture<'a, Reply> {
         let collection = collection(source, key.namespace());
         let object = format!("{collection}/{}", key.name());
         // The server gives up before we do, so that a write cannot land after the read that follows its timeout.
@@ -110,10 +155,25 @@ impl Cluster for KubeCluster {
         let text = |body: &Json| Vec::from(body.as_str());
         let (method, uri, content_type, body) = match request {
             Request::Read => (Method::GET, object, JSON, Vec::new()),
-            Request::Create(body) => (Method::POST, collection + &options, JSON, whole(body, source, key)),
-            Request::Merge(body) => (Method::PATCH, object + &options, "application/merge-patch+json", text(body)),
+            Request::Create(body) => (
+                Method::POST,
+                collection + &options,
+                JSON,
+                whole(body, source, key),
+            ),
+            Request::Merge(body) => (
+                Method::PATCH,
+                object + &options,
+                "application/merge-patch+json",
+                text(body),
+            ),
             Request::Finalize(body) => (Method::PATCH, object + &options, JSON_PATCH, text(body)),
-            Request::TrimStatus(body) => (Method::PATCH, format!("{object}/status{options}"), JSON_PATCH, text(body)),
+            Request::TrimStatus(body) => (
+                Method::PATCH,
+                format!("{object}/status{options}"),
+                JSON_PATCH,
+                text(body),
+            ),
             Request::ApplyStatus(body) => (
                 Method::PATCH,
                 format!("{object}/status{options}&force=true"),
@@ -130,17 +190,32 @@ impl Cluster for KubeCluster {
         async move {
             match self.send(method, uri, content_type, body).await {
                 Ok(text) => self.decode(&text, source, request),
-                Err(ReadError { code: Some(404), .. }) if !matches!(request, Request::Create(_)) => Reply::Gone,
-                Err(ReadError { code: Some(409), .. }) => Reply::Conflict,
-                Err(ReadError { code: Some(code @ 400..500), message }) => Reply::Refused { code, message },
+                Err(ReadError {
+                    code: Some(404), ..
+                }) if !matches!(request, Request::Create(_)) => Reply::Gone,
+                Err(ReadError {
+                    code: Some(409), ..
+                }) => Reply::Conflict,
+                Err(ReadError {
+                    code: Some(code @ 400..500),
+                    message,
+                }) => Reply::Refused { code, message },
                 Err(ReadError { message, .. }) => Reply::Failed(message),
             }
         }
         .boxed_local()
     }
 
-    fn list<'a>(&'a self, source: &'a Source, page: Option<&'a str>) -> LocalBoxFuture<'a, Result<String, ReadError>> {
-        self.get(selection(source, &[("limit", Some(PAGE_SIZE)), ("continue", page)])).boxed_local()
+    fn list<'a>(
+        &'a self,
+        source: &'a Source,
+        page: Option<&'a str>,
+    ) -> LocalBoxFuture<'a, Result<String, ReadError>> {
+        self.get(selection(
+            source,
+            &[("limit", Some(PAGE_SIZE)), ("continue", page)],
+        ))
+        .boxed_local()
     }
 
     fn watch<'a>(
@@ -156,11 +231,17 @@ impl Cluster for KubeCluster {
             ("resourceVersion", version),
             ("timeoutSeconds", &seconds),
         ];
-        let request = http::Request::get(selection(source, &parameters.map(|(name, value)| (name, Some(value)))))
-            .body(Vec::new());
+        let request = http::Request::get(selection(
+            source,
+            &parameters.map(|(name, value)| (name, Some(value))),
+        ))
+        .body(Vec::new());
         let lines = async move {
-            let body =
-                self.client.request_stream(request.map_err(|error| unanswered(&error))?).await.map_err(read_error)?;
+            let body = self
+                .client
+                .request_stream(request.map_err(|error| unanswered(&error))?)
+                .await
+                .map_err(read_error)?;
             Ok(body.lines().map_err(|error| unanswered(&error)))
         };
         lines.try_flatten_stream().boxed_local()
@@ -176,11 +257,17 @@ impl Cluster for KubeCluster {
             name: String,
         }
         let served = |text: String| {
-            let discovery: Discovery = serde_json::from_str(&text).map_err(|error| unanswered(&error))?;
-            Ok(discovery.resources.iter().any(|resource| resource.name == source.plural))
+            let discovery: Discovery =
+                serde_json::from_str(&text).map_err(|error| unanswered(&error))?;
+            Ok(discovery
+                .resources
+                .iter()
+                .any(|resource| resource.name == source.plural))
         };
         let answer = move |reply: Result<String, ReadError>| match reply {
-            Err(ReadError { code: Some(404), .. }) => Ok(false),
+            Err(ReadError {
+                code: Some(404), ..
+            }) => Ok(false),
             reply => reply.and_then(served),
         };
         self.get(group_path(source)).map(answer).boxed_local()

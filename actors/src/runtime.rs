@@ -10,7 +10,8 @@ use std::{
 use metrics::counter;
 use peerkeeper_protocol::{
     object::{
-        Contribution, Contributor, Kind, News, ObjectKey, Owner, OwnerCommand, OwnerEvent, Reply, Request, Trouble,
+        Contribution, Contributor, Kind, News, ObjectKey, Owner, OwnerCommand, OwnerEvent, Reply,
+        Request, Trouble,
     },
     runtime::{Course, Feed, Observed, Outages, Pool, PoolEvent, Source},
 };
@@ -87,11 +88,18 @@ impl Runtime {
 
     /// Gives every object of `source` an owner. `listener` is to pass the news on to each contributor's ledger.
     pub fn own(&self, source: Source, listener: impl Fn(News) + 'static) {
-        let owned = Owned { source, listener: Rc::new(listener) };
+        let owned = Owned {
+            source,
+            listener: Rc::new(listener),
+        };
         self.0.owned.borrow_mut().insert(source.kind, owned.clone());
         self.follow(
             source,
-            Owners { owned, owners: self.0.owners.clone(), manager: self.0.cluster.manager().to_owned() },
+            Owners {
+                owned,
+                owners: self.0.owners.clone(),
+                manager: self.0.cluster.manager().to_owned(),
+            },
         );
     }
 
@@ -105,13 +113,27 @@ impl Runtime {
     ) {
         self.follow(
             source,
-            Facts { kind: source.kind.into(), reduce, feed: Feed::default(), listener: Box::new(listener) },
+            Facts {
+                kind: source.kind.into(),
+                reduce,
+                feed: Feed::default(),
+                listener: Box::new(listener),
+            },
         );
     }
 
     /// Hands the owner of `key` a wish that was drained from a contributor's ledger.
-    pub fn wish(&self, contributor: &Contributor, key: &ObjectKey, contribution: Option<Contribution>) {
-        if self.0.owners.post(key, OwnerEvent::Wished(contributor.clone(), contribution)) {
+    pub fn wish(
+        &self,
+        contributor: &Contributor,
+        key: &ObjectKey,
+        contribution: Option<Contribution>,
+    ) {
+        if self
+            .0
+            .owners
+            .post(key, OwnerEvent::Wished(contributor.clone(), contribution))
+        {
             counter!("peerkeeper_wishes_coalesced_total").increment(1);
         }
     }
@@ -133,7 +155,12 @@ impl Runtime {
         for feed in self.0.feeds.take() {
             feed.task.abort();
         }
-        let _ = self.0.in_flight.subscribe().wait_for(|calls| *calls == 0).await;
+        let _ = self
+            .0
+            .in_flight
+            .subscribe()
+            .wait_for(|calls| *calls == 0)
+            .await;
         self.0.owned.take();
     }
 
@@ -154,7 +181,13 @@ impl Runtime {
         });
     }
 
-    pub(crate) fn call(&self, source: Source, key: ObjectKey, request: Request, then: impl FnOnce(Reply) + 'static) {
+    pub(crate) fn call(
+        &self,
+        source: Source,
+        key: ObjectKey,
+        request: Request,
+        then: impl FnOnce(Reply) + 'static,
+    ) {
         let cluster = self.0.cluster.clone();
         let call = async move {
             let reply = timeout(DEADLINE, cluster.call(&source, &key, &request))
@@ -164,7 +197,9 @@ impl Runtime {
             reply
         };
         // An owner makes no other call until this one is answered, and the fence may open again.
-        self.fenced(call, |reply| then(reply.unwrap_or_else(|| Reply::Failed("this process may not write".into()))));
+        self.fenced(call, |reply| {
+            then(reply.unwrap_or_else(|| Reply::Failed("this process may not write".into())))
+        });
     }
 
     fn follow(&self, source: Source, sink: impl Sink + 'static) {
@@ -183,7 +218,11 @@ impl Runtime {
             vigil: Box::new(vigil),
         };
         let task = spawn_local(follower.run()).abort_handle();
-        self.0.feeds.borrow_mut().push(RunningFeed { kind: source.kind, poke, task });
+        self.0.feeds.borrow_mut().push(RunningFeed {
+            kind: source.kind,
+            poke,
+            task,
+        });
     }
 
     fn obey(&self, key: &ObjectKey, command: OwnerCommand) {
@@ -206,7 +245,10 @@ impl Runtime {
             (OwnerCommand::Avoided, _) => counter!("peerkeeper_writes_avoided_total").increment(1),
             (OwnerCommand::Call { .. }, None) if self.0.stopping.get() => {}
             (OwnerCommand::Call { .. }, None) => {
-                self.0.owners.post(key, OwnerEvent::Replied(Reply::Failed("its kind is not owned".into())));
+                self.0.owners.post(
+                    key,
+                    OwnerEvent::Replied(Reply::Failed("its kind is not owned".into())),
+                );
             }
             (OwnerCommand::Report(_), None) => {}
         }
@@ -244,7 +286,9 @@ fn record(source: &Source, key: &ObjectKey, request: &Request, reply: &Reply) {
     };
     match request {
         Request::Read => return,
-        Request::Create(_) if source.kind != "Event" => tracing::info!(object = %key, outcome, "create"),
+        Request::Create(_) if source.kind != "Event" => {
+            tracing::info!(object = %key, outcome, "create")
+        }
         Request::Merge(_) => tracing::info!(object = %key, outcome, "update"),
         Request::Delete(_) => tracing::info!(object = %key, outcome, "delete"),
         _ => tracing::debug!(object = %key, outcome, ?request, "write"),

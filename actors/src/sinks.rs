@@ -31,7 +31,12 @@ impl Sink for Owners {
     }
 
     fn listed(&mut self, items: BTreeMap<ObjectKey, Self::Item>, availability: Availability) {
-        let (news, sightings) = Sighting::of_listing(self.owned.source.kind, availability, items, &self.owners.keys());
+        let (news, sightings) = Sighting::of_listing(
+            self.owned.source.kind,
+            availability,
+            items,
+            &self.owners.keys(),
+        );
         (self.owned.listener)(news);
         for (key, sighting) in sightings {
             self.owners.post(&key, OwnerEvent::Saw(sighting));
@@ -39,7 +44,11 @@ impl Sink for Owners {
     }
 
     fn unknown(&mut self, availability: Availability) {
-        (self.owned.listener)(News::Kind(self.owned.source.kind.into(), availability, Vec::new()));
+        (self.owned.listener)(News::Kind(
+            self.owned.source.kind.into(),
+            availability,
+            Vec::new(),
+        ));
     }
 
     fn changed(&mut self, key: ObjectKey, item: Option<Self::Item>, deleted: bool) {

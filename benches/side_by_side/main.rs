@@ -16,13 +16,21 @@ use plotters::prelude::*;
 use trial::{Figures, MEASURES, Trial, Work};
 
 const CONTENDERS: [&str; 2] = ["peerkeeper", "controller"];
-const WORK: [(Work, usize); 3] = [(Work::SharedStatus, 40), (Work::ColdStart, 500), (Work::DriftRepair, 500)];
+const WORK: [(Work, usize); 3] = [
+    (Work::SharedStatus, 40),
+    (Work::ColdStart, 500),
+    (Work::DriftRepair, 500),
+];
 
 fn main() -> Result<()> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
-        ["contend", contender, auditors] => actix::System::new().block_on(contend(contender, auditors.parse()?)),
-        _ => tokio::runtime::Runtime::new()?.block_on(compare(arguments.iter().any(|argument| argument == "--bench"))),
+        ["contend", contender, auditors] => {
+            actix::System::new().block_on(contend(contender, auditors.parse()?))
+        }
+        _ => tokio::runtime::Runtime::new()?.block_on(compare(
+            arguments.iter().any(|argument| argument == "--bench"),
+        )),
     }
 }
 
@@ -31,7 +39,11 @@ async fn contend(contender: &str, auditors: usize) -> Result<()> {
     let config = kube::Config::from_kubeconfig(&Default::default()).await?;
     if contender == CONTENDERS[0] {
         example::start(
-            &Runtime::new(KubeCluster::new(config, contender)?, &Journal::disabled(), Fence::open()),
+            &Runtime::new(
+                KubeCluster::new(config, contender)?,
+                &Journal::disabled(),
+                Fence::open(),
+            ),
             &Journal::disabled(),
             auditors,
         );
@@ -45,16 +57,29 @@ async fn compare(in_earnest: bool) -> Result<()> {
     let plane = ControlPlane::start().await?;
     plane
         .rest()
-        .install_crds(&[serde_saphyr::from_str(include_str!("../../actors/examples/namespace_policies.yaml"))?])
+        .install_crds(&[serde_saphyr::from_str(include_str!(
+            "../../actors/examples/namespace_policies.yaml"
+        ))?])
         .await?;
-    println!("| Work | Runtime | {} |\n|---|---|{}", MEASURES.join(" | "), "---:|".repeat(MEASURES.len()));
+    println!(
+        "| Work | Runtime | {} |\n|---|---|{}",
+        MEASURES.join(" | "),
+        "---:|".repeat(MEASURES.len())
+    );
     let mut results = Vec::new();
     for (work, size) in WORK {
         let mut rounds: [Vec<Figures>; 2] = Default::default();
         for _ in 0..if in_earnest { 3 } else { 1 } {
             for (contender, rounds) in CONTENDERS.into_iter().zip(&mut rounds) {
-                rounds
-                    .push(Trial { plane: &plane, contender, size: if in_earnest { size } else { 3 } }.run(work).await?);
+                rounds.push(
+                    Trial {
+                        plane: &plane,
+                        contender,
+                        size: if in_earnest { size } else { 3 },
+                    }
+                    .run(work)
+                    .await?,
+                );
             }
         }
         let medians = rounds.map(|rounds| median(&rounds));
@@ -62,7 +87,11 @@ async fn compare(in_earnest: bool) -> Result<()> {
             println!(
                 "| {work} | {contender} | {} |",
                 figures
-                    .map(|figure| format!("{:.*}", usize::from(figure < 100.0 && figure.fract() != 0.0), figure))
+                    .map(|figure| format!(
+                        "{:.*}",
+                        usize::from(figure < 100.0 && figure.fract() != 0.0),
+                        figure
+                    ))
                     .join(" | ")
             );
         }
@@ -95,15 +124,30 @@ fn draw(results: &[(Work, [Figures; 2])]) -> Result<()> {
                 text(work.to_string(), (14, 56 + row * 58))?;
             }
             for (bar, (figures, colour)) in (0..).zip(pair.iter().zip(colours)) {
-                let (top, length) = (42 + row * 58 + bar * 21, (130.0 * figures[measure] / longest) as i32);
-                canvas.draw(&Rectangle::new([(left, top), (left + length, top + 18)], colour.filled()))?;
-                text(format!("{:.0}", figures[measure]), (left + length + 5, top + 3))?;
+                let (top, length) = (
+                    42 + row * 58 + bar * 21,
+                    (130.0 * figures[measure] / longest) as i32,
+                );
+                canvas.draw(&Rectangle::new(
+                    [(left, top), (left + length, top + 18)],
+                    colour.filled(),
+                ))?;
+                text(
+                    format!("{:.0}", figures[measure]),
+                    (left + length + 5, top + 3),
+                )?;
             }
         }
     }
-    for (at, (name, colour)) in (0..).zip(["peerkeeper's runtime", "kube-runtime Controller"].into_iter().zip(colours))
-    {
-        canvas.draw(&Rectangle::new([(130 + at * 195, 226), (144 + at * 195, 240)], colour.filled()))?;
+    for (at, (name, colour)) in (0..).zip(
+        ["peerkeeper's runtime", "kube-runtime Controller"]
+            .into_iter()
+            .zip(colours),
+    ) {
+        canvas.draw(&Rectangle::new(
+            [(130 + at * 195, 226), (144 + at * 195, 240)],
+            colour.filled(),
+        ))?;
         text(name.into(), (150 + at * 195, 227))?;
     }
     text("shorter is better".into(), (715, 227))?;

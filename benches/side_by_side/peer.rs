@@ -47,22 +47,43 @@ fn resource() -> ApiResource {
 async fn keep(policy: &DynamicObject, spec: &Spec, context: &Context) -> kube::Result<String> {
     let name = policy.name_any();
     let selects = |namespace: &&Arc<Namespace>| {
-        spec.selector.iter().all(|(key, value)| namespace.labels().get(key) == Some(value))
+        spec.selector
+            .iter()
+            .all(|(key, value)| namespace.labels().get(key) == Some(value))
     };
-    let wanted: Vec<String> =
-        context.namespaces.state().iter().filter(selects).map(|namespace| namespace.name_any()).collect();
+    let wanted: Vec<String> = context
+        .namespaces
+        .state()
+        .iter()
+        .filter(selects)
+        .map(|namespace| namespace.name_any())
+        .collect();
     for namespace in &wanted {
-        let held = context.config_maps.get(&ObjectRef::new(&name).within(namespace));
+        let held = context
+            .config_maps
+            .get(&ObjectRef::new(&name).within(namespace));
         if held.is_none_or(|held| held.data.as_ref().unwrap_or(&BTreeMap::new()) != &spec.data) {
             let map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name, "labels": {LABEL: name}}, "data": spec.data});
             Api::<ConfigMap>::namespaced(context.client.clone(), namespace)
-                .patch(&name, &PatchParams::apply("keeper").force(), &Patch::Apply(map))
+                .patch(
+                    &name,
+                    &PatchParams::apply("keeper").force(),
+                    &Patch::Apply(map),
+                )
                 .await?;
         }
     }
-    for held in context.config_maps.state_filter(|held| held.metadata.name.as_ref() == Some(&name)) {
-        if let Some(namespace) = held.namespace().filter(|namespace| !wanted.contains(namespace)) {
-            Api::<ConfigMap>::namespaced(context.client.clone(), &namespace).delete(&name, &Default::default()).await?;
+    for held in context
+        .config_maps
+        .state_filter(|held| held.metadata.name.as_ref() == Some(&name))
+    {
+        if let Some(namespace) = held
+            .namespace()
+            .filter(|namespace| !wanted.contains(namespace))
+        {
+            Api::<ConfigMap>::namespaced(context.client.clone(), &namespace)
+                .delete(&name, &Default::default())
+                .await?;
         }
     }
     Ok(format!("{} namespaces", wanted.len()))
@@ -80,16 +101,21 @@ async fn reconcile(policy: Arc<DynamicObject>, context: Arc<Context>) -> kube::R
         .into_iter()
         .flatten()
         .find(|held| held["type"] == context.condition);
-    let since =
-        held.map_or_else(|| json!(jiff::Timestamp::now().to_string()), |held| held["lastTransitionTime"].clone());
+    let since = held.map_or_else(
+        || json!(jiff::Timestamp::now().to_string()),
+        |held| held["lastTransitionTime"].clone(),
+    );
     let condition = json!({"type": context.condition, "status": "True", "reason": "AsExpected", "message": message,
         "observedGeneration": policy.metadata.generation, "lastTransitionTime": since});
     if held != Some(&condition) {
-        let status =
-            json!({"apiVersion": POLICIES.api_version, "kind": POLICIES.kind, "status": {"conditions": [condition]}});
+        let status = json!({"apiVersion": POLICIES.api_version, "kind": POLICIES.kind, "status": {"conditions": [condition]}});
         context
             .policies
-            .patch_status(&policy.name_any(), &PatchParams::apply(&context.condition).force(), &Patch::Apply(status))
+            .patch_status(
+                &policy.name_any(),
+                &PatchParams::apply(&context.condition).force(),
+                &Patch::Apply(status),
+            )
             .await?;
     }
     Ok(Action::await_change())
@@ -99,19 +125,29 @@ pub async fn run(client: Client, auditors: usize) {
     let policies = Api::<DynamicObject>::all_with(client.clone(), &resource());
     let writer = Writer::new(resource());
     let store = writer.as_reader();
-    let ((namespaces, namespace_writer), (config_maps, map_writer)) = (reflector::store(), reflector::store());
-    let namespace_changes = watcher(Api::<Namespace>::all(client.clone()), watcher::Config::default())
-        .default_backoff()
-        .reflect(namespace_writer)
-        .touched_objects();
-    let map_changes = watcher(Api::<ConfigMap>::all(client.clone()), watcher::Config::default().labels(LABEL))
-        .default_backoff()
-        .reflect(map_writer)
-        .touched_objects();
+    let ((namespaces, namespace_writer), (config_maps, map_writer)) =
+        (reflector::store(), reflector::store());
+    let namespace_changes = watcher(
+        Api::<Namespace>::all(client.clone()),
+        watcher::Config::default(),
+    )
+    .default_backoff()
+    .reflect(namespace_writer)
+    .touched_objects();
+    let map_changes = watcher(
+        Api::<ConfigMap>::all(client.clone()),
+        watcher::Config::default().labels(LABEL),
+    )
+    .default_backoff()
+    .reflect(map_writer)
+    .touched_objects();
     let mut children = Some((namespace_changes, map_changes));
 
     let (mut triggers, mut controllers) = (Vec::new(), Vec::new());
-    for condition in ["Applied".to_owned()].into_iter().chain((0..auditors).map(|number| format!("Audit{number}"))) {
+    for condition in ["Applied".to_owned()]
+        .into_iter()
+        .chain((0..auditors).map(|number| format!("Audit{number}")))
+    {
         let (trigger, changes) = futures::channel::mpsc::channel(10_000);
         triggers.push(trigger);
         let controller = Controller::for_stream_with(changes.map(Ok), store.clone(), resource());
@@ -119,7 +155,9 @@ pub async fn run(client: Client, auditors: usize) {
         let controller = match children.take() {
             Some((namespace_changes, map_changes)) => controller
                 .with_config(config)
-                .watches_stream(map_changes, |map| Some(ObjectRef::new_with(&map.name_any(), resource())))
+                .watches_stream(map_changes, |map| {
+                    Some(ObjectRef::new_with(&map.name_any(), resource()))
+                })
                 .reconcile_all_on(namespace_changes.map(drop)),
             None => controller.with_config(config.debounce(DEBOUNCE)),
         };
@@ -132,7 +170,11 @@ pub async fn run(client: Client, auditors: usize) {
         });
         controllers.push(
             controller
-                .run(reconcile, |_, _, _| Action::requeue(Duration::from_millis(200)), context)
+                .run(
+                    reconcile,
+                    |_, _, _| Action::requeue(Duration::from_millis(200)),
+                    context,
+                )
                 .for_each(async |_| {}),
         );
     }
@@ -141,9 +183,13 @@ pub async fn run(client: Client, auditors: usize) {
         .reflect(writer)
         .applied_objects()
         .predicate_filter(predicates::generation, Default::default());
-    let fan_out = changes.filter_map(async |policy| policy.ok()).for_each(|policy| {
-        triggers.iter_mut().for_each(|trigger| _ = trigger.try_send(policy.clone()));
-        async {}
-    });
+    let fan_out = changes
+        .filter_map(async |policy| policy.ok())
+        .for_each(|policy| {
+            triggers
+                .iter_mut()
+                .for_each(|trigger| _ = trigger.try_send(policy.clone()));
+            async {}
+        });
     futures::join!(fan_out, join_all(controllers));
 }

@@ -29,27 +29,47 @@ pub fn routing(number: usize) -> ObjectKey {
 
 fn openshift(platform: Value) -> Stage {
     let stage = Stage::default();
-    stage.world().api.unlisted.insert(SESSIONS.kind.into(), Availability::Missing);
+    stage
+        .world()
+        .api
+        .unlisted
+        .insert(SESSIONS.kind.into(), Availability::Missing);
     stage.put(&NETWORK.key("cluster"), &json!({"spec": {}}));
     stage.put(&INFRASTRUCTURE.key("cluster"), &json!({}));
-    stage.put_status(&INFRASTRUCTURE.key("cluster"), |status| *status = json!({"infrastructureName": "bench"}));
+    stage.put_status(&INFRASTRUCTURE.key("cluster"), |status| {
+        *status = json!({"infrastructureName": "bench"})
+    });
     stage.put(&FRR_PODS.key("frr"), &json!({}));
-    stage.put_status(&FRR_PODS.key("frr"), |status| *status = json!({"phase": "Running"}));
-    stage.put(&config(), &json!({"spec": {"routerNodeSelector": {"router": "true"}, "bgp": {"localASN": 65001}}}));
+    stage.put_status(&FRR_PODS.key("frr"), |status| {
+        *status = json!({"phase": "Running"})
+    });
+    stage.put(
+        &config(),
+        &json!({"spec": {"routerNodeSelector": {"router": "true"}, "bgp": {"localASN": 65001}}}),
+    );
     stage.put(&config(), &json!({"spec": platform}));
     stage
 }
 
 pub fn node(stage: &Stage, number: usize, router: bool) -> Ipv4Addr {
-    let (key, address) = (NODES.key(&format!("node-{number}")), Ipv4Addr::from_bits(0x0a01_0000 + number as u32));
-    let labels = json!({"router": router.to_string(), ZONE_LABEL: format!("zone-{}", number % ZONES)});
+    let (key, address) = (
+        NODES.key(&format!("node-{number}")),
+        Ipv4Addr::from_bits(0x0a01_0000 + number as u32),
+    );
+    let labels =
+        json!({"router": router.to_string(), ZONE_LABEL: format!("zone-{}", number % ZONES)});
     stage.put(&key, &json!({"metadata": {"labels": labels}, "spec": {"providerID": format!("aws:///z/i-{number}")}}));
-    stage.put_status(&key, |status| *status = json!({"addresses": [{"type": "InternalIP", "address": address}]}));
+    stage.put_status(&key, |status| {
+        *status = json!({"addresses": [{"type": "InternalIP", "address": address}]})
+    });
     address
 }
 
 pub fn put_routing(stage: &Stage, number: usize, subnet: &str) {
-    stage.put(&routing(number), &json!({"spec": {"network": {"name": routing(number).name(), "subnets": [subnet]}}}));
+    stage.put(
+        &routing(number),
+        &json!({"spec": {"network": {"name": routing(number).name(), "subnets": [subnet]}}}),
+    );
 }
 
 pub fn subnet(number: usize) -> String {
@@ -76,12 +96,17 @@ pub fn with_routings(count: usize) -> Stage {
 /// Fifty routers in ten zones, already peered with every endpoint, and tombstones to make up `listed` peers.
 pub fn with_peers(endpoints: usize, listed: usize) -> Stage {
     let stage = openshift(json!({"aws": {"region": "here-1", "routeServerIDs": ["rs-1"]}}));
-    let routers: Vec<_> = (0..5 * ZONES).map(|number| node(&stage, number, true)).collect();
+    let routers: Vec<_> = (0..5 * ZONES)
+        .map(|number| node(&stage, number, true))
+        .collect();
     let mut world = stage.world();
     let ec2 = &mut world.ec2;
     let peer = |id: String, endpoint: usize, address, state| {
         let (options, tag) = (
-            Some(PeerOptions { asn: Asn(65001), liveness: Liveness::default() }),
+            Some(PeerOptions {
+                asn: Asn(65001),
+                liveness: Liveness::default(),
+            }),
             Some(format!("{}/bench", API.names().manager)),
         );
         Row::Peer(PeerRow {
@@ -95,7 +120,13 @@ pub fn with_peers(endpoints: usize, listed: usize) -> Stage {
             bfd_up: None,
         })
     };
-    ec2.import(Row::Server("rs-1".into(), Server { asn: Asn(64512), persists_routes: false }));
+    ec2.import(Row::Server(
+        "rs-1".into(),
+        Server {
+            asn: Asn(64512),
+            persists_routes: false,
+        },
+    ));
     for endpoint in 0..endpoints {
         let subnet = format!("subnet-{}", endpoint % ZONES);
         ec2.import(Row::Subnet {
@@ -103,7 +134,10 @@ pub fn with_peers(endpoints: usize, listed: usize) -> Stage {
             zone: format!("zone-{}", endpoint % ZONES).into(),
             ranges: Vec::new(),
         });
-        let (id, address) = (format!("rse-{endpoint}").into(), Some(Ipv4Addr::new(10, 0, 0, endpoint as u8)));
+        let (id, address) = (
+            format!("rse-{endpoint}").into(),
+            Some(Ipv4Addr::new(10, 0, 0, endpoint as u8)),
+        );
         ec2.import(Row::Endpoint(EndpointRow {
             id,
             server: "rs-1".into(),
@@ -113,17 +147,31 @@ pub fn with_peers(endpoints: usize, listed: usize) -> Stage {
             subnet: Some(subnet.into()),
         }));
         for address in routers.iter().skip(endpoint % ZONES).step_by(ZONES) {
-            ec2.import(peer(format!("rsp-{endpoint}-{address}"), endpoint, *address, State::Available));
+            ec2.import(peer(
+                format!("rsp-{endpoint}-{address}"),
+                endpoint,
+                *address,
+                State::Available,
+            ));
         }
     }
     for (number, address) in routers.iter().enumerate() {
         ec2.import(Row::Instance(
             format!("i-{number}").into(),
-            Interface { id: format!("eni-{number}").into(), address: Some(*address), source_dest_check: false },
+            Interface {
+                id: format!("eni-{number}").into(),
+                address: Some(*address),
+                source_dest_check: false,
+            },
         ));
     }
     for number in ec2.peers.len()..listed {
-        ec2.import(peer(format!("rsp-dead-{number}"), number % endpoints, routers[0], State::Absent));
+        ec2.import(peer(
+            format!("rsp-dead-{number}"),
+            number % endpoints,
+            routers[0],
+            State::Absent,
+        ));
     }
     drop(world);
     stage
@@ -131,5 +179,13 @@ pub fn with_peers(endpoints: usize, listed: usize) -> Stage {
 
 pub fn start(stage: &Stage, resync: Duration) -> Operator<Stage> {
     let runtime = Runtime::new(stage.clone(), &Journal::disabled(), Fence::open());
-    Operator::start(runtime, Journal::disabled(), stage.clone(), Settings { resync, ..Settings::new(API, now()) })
+    Operator::start(
+        runtime,
+        Journal::disabled(),
+        stage.clone(),
+        Settings {
+            resync,
+            ..Settings::new(API, now())
+        },
+    )
 }

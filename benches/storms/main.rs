@@ -21,7 +21,12 @@ const MOST_ROUTINGS: usize = if cfg!(debug_assertions) { 1500 } else { 10_000 };
 const AT_REST: Duration = Duration::from_secs(3600);
 
 /// `storms` runs that many storms of `size` events each, and returns their time and the last one's cost.
-fn measure(criterion: &mut Criterion, name: &str, size: usize, storms: impl AsyncFn(u64) -> (Duration, Cost)) {
+fn measure(
+    criterion: &mut Criterion,
+    name: &str,
+    size: usize,
+    storms: impl AsyncFn(u64) -> (Duration, Cost),
+) {
     let mut cost = None;
     let mut group = criterion.benchmark_group("storms");
     group
@@ -29,13 +34,15 @@ fn measure(criterion: &mut Criterion, name: &str, size: usize, storms: impl Asyn
         .sampling_mode(SamplingMode::Flat)
         .warm_up_time(Duration::from_millis(300))
         .measurement_time(Duration::from_secs(2));
-    group.throughput(Throughput::Elements(size as u64)).bench_function(name, |bencher| {
-        bencher.iter_custom(|count| {
-            let (time, spent) = actix::System::new().block_on(storms(count));
-            cost = Some(spent);
-            time
+    group
+        .throughput(Throughput::Elements(size as u64))
+        .bench_function(name, |bencher| {
+            bencher.iter_custom(|count| {
+                let (time, spent) = actix::System::new().block_on(storms(count));
+                cost = Some(spent);
+                time
+            });
         });
-    });
     if let Some(cost) = cost {
         println!("storms/{name} cost {cost}\n");
     }
@@ -69,18 +76,31 @@ fn current_conditions(stage: &Stage, generation: usize) -> usize {
 }
 
 /// The example operator with one policy, which `poke` disturbs a thousand times. Returns the cost.
-async fn poked_policy(chatty: bool, generation: usize, poke: impl Fn(&Stage, usize)) -> (Duration, Cost) {
+async fn poked_policy(
+    chatty: bool,
+    generation: usize,
+    poke: impl Fn(&Stage, usize),
+) -> (Duration, Cost) {
     let stage = Stage::default();
     let runtime = Runtime::new(stage.clone(), &Journal::disabled(), Fence::open());
     example::start(&runtime, &Journal::disabled(), 9);
-    stage.put(&example::POLICIES.key("it"), &json!({"spec": {"chatty": chatty}}));
-    stage.until("ten conditions", || current_conditions(&stage, 1) == 10).await;
+    stage.put(
+        &example::POLICIES.key("it"),
+        &json!({"spec": {"chatty": chatty}}),
+    );
+    stage
+        .until("ten conditions", || current_conditions(&stage, 1) == 10)
+        .await;
     let spent = timed(&stage, async || {
         for round in 0..1000 {
             poke(&stage, round);
             tokio::task::yield_now().await;
         }
-        stage.until("ten current conditions", || current_conditions(&stage, generation) == 10).await;
+        stage
+            .until("ten current conditions", || {
+                current_conditions(&stage, generation) == 10
+            })
+            .await;
     });
     let spent = spent.await;
     runtime.stop().await;
@@ -89,20 +109,34 @@ async fn poked_policy(chatty: bool, generation: usize, poke: impl Fn(&Stage, usi
 
 fn statuses(criterion: &mut Criterion) {
     let edit = |stage: &Stage, round: usize| {
-        stage.put(&example::POLICIES.key("it"), &json!({"spec": {"data": {"round": round.to_string()}}}))
+        stage.put(
+            &example::POLICIES.key("it"),
+            &json!({"spec": {"data": {"round": round.to_string()}}}),
+        )
     };
-    measure(criterion, "ten contributors to one status", 1000, async |count| {
-        afresh(count, async || poked_policy(false, 1001, edit).await).await
-    });
+    measure(
+        criterion,
+        "ten contributors to one status",
+        1000,
+        async |count| afresh(count, async || poked_policy(false, 1001, edit).await).await,
+    );
 
     // Every change of the status wakes all its contributors, as each of their own writes does.
     let touch = |stage: &Stage, round: usize| {
-        stage.put_status(&example::POLICIES.key("it"), |status| status["seen"] = round.into())
+        stage.put_status(&example::POLICIES.key("it"), |status| {
+            status["seen"] = round.into()
+        })
     };
-    for (name, chatty, most_writes) in [("a self-triggering status", false, 0), ("a volatile message", true, 5)] {
+    for (name, chatty, most_writes) in [
+        ("a self-triggering status", false, 0),
+        ("a volatile message", true, 5),
+    ] {
         measure(criterion, name, 1000, async |count| {
             let (time, cost) = afresh(count, async || poked_policy(chatty, 1, touch).await).await;
-            assert!(cost.writes as u64 <= most_writes * (1 + time.as_secs()), "{cost}");
+            assert!(
+                cost.writes as u64 <= most_writes * (1 + time.as_secs()),
+                "{cost}"
+            );
             (time, cost)
         });
     }
@@ -110,35 +144,48 @@ fn statuses(criterion: &mut Criterion) {
 
 async fn ready(stage: &Stage, resync: Duration) -> Operator<Stage> {
     let operator = cluster::start(stage, resync);
-    stage.until("Ready", || stage.status(&cluster::config())["phase"] == "Ready").await;
+    stage
+        .until("Ready", || {
+            stage.status(&cluster::config())["phase"] == "Ready"
+        })
+        .await;
     operator
 }
 
 fn labels(criterion: &mut Criterion) {
-    measure(criterion, "a label storm on 500 nodes", 5000, async |count| {
-        let stage = cluster::with_peers(10, 0);
-        for number in 50..500 {
-            cluster::node(&stage, number, false);
-        }
-        let operator = ready(&stage, AT_REST).await;
-        // The listing that follows the last FRRConfiguration is not the storm's.
-        stage.until("rest", || stage.status(&cluster::config())["phase"] == "Ready").await;
-        tokio::time::sleep(Duration::from_millis(1100)).await;
-        let storm = async || {
-            for round in 0..5000 {
-                stage.put(
-                    &NODES.key(&format!("node-{}", round % 500)),
-                    &json!({"metadata": {"labels": {"n": fastrand::u64(..).to_string()}}}),
-                );
-                tokio::task::yield_now().await;
+    measure(
+        criterion,
+        "a label storm on 500 nodes",
+        5000,
+        async |count| {
+            let stage = cluster::with_peers(10, 0);
+            for number in 50..500 {
+                cluster::node(&stage, number, false);
             }
-            stage.settle().await;
-        };
-        let (time, cost) = afresh(count, async || timed(&stage, storm).await).await;
-        assert_eq!((cost.writes, cost.aws_calls), (0, 0));
-        operator.stop().await;
-        (time, cost)
-    });
+            let operator = ready(&stage, AT_REST).await;
+            // The listing that follows the last FRRConfiguration is not the storm's.
+            stage
+                .until("rest", || {
+                    stage.status(&cluster::config())["phase"] == "Ready"
+                })
+                .await;
+            tokio::time::sleep(Duration::from_millis(1100)).await;
+            let storm = async || {
+                for round in 0..5000 {
+                    stage.put(
+                        &NODES.key(&format!("node-{}", round % 500)),
+                        &json!({"metadata": {"labels": {"n": fastrand::u64(..).to_string()}}}),
+                    );
+                    tokio::task::yield_now().await;
+                }
+                stage.settle().await;
+            };
+            let (time, cost) = afresh(count, async || timed(&stage, storm).await).await;
+            assert_eq!((cost.writes, cost.aws_calls), (0, 0));
+            operator.stop().await;
+            (time, cost)
+        },
+    );
 }
 
 async fn cold_start(routings: usize) -> (Stage, Operator<Stage>, (Duration, Cost)) {
@@ -165,50 +212,70 @@ fn routings(criterion: &mut Criterion) {
             operator.stop().await;
             spent
         };
-        measure(criterion, &format!("a cold start with {size} routings"), size, async |count| {
-            afresh(count, storm).await
-        });
+        measure(
+            criterion,
+            &format!("a cold start with {size} routings"),
+            size,
+            async |count| afresh(count, storm).await,
+        );
     }
-    measure(criterion, &format!("one edit among {MOST_ROUTINGS} routings"), 1, async |count| {
-        let (stage, operator, _) = cold_start(MOST_ROUTINGS).await;
-        let edit = async || {
-            let number = fastrand::usize(0..MOST_ROUTINGS);
-            let (subnet, phase) = match stage.status(&cluster::routing(number))["phase"] == "Ready" {
-                true => ("10.15.0.0/24".to_owned(), "Degraded"),
-                false => (cluster::subnet(number), "Ready"),
+    measure(
+        criterion,
+        &format!("one edit among {MOST_ROUTINGS} routings"),
+        1,
+        async |count| {
+            let (stage, operator, _) = cold_start(MOST_ROUTINGS).await;
+            let edit = async || {
+                let number = fastrand::usize(0..MOST_ROUTINGS);
+                let (subnet, phase) =
+                    match stage.status(&cluster::routing(number))["phase"] == "Ready" {
+                        true => ("10.15.0.0/24".to_owned(), "Degraded"),
+                        false => (cluster::subnet(number), "Ready"),
+                    };
+                cluster::put_routing(&stage, number, &subnet);
+                stage
+                    .until("the edit is answered", || {
+                        stage.status(&cluster::routing(number))["phase"] == phase
+                    })
+                    .await;
             };
-            cluster::put_routing(&stage, number, &subnet);
-            stage.until("the edit is answered", || stage.status(&cluster::routing(number))["phase"] == phase).await;
-        };
-        let spent = afresh(count, async || timed(&stage, edit).await).await;
-        operator.stop().await;
-        spent
-    });
+            let spent = afresh(count, async || timed(&stage, edit).await).await;
+            operator.stop().await;
+            spent
+        },
+    );
 }
 
 fn listings(criterion: &mut Criterion) {
     for endpoints in [10, 100] {
-        measure(criterion, &format!("10000 peers fanned out to {endpoints} endpoints"), 10_000, async |count| {
-            let stage = cluster::with_peers(endpoints, 10_000);
-            let operator = ready(&stage, Duration::from_millis(1)).await;
-            // Every session flips, so that each endpoint's slice changes.
-            let flip = async || {
-                let up = stage.status(&cluster::config())["phase"] != "Ready";
-                stage
-                    .world()
-                    .ec2
-                    .peers
-                    .values_mut()
-                    .filter(|peer| peer.row.state == State::Available)
-                    .for_each(|peer| peer.row.bgp_up = up);
-                stage
-                    .until("the status follows", || (stage.status(&cluster::config())["phase"] == "Ready") == up)
-                    .await;
-            };
-            let spent = afresh(count, async || timed(&stage, flip).await).await;
-            operator.stop().await;
-            spent
-        });
+        measure(
+            criterion,
+            &format!("10000 peers fanned out to {endpoints} endpoints"),
+            10_000,
+            async |count| {
+                let stage = cluster::with_peers(endpoints, 10_000);
+                let operator = ready(&stage, Duration::from_millis(1)).await;
+                // Every session flips, so that each endpoint's slice changes.
+                let flip = async || {
+                    let up = stage.status(&cluster::config())["phase"] != "Ready";
+                    stage
+                        .world()
+                        .ec2
+                        .peers
+                        .values_mut()
+                        .filter(|peer| peer.row.state == State::Available)
+                        .for_each(|peer| peer.row.bgp_up = up);
+                    stage
+                        .until("the status follows", || {
+                            (stage.status(&cluster::config())["phase"] == "Ready") == up
+                        })
+                        .await;
+                };
+                let spent = afresh(count, async || timed(&stage, flip).await).await;
+                operator.stop().await;
+                spent
+            },
+        );
     }
 }
 
@@ -255,7 +322,9 @@ fn journal(criterion: &mut Criterion) {
         assert!(steps >= 4999, "{steps} of 5000 events are in the journal");
         (time, Cost::default())
     };
-    measure(criterion, "journal appends of 1 kB", 5000, async |count| afresh(count, appends).await);
+    measure(criterion, "journal appends of 1 kB", 5000, async |count| {
+        afresh(count, appends).await
+    });
 }
 
 criterion_group!(storms, statuses, labels, routings, listings, journal);

@@ -36,7 +36,11 @@ pub struct Cost {
 
 impl fmt::Display for Cost {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} writes, {} conflicts, {} AWS calls", self.writes, self.conflicts, self.aws_calls)
+        write!(
+            f,
+            "{} writes, {} conflicts, {} AWS calls",
+            self.writes, self.conflicts, self.aws_calls
+        )
     }
 }
 
@@ -77,7 +81,12 @@ impl Stage {
     }
 
     pub fn status(&self, key: &ObjectKey) -> Value {
-        self.world().api.objects.get(key).map(|object| object.status.value()).unwrap_or_default()
+        self.world()
+            .api
+            .objects
+            .get(key)
+            .map(|object| object.status.value())
+            .unwrap_or_default()
     }
 
     fn publish(&self) {
@@ -88,7 +97,8 @@ impl Stage {
                 _ => continue,
             };
             if let Some(watch) = self.0.watches.borrow_mut().get_mut(key.kind()) {
-                let sent = watch.try_send(json!({"type": kind, "object": object.encode(key)}).to_string());
+                let sent =
+                    watch.try_send(json!({"type": kind, "object": object.encode(key)}).to_string());
                 // A watch that has outlived its deadline is gone, and a new list makes up for it.
                 assert!(sent.is_ok() || watch.is_closed());
             }
@@ -108,7 +118,11 @@ impl Stage {
         while idle < 16 {
             let before = self.0.activity.get();
             tokio::task::yield_now().await;
-            idle = if self.0.activity.get() == before { idle + 1 } else { 0 };
+            idle = if self.0.activity.get() == before {
+                idle + 1
+            } else {
+                0
+            };
         }
     }
 
@@ -127,7 +141,12 @@ impl Cluster for Stage {
         "bench"
     }
 
-    fn call<'a>(&'a self, source: &'a Source, key: &'a ObjectKey, request: &'a Request) -> LocalBoxFuture<'a, Reply> {
+    fn call<'a>(
+        &'a self,
+        source: &'a Source,
+        key: &'a ObjectKey,
+        request: &'a Request,
+    ) -> LocalBoxFuture<'a, Reply> {
         let reply = self.world().call(key, request);
         self.spend(|cost| {
             cost.writes += usize::from(*request != Request::Read);
@@ -135,27 +154,40 @@ impl Cluster for Stage {
         });
         self.publish();
         // OVN accepts everything at once.
-        for (_, verdict) in
-            [(CUDNS, "NetworkCreated"), (ADVERTISEMENTS, "Accepted")].iter().filter(|(of, _)| of.kind == source.kind)
+        for (_, verdict) in [(CUDNS, "NetworkCreated"), (ADVERTISEMENTS, "Accepted")]
+            .iter()
+            .filter(|(of, _)| of.kind == source.kind)
         {
-            self.put_status(key, |status| *status = json!({"conditions": [{"type": verdict, "status": "True"}]}));
+            self.put_status(key, |status| {
+                *status = json!({"conditions": [{"type": verdict, "status": "True"}]})
+            });
         }
         // A real reply takes at least one turn of the loop.
         tokio::task::yield_now().map(|()| reply).boxed_local()
     }
 
-    fn list<'a>(&'a self, source: &'a Source, _: Option<&'a str>) -> LocalBoxFuture<'a, Result<String, ReadError>> {
+    fn list<'a>(
+        &'a self,
+        source: &'a Source,
+        _: Option<&'a str>,
+    ) -> LocalBoxFuture<'a, Result<String, ReadError>> {
         self.spend(|_| {});
         let world = self.world();
-        let items: Vec<_> =
-            world.api.objects_of(source.kind).map(|(key, object)| object.encode(key).to_string()).collect();
+        let items: Vec<_> = world
+            .api
+            .objects_of(source.kind)
+            .map(|(key, object)| object.encode(key).to_string())
+            .collect();
         let list = format!(
             r#"{{"metadata": {{"resourceVersion": "{}"}}, "items": [{}]}}"#,
             world.api.version,
             items.join(",")
         );
         ready(if world.api.unlisted.contains_key(source.kind) {
-            Err(ReadError { code: Some(404), message: String::new() })
+            Err(ReadError {
+                code: Some(404),
+                message: String::new(),
+            })
         } else {
             Ok(list)
         })
@@ -169,7 +201,10 @@ impl Cluster for Stage {
         _: Duration,
     ) -> LocalBoxStream<'a, Result<String, ReadError>> {
         let (sender, events) = channel(WATCH_BUFFER);
-        self.0.watches.borrow_mut().insert(source.kind.into(), sender);
+        self.0
+            .watches
+            .borrow_mut()
+            .insert(source.kind.into(), sender);
         events.inspect(|_| self.spend(|_| {})).map(Ok).boxed_local()
     }
 
@@ -179,8 +214,16 @@ impl Cluster for Stage {
 }
 
 impl Cloud for Stage {
-    async fn read(&self, _: &Region, query: &Query, token: Option<&str>) -> Result<Page, CloudError> {
-        self.0.cost.update(|cost| Cost { aws_calls: cost.aws_calls + 1, ..cost });
+    async fn read(
+        &self,
+        _: &Region,
+        query: &Query,
+        token: Option<&str>,
+    ) -> Result<Page, CloudError> {
+        self.0.cost.update(|cost| Cost {
+            aws_calls: cost.aws_calls + 1,
+            ..cost
+        });
         self.world().ec2.read(query, token, now())
     }
 

@@ -18,7 +18,9 @@ pub struct Backoff {
 impl Backoff {
     /// The delay after `failures` failures in a row.
     pub fn after(self, failures: u32) -> Duration {
-        self.first.saturating_mul(1 << failures.saturating_sub(1).min(20)).min(self.most)
+        self.first
+            .saturating_mul(1 << failures.saturating_sub(1).min(20))
+            .min(self.most)
     }
 }
 
@@ -55,9 +57,16 @@ mod tests {
 
     #[test]
     fn a_bucket_gives_its_burst_and_then_its_rate() {
-        let rate = Rate { burst: 5, interval: Duration::from_secs(5) };
+        let rate = Rate {
+            burst: 5,
+            interval: Duration::from_secs(5),
+        };
         let mut bucket = Bucket::default();
-        let taken = |bucket: &mut Bucket, at| (0..9).filter(|_| bucket.take(rate, Time::from_millis(at))).count();
+        let taken = |bucket: &mut Bucket, at| {
+            (0..9)
+                .filter(|_| bucket.take(rate, Time::from_millis(at)))
+                .count()
+        };
         assert_eq!(taken(&mut bucket, 100_000), 5);
         assert_eq!(taken(&mut bucket, 104_999), 0);
         assert_eq!(taken(&mut bucket, 105_000), 1);
@@ -66,7 +75,13 @@ mod tests {
 
     #[test]
     fn backoff_doubles_up_to_its_cap() {
-        let backoff = Backoff { first: Duration::from_secs(1), most: Duration::from_secs(30) };
-        assert_eq!([1, 2, 5, 6, u32::MAX].map(|n| backoff.after(n).as_secs()), [1, 2, 16, 30, 30]);
+        let backoff = Backoff {
+            first: Duration::from_secs(1),
+            most: Duration::from_secs(30),
+        };
+        assert_eq!(
+            [1, 2, 5, 6, u32::MAX].map(|n| backoff.after(n).as_secs()),
+            [1, 2, 16, 30, 30]
+        );
     }
 }

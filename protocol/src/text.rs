@@ -48,7 +48,11 @@ pub(crate) const FEW: usize = 5;
 /// The first few items, then a count of the rest.
 pub(crate) fn few<T: Display>(items: impl IntoIterator<Item = T>, separator: &str) -> String {
     let mut items = items.into_iter();
-    let named: Vec<String> = items.by_ref().take(FEW).map(|item| item.to_string()).collect();
+    let named: Vec<String> = items
+        .by_ref()
+        .take(FEW)
+        .map(|item| item.to_string())
+        .collect();
     match items.count() {
         0 => named.join(separator),
         rest => format!("{} and {rest} more", named.join(separator)),
@@ -58,13 +62,25 @@ pub(crate) fn few<T: Display>(items: impl IntoIterator<Item = T>, separator: &st
 /// One line with nothing in it that a terminal would act on.
 pub fn printable(text: &str) -> String {
     let reorders = |c: char| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    text.chars().map(|c| if c.is_control() || reorders(c) { ' ' } else { c }).collect()
+    text.chars()
+        .map(|c| {
+            if c.is_control() || reorders(c) {
+                ' '
+            } else {
+                c
+            }
+        })
+        .collect()
 }
 
 /// Printable, and at most `limit` bytes long.
 pub(crate) fn clip(text: &str, limit: usize) -> String {
     let text = text.trim();
-    let mut text = if text.bytes().all(|byte| matches!(byte, b' '..=b'~')) { text.to_owned() } else { printable(text) };
+    let mut text = if text.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
+        text.to_owned()
+    } else {
+        printable(text)
+    };
     if text.len() > limit {
         text.truncate(text.floor_char_boundary(limit.saturating_sub(3)));
         text.push_str("...");

@@ -32,7 +32,10 @@ impl Add<Duration> for Time {
     type Output = Self;
 
     fn add(self, duration: Duration) -> Self {
-        Self(self.0.saturating_add(duration.as_millis().try_into().unwrap_or(u64::MAX)))
+        Self(
+            self.0
+                .saturating_add(duration.as_millis().try_into().unwrap_or(u64::MAX)),
+        )
     }
 }
 
@@ -40,6 +43,8 @@ impl Add<Duration> for Time {
 impl fmt::Display for Time {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let second = i64::try_from(self.0 / 1000).unwrap_or(i64::MAX);
-        jiff::Timestamp::from_second(second).unwrap_or(jiff::Timestamp::MAX).fmt(f)
+        jiff::Timestamp::from_second(second)
+            .unwrap_or(jiff::Timestamp::MAX)
+            .fmt(f)
     }
 }

@@ -9,8 +9,8 @@ use peerkeeper_protocol::{
     Time,
     model::{ApiServer, Change, World},
     object::{
-        Condition, Ledger, News, Object, ObjectKey, Owner, OwnerCommand, OwnerEvent, Reply, Request, Shape, Sighting,
-        Status, Wish,
+        Condition, Ledger, News, Object, ObjectKey, Owner, OwnerCommand, OwnerEvent, Reply,
+        Request, Shape, Sighting, Status, Wish,
     },
     runtime::{Availability, Machine, Mailbox},
 };
@@ -72,7 +72,10 @@ impl Race {
     fn new() -> Self {
         let key = ObjectKey::new("Thing", None, "it");
         Self {
-            world: World { now: Time::from_millis(1_000_000), ..World::default() },
+            world: World {
+                now: Time::from_millis(1_000_000),
+                ..World::default()
+            },
             backup: None,
             owner: Owner::new(key.clone()),
             mailbox: Mailbox::default(),
@@ -130,12 +133,19 @@ impl Race {
                 self.wished_size = Some(size);
             }
             Move::WishStatus(number) => {
-                let condition = Condition { kind: "Fine".into(), reason: number.to_string(), ..Condition::default() };
+                let condition = Condition {
+                    kind: "Fine".into(),
+                    reason: number.to_string(),
+                    ..Condition::default()
+                };
                 self.wish(Wish::default().status(Status::default().condition(condition)));
             }
-            Move::WishDeletion => {
-                self.wish(self.ledger.get(key).map(|object| Wish::delete(&object.uid)).unwrap_or_default())
-            }
+            Move::WishDeletion => self.wish(
+                self.ledger
+                    .get(key)
+                    .map(|object| Wish::delete(&object.uid))
+                    .unwrap_or_default(),
+            ),
             Move::WatchBreaks => self.feed = None,
             Move::Feed | Move::WatchRepeats => self.feed(next == Move::WatchRepeats),
             Move::Call => self.call(None),
@@ -157,7 +167,13 @@ impl Race {
             self.feed = Some([Sighting::Listed(self.truth())].into());
             return;
         };
-        let Some(sighting) = (if repeat { feed.front().cloned() } else { feed.pop_front() }) else { return };
+        let Some(sighting) = (if repeat {
+            feed.front().cloned()
+        } else {
+            feed.pop_front()
+        }) else {
+            return;
+        };
         if let Sighting::Listed(listed) = &sighting {
             let keys = listed.iter().map(|_| self.key.clone()).collect();
             let news = News::Kind(self.key.kind().into(), Availability::Listed, keys);
@@ -170,8 +186,12 @@ impl Race {
         match (self.call.take(), fault) {
             (None, _) => {}
             (Some(Call::Asked), _) => self.post(OwnerEvent::Turn),
-            (Some(Call::Sent(request)), None) => self.call = Some(Call::Answered(self.world.call(&self.key, &request))),
-            (Some(_), Some(reply)) | (Some(Call::Answered(reply)), None) => self.post(OwnerEvent::Replied(reply)),
+            (Some(Call::Sent(request)), None) => {
+                self.call = Some(Call::Answered(self.world.call(&self.key, &request)))
+            }
+            (Some(_), Some(reply)) | (Some(Call::Answered(reply)), None) => {
+                self.post(OwnerEvent::Replied(reply))
+            }
         }
     }
 
@@ -188,7 +208,10 @@ impl Race {
                 _ => continue,
             };
             let former = self.call.replace(call);
-            assert!(matches!(former, None | Some(Call::Asked)), "a second call beside {former:?}");
+            assert!(
+                matches!(former, None | Some(Call::Asked)),
+                "a second call beside {former:?}"
+            );
         }
     }
 
@@ -198,8 +221,13 @@ impl Race {
             for next in [Move::Feed, Move::Call, Move::Step, Move::Contribute] {
                 self.make(next);
             }
-            if self.call.is_none() && self.mailbox.is_empty() && self.feed.as_ref().is_some_and(VecDeque::is_empty) {
-                let Some(deadline) = self.owner.deadline() else { return };
+            if self.call.is_none()
+                && self.mailbox.is_empty()
+                && self.feed.as_ref().is_some_and(VecDeque::is_empty)
+            {
+                let Some(deadline) = self.owner.deadline() else {
+                    return;
+                };
                 self.world.now = self.world.now.max(deadline);
             }
         }
@@ -210,10 +238,37 @@ impl Race {
 fn moves() -> impl Strategy<Value = Vec<Move>> {
     use Move::*;
     let progress = select(&[Feed, Feed, Call, Call, Call, Step, Step, Step, Contribute][..]);
-    let others = select(&[SomeoneWrites(1), SomeoneWrites(2), SomeoneDeletes, SomeoneTogglesAFinalizer][..]);
-    let wishes = select(&[WishSize(1), WishSize(2), WishStatus(1), WishStatus(2), WishDeletion][..]);
-    let faults = select(&[WatchBreaks, WatchRepeats, CallFails, CallStrays, BackUpOrRestore, Wait][..]);
-    prop::collection::vec(prop_oneof![12 => progress, 2 => others, 1 => wishes, 2 => faults], 0..80)
+    let others = select(
+        &[
+            SomeoneWrites(1),
+            SomeoneWrites(2),
+            SomeoneDeletes,
+            SomeoneTogglesAFinalizer,
+        ][..],
+    );
+    let wishes = select(
+        &[
+            WishSize(1),
+            WishSize(2),
+            WishStatus(1),
+            WishStatus(2),
+            WishDeletion,
+        ][..],
+    );
+    let faults = select(
+        &[
+            WatchBreaks,
+            WatchRepeats,
+            CallFails,
+            CallStrays,
+            BackUpOrRestore,
+            Wait,
+        ][..],
+    );
+    prop::collection::vec(
+        prop_oneof![12 => progress, 2 => others, 1 => wishes, 2 => faults],
+        0..80,
+    )
 }
 
 proptest! {

@@ -86,11 +86,16 @@ impl Connector {
         state.cache.distrusted |= self.invalidated.swap(false, Ordering::Relaxed);
         if state.cache.is_due(Instant::now(), SystemTime::now()) {
             let finding = quietly(self.look(&state.cache, &http, region)).await;
-            state.cache.record(finding, Instant::now(), SystemTime::now());
+            state
+                .cache
+                .record(finding, Instant::now(), SystemTime::now());
         }
         let credentials = state.cache.credentials()?;
         if state.signing_with.as_ref() != Some(&credentials) {
-            tracing::debug!(from_secret = self.uses_secret.load(Ordering::Relaxed), "signing with new AWS credentials");
+            tracing::debug!(
+                from_secret = self.uses_secret.load(Ordering::Relaxed),
+                "signing with new AWS credentials"
+            );
             state.signing_with = Some(credentials.clone());
             state.clients.clear();
         }
@@ -106,7 +111,11 @@ impl Connector {
 
     /// `Secret` once the SDK's sources have turned out to be empty, even if the Secret is missing.
     pub(crate) fn source(&self) -> CredentialSource {
-        if self.uses_secret.load(Ordering::Relaxed) { CredentialSource::Secret } else { CredentialSource::Ambient }
+        if self.uses_secret.load(Ordering::Relaxed) {
+            CredentialSource::Secret
+        } else {
+            CredentialSource::Ambient
+        }
     }
 
     /// Says that AWS refused the credentials, so that their source is asked again.
@@ -150,7 +159,11 @@ async fn build_client(http: SharedHttpClient, credentials: Credentials, region: 
         .identity_cache(IdentityCache::no_cache())
         .http_client(http)
         .retry_config(RetryConfig::standard().with_max_attempts(3))
-        .timeout_config(TimeoutConfig::builder().operation_timeout(OPERATION_TIMEOUT).build())
+        .timeout_config(
+            TimeoutConfig::builder()
+                .operation_timeout(OPERATION_TIMEOUT)
+                .build(),
+        )
         .load()
         .await;
     Client::new(&config)
@@ -178,7 +191,9 @@ struct Held {
 
 impl Held {
     fn has_expired(&self, wall: SystemTime) -> bool {
-        self.credentials.expiry().is_some_and(|expiry| wall >= expiry)
+        self.credentials
+            .expiry()
+            .is_some_and(|expiry| wall >= expiry)
     }
 }
 
@@ -201,7 +216,9 @@ impl Cache {
     }
 
     fn working(&self, wall: SystemTime) -> Option<&Held> {
-        self.held.as_ref().filter(|held| !self.distrusted && !held.has_expired(wall))
+        self.held
+            .as_ref()
+            .filter(|held| !self.distrusted && !held.has_expired(wall))
     }
 
     fn is_due(&self, now: Instant, wall: SystemTime) -> bool {
@@ -215,7 +232,8 @@ impl Cache {
 
     /// Whether an exchange can be spared. Keys that never expire cost nothing to read again.
     fn can_reuse(&self, origin: Origin, wall: SystemTime) -> bool {
-        self.working(wall).is_some_and(|held| held.origin == origin && held.renew_at.is_some_and(|at| wall < at))
+        self.working(wall)
+            .is_some_and(|held| held.origin == origin && held.renew_at.is_some_and(|at| wall < at))
     }
 
     fn record(&mut self, finding: Finding, now: Instant, wall: SystemTime) {
@@ -232,7 +250,11 @@ impl Cache {
                     let lifetime = expiry.duration_since(wall).unwrap_or_default();
                     expiry - RENEW_BEFORE_EXPIRY.min(lifetime / 2)
                 });
-                self.held = Some(Held { credentials, origin, renew_at });
+                self.held = Some(Held {
+                    credentials,
+                    origin,
+                    renew_at,
+                });
                 self.failure = None;
                 self.distrusted = false;
                 return;
@@ -271,7 +293,12 @@ impl Transport {
     fn trusting(bundle: Option<PathBuf>) -> Self {
         // Taken before the read, so that a change in between is noticed later.
         let stamp = bundle.as_deref().and_then(stamp_of);
-        Self { http: http_client(bundle.as_deref()), bundle, stamp, checked: Instant::now() }
+        Self {
+            http: http_client(bundle.as_deref()),
+            bundle,
+            stamp,
+            checked: Instant::now(),
+        }
     }
 
     /// Starts a new pool if the bundle has appeared, changed or gone, and says whether it did.
@@ -310,9 +337,18 @@ fn http_client(bundle: Option<&Path>) -> SharedHttpClient {
     }
     let connector = aws_smithy_http_client::Connector::builder()
         .tls_provider(Provider::Rustls(CryptoMode::AwsLc))
-        .tls_context(TlsContext::builder().with_trust_store(trust).build().unwrap_or_default())
+        .tls_context(
+            TlsContext::builder()
+                .with_trust_store(trust)
+                .build()
+                .unwrap_or_default(),
+        )
         .proxy_config(ProxyConfig::from_env())
-        .connector_settings(HttpConnectorSettings::builder().connect_timeout(CONNECT_TIMEOUT).build())
+        .connector_settings(
+            HttpConnectorSettings::builder()
+                .connect_timeout(CONNECT_TIMEOUT)
+                .build(),
+        )
         .pool_max_idle_per_host(MAX_IDLE_CONNECTIONS)
         .build();
     let connector = SharedHttpConnector::new(connector);
@@ -325,11 +361,15 @@ fn usable_certificates(bundle: &str) -> Vec<&str> {
         .split_inclusive("-----END CERTIFICATE-----")
         .filter_map(|text| text.get(text.rfind("-----BEGIN CERTIFICATE-----")?..))
         .partition(|block| {
-            CertificateDer::pem_slice_iter(block.as_bytes())
-                .all(|parsed| parsed.is_ok_and(|der| rustls::RootCertStore::empty().add(der).is_ok()))
+            CertificateDer::pem_slice_iter(block.as_bytes()).all(|parsed| {
+                parsed.is_ok_and(|der| rustls::RootCertStore::empty().add(der).is_ok())
+            })
         });
     if !damaged.is_empty() {
-        tracing::warn!(count = damaged.len(), "ignoring damaged certificates in AWS_CA_BUNDLE");
+        tracing::warn!(
+            count = damaged.len(),
+            "ignoring damaged certificates in AWS_CA_BUNDLE"
+        );
     }
     usable
 }
@@ -357,7 +397,10 @@ mod tests {
     }
 
     fn outage() -> CredentialError {
-        CredentialError::Rejected { code: "Unavailable".to_owned(), detail: String::new() }
+        CredentialError::Rejected {
+            code: "Unavailable".to_owned(),
+            detail: String::new(),
+        }
     }
 
     #[test]

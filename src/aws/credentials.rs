@@ -33,7 +33,10 @@ const MAX_DETAIL_CHARS: usize = 400;
 /// Why there are no credentials to sign with. It never holds a secret.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum CredentialError {
-    #[error("no AWS credentials are configured, and Secret {} does not exist", SECRET_NAME)]
+    #[error(
+        "no AWS credentials are configured, and Secret {} does not exist",
+        SECRET_NAME
+    )]
     Missing,
     /// A source is configured but fails. `code` is STS's, where STS answered.
     #[error("cannot get AWS credentials: {code}: {detail}")]
@@ -67,10 +70,14 @@ pub(super) async fn ambient(config: &ProviderConfig) -> Option<Attempt> {
         result => return Some(result.map_err(|error| describe("the AWS profile", &error))),
     }
     if is_set("AWS_ROLE_ARN") || is_set("AWS_WEB_IDENTITY_TOKEN_FILE") {
-        let provider = WebIdentityTokenCredentialsProvider::builder().configure(config).build();
+        let provider = WebIdentityTokenCredentialsProvider::builder()
+            .configure(config)
+            .build();
         return Some(load(&provider, "AWS_ROLE_ARN and AWS_WEB_IDENTITY_TOKEN_FILE").await);
     }
-    if is_set("AWS_CONTAINER_CREDENTIALS_FULL_URI") || is_set("AWS_CONTAINER_CREDENTIALS_RELATIVE_URI") {
+    if is_set("AWS_CONTAINER_CREDENTIALS_FULL_URI")
+        || is_set("AWS_CONTAINER_CREDENTIALS_RELATIVE_URI")
+    {
         let provider = EcsCredentialsProvider::builder().configure(config).build();
         return Some(load(&provider, "the container's credential endpoint").await);
     }
@@ -99,13 +106,18 @@ impl SecretContents {
             Ok(Err(error)) => error.to_string(),
             Err(_) => "the API server did not answer in time".to_owned(),
         };
-        Err(rejected("SecretUnreadable", &format!("cannot read Secret {SECRET_NAME}: {cause}")))
+        Err(rejected(
+            "SecretUnreadable",
+            &format!("cannot read Secret {SECRET_NAME}: {cause}"),
+        ))
     }
 
     fn of(secret: Secret) -> Self {
         let data = secret.data.unwrap_or_default();
         let text = |key: &str| {
-            data.get(key).map(|bytes| String::from_utf8_lossy(&bytes.0).trim().to_owned()).unwrap_or_default()
+            data.get(key)
+                .map(|bytes| String::from_utf8_lossy(&bytes.0).trim().to_owned())
+                .unwrap_or_default()
         };
         Self {
             profile: text("credentials"),
@@ -115,7 +127,11 @@ impl SecretContents {
     }
 
     pub(super) fn digest(&self) -> [u8; 32] {
-        let parts = [self.profile.as_str(), self.key_id.as_str(), self.secret_key.as_str()];
+        let parts = [
+            self.profile.as_str(),
+            self.key_id.as_str(),
+            self.secret_key.as_str(),
+        ];
         Sha256::digest(parts.join("\0").as_bytes()).into()
     }
 
@@ -128,17 +144,33 @@ impl SecretContents {
                     "needs the key credentials, or both aws_access_key_id and aws_secret_access_key",
                 ));
             }
-            return Ok(Credentials::new(self.key_id.clone(), self.secret_key.clone(), None, None, "Secret"));
+            return Ok(Credentials::new(
+                self.key_id.clone(),
+                self.secret_key.clone(),
+                None,
+                None,
+                "Secret",
+            ));
         }
         // The right to write a Secret must not be the right to run commands as the operator.
-        if self.profile.to_ascii_lowercase().contains("credential_process") {
+        if self
+            .profile
+            .to_ascii_lowercase()
+            .contains("credential_process")
+        {
             return Err(misconfigured("may not use credential_process"));
         }
-        let files =
-            EnvConfigFiles::builder().with_contents(EnvConfigFileKind::Credentials, self.profile.clone()).build();
-        let provider = profile_builder(config).profile_files(files).profile_name("default").build();
+        let files = EnvConfigFiles::builder()
+            .with_contents(EnvConfigFileKind::Credentials, self.profile.clone())
+            .build();
+        let provider = profile_builder(config)
+            .profile_files(files)
+            .profile_name("default")
+            .build();
         provide(&provider).await.map_err(|error| match error {
-            CredentialsError::CredentialsNotLoaded(_) => misconfigured("has no credentials in its [default] profile"),
+            CredentialsError::CredentialsNotLoaded(_) => {
+                misconfigured("has no credentials in its [default] profile")
+            }
             error => describe(&origin, &error),
         })
     }
@@ -173,7 +205,9 @@ async fn provide(provider: &dyn ProvideCredentials) -> Result<Credentials, Crede
 }
 
 async fn load(provider: &dyn ProvideCredentials, origin: &str) -> Attempt {
-    provide(provider).await.map_err(|error| describe(origin, &error))
+    provide(provider)
+        .await
+        .map_err(|error| describe(origin, &error))
 }
 
 /// STS's modelled errors, by the name that the SDK prints and by their code. Their types belong to
@@ -196,22 +230,32 @@ fn describe(origin: &str, error: &CredentialsError) -> CredentialError {
     let text = cause.to_string();
     let modelled = STS_ERRORS.iter().find(|(name, _)| text.starts_with(*name));
     let (code, message) = match (cause.downcast_ref::<ErrorMetadata>(), modelled, error) {
-        (Some(reply), _, _) => {
-            (reply.code().unwrap_or("Unavailable"), reply.message().unwrap_or("no reason was given"))
-        }
+        (Some(reply), _, _) => (
+            reply.code().unwrap_or("Unavailable"),
+            reply.message().unwrap_or("no reason was given"),
+        ),
         // STS's own message holds the current time.
         (_, Some(&(_, code @ "ExpiredTokenException")), _) => (code, "the token has expired"),
-        (_, Some(&(_, code)), _) => (code, text.split_once(": ").map_or(text.as_str(), |(_, message)| message)),
-        (_, _, CredentialsError::CredentialsNotLoaded(_) | CredentialsError::InvalidConfiguration(_)) => {
-            (MISCONFIGURED, text.as_str())
-        }
+        (_, Some(&(_, code)), _) => (
+            code,
+            text.split_once(": ")
+                .map_or(text.as_str(), |(_, message)| message),
+        ),
+        (
+            _,
+            _,
+            CredentialsError::CredentialsNotLoaded(_) | CredentialsError::InvalidConfiguration(_),
+        ) => (MISCONFIGURED, text.as_str()),
         _ => ("Unavailable", text.as_str()),
     };
     rejected(code, &format!("{origin}: {message}"))
 }
 
 fn rejected(code: &str, detail: &str) -> CredentialError {
-    CredentialError::Rejected { code: one_safe_line(code), detail: one_safe_line(detail) }
+    CredentialError::Rejected {
+        code: one_safe_line(code),
+        detail: one_safe_line(detail),
+    }
 }
 
 /// Drops control characters, and any JSON web token that a server has quoted back.
@@ -219,7 +263,13 @@ fn one_safe_line(text: &str) -> String {
     let words: Vec<&str> = text
         .split(|c: char| c.is_whitespace() || c.is_control())
         .filter(|word| !word.is_empty())
-        .map(|word| if word.contains("eyJ") { "[token]" } else { word })
+        .map(|word| {
+            if word.contains("eyJ") {
+                "[token]"
+            } else {
+                word
+            }
+        })
         .collect();
     words.join(" ").chars().take(MAX_DETAIL_CHARS).collect()
 }
@@ -250,17 +300,26 @@ mod tests {
         fn call(&self, request: HttpRequest) -> HttpConnectorFuture {
             let body = String::from_utf8_lossy(request.body().bytes().unwrap_or_default());
             self.requests.lock().unwrap().push(body.into_owned());
-            let reply = HttpResponse::new(self.status.try_into().unwrap(), self.reply.clone().into());
+            let reply =
+                HttpResponse::new(self.status.try_into().unwrap(), self.reply.clone().into());
             HttpConnectorFuture::ready(Ok(reply))
         }
     }
 
     async fn resolve(keys: &[(&str, &str)], sts: &Sts) -> Attempt {
-        let data = keys.iter().map(|&(key, value)| (key.to_owned(), ByteString(value.into()))).collect();
-        let contents = SecretContents::of(Secret { data: Some(data), ..Secret::default() });
+        let data = keys
+            .iter()
+            .map(|&(key, value)| (key.to_owned(), ByteString(value.into())))
+            .collect();
+        let contents = SecretContents::of(Secret {
+            data: Some(data),
+            ..Secret::default()
+        });
         let connector = SharedHttpConnector::new(sts.clone());
         let http = http_client_fn(move |_, _| connector.clone());
-        contents.credentials(&provider_config(&http, "us-east-1").await).await
+        contents
+            .credentials(&provider_config(&http, "us-east-1").await)
+            .await
     }
 
     async fn exchange(status: u16, reply: String) -> (Attempt, Vec<String>) {
@@ -270,7 +329,11 @@ mod tests {
             "[default]\nrole_arn = arn:aws:iam::123456789012:role/bgp\nweb_identity_token_file = {}\n",
             token.path().display()
         );
-        let sts = Sts { status, reply, ..Sts::default() };
+        let sts = Sts {
+            status,
+            reply,
+            ..Sts::default()
+        };
         let attempt = resolve(&[("credentials", profile.as_str())], &sts).await;
         let requests = sts.requests.lock().unwrap().clone();
         (attempt, requests)
@@ -279,13 +342,22 @@ mod tests {
     #[tokio::test]
     async fn keys_come_from_the_profile_or_else_from_the_pair() {
         let keys = [
-            ("credentials", "[default]\naws_access_key_id = PROFILE\naws_secret_access_key = x"),
+            (
+                "credentials",
+                "[default]\naws_access_key_id = PROFILE\naws_secret_access_key = x",
+            ),
             ("aws_access_key_id", "PAIR\n"),
             ("aws_secret_access_key", "x"),
         ];
         let sts = Sts::default();
-        assert_eq!(resolve(&keys, &sts).await.unwrap().access_key_id(), "PROFILE");
-        assert_eq!(resolve(&keys[1..], &sts).await.unwrap().access_key_id(), "PAIR");
+        assert_eq!(
+            resolve(&keys, &sts).await.unwrap().access_key_id(),
+            "PROFILE"
+        );
+        assert_eq!(
+            resolve(&keys[1..], &sts).await.unwrap().access_key_id(),
+            "PAIR"
+        );
     }
 
     #[tokio::test]
@@ -293,14 +365,32 @@ mod tests {
         for (profile, expected) in [
             ("", "needs the key"),
             ("hunter2", "could not parse"),
-            ("[other]\naws_access_key_id = a\naws_secret_access_key = hunter2", "[default]"),
-            ("[default]\naws_secret_access_key = hunter2", "aws_access_key_id"),
-            ("[default]\ncredential_process = true hunter2", "credential_process"),
-            ("[default]\nrole_arn = a\ncredential_source = Ec2InstanceMetadata", "never used"),
+            (
+                "[other]\naws_access_key_id = a\naws_secret_access_key = hunter2",
+                "[default]",
+            ),
+            (
+                "[default]\naws_secret_access_key = hunter2",
+                "aws_access_key_id",
+            ),
+            (
+                "[default]\ncredential_process = true hunter2",
+                "credential_process",
+            ),
+            (
+                "[default]\nrole_arn = a\ncredential_source = Ec2InstanceMetadata",
+                "never used",
+            ),
         ] {
             let sts = Sts::default();
-            let error = resolve(&[("credentials", profile)], &sts).await.unwrap_err().to_string();
-            assert!(error.contains(expected) && !error.contains("hunter2"), "{error}");
+            let error = resolve(&[("credentials", profile)], &sts)
+                .await
+                .unwrap_err()
+                .to_string();
+            assert!(
+                error.contains(expected) && !error.contains("hunter2"),
+                "{error}"
+            );
             assert!(sts.requests.lock().unwrap().is_empty());
         }
     }

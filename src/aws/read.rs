@@ -3,13 +3,17 @@
 use aws_sdk_ec2::{
     Client,
     types::{
-        self, Filter, InstanceStateName, RouteServerAssociationState, RouteServerPersistRoutesState,
-        RouteServerPropagationState, RouteServerRouteInstallationStatus, RouteServerState,
+        self, Filter, InstanceStateName, RouteServerAssociationState,
+        RouteServerPersistRoutesState, RouteServerPropagationState,
+        RouteServerRouteInstallationStatus, RouteServerState,
     },
 };
 use peerkeeper_protocol::{
     api::Asn,
-    cloud::{EndpointRow, Interface, OWNER_TAG, Page, PeerOptions, PeerRow, Query, RouteRow, Row, Server, State},
+    cloud::{
+        EndpointRow, Interface, OWNER_TAG, Page, PeerOptions, PeerRow, Query, RouteRow, Row,
+        Server, State,
+    },
 };
 
 use super::Failed;
@@ -18,7 +22,12 @@ use super::Failed;
 const PAGE_SIZE: i32 = 1000;
 
 fn filter(name: &str, values: impl IntoIterator<Item = impl ToString>) -> Filter {
-    Filter::builder().name(name).set_values(Some(values.into_iter().map(|value| value.to_string()).collect())).build()
+    Filter::builder()
+        .name(name)
+        .set_values(Some(
+            values.into_iter().map(|value| value.to_string()).collect(),
+        ))
+        .build()
 }
 
 fn rows<'a, T: 'a>(
@@ -26,7 +35,10 @@ fn rows<'a, T: 'a>(
     row: impl Fn(&T) -> Option<Row>,
     next: Option<&str>,
 ) -> Page {
-    Page { rows: items.into_iter().filter_map(row).collect(), next: next.map(str::to_owned) }
+    Page {
+        rows: items.into_iter().filter_map(row).collect(),
+        next: next.map(str::to_owned),
+    }
 }
 
 /// The route server calls take no filters, and one unknown ID would fail a whole call, so the region is listed.
@@ -38,7 +50,12 @@ pub(super) async fn page(
 ) -> Result<Page, Failed> {
     macro_rules! paged {
         ($call:expr) => {
-            $call.max_results(PAGE_SIZE).set_next_token(token.map(str::to_owned)).set_dry_run(dry_run).send().await?
+            $call
+                .max_results(PAGE_SIZE)
+                .set_next_token(token.map(str::to_owned))
+                .set_dry_run(dry_run)
+                .send()
+                .await?
         };
     }
     Ok(match query {
@@ -60,29 +77,55 @@ pub(super) async fn page(
         }
         Query::Instances(ids) => {
             let reply = paged!(ec2.describe_instances().filters(filter("instance-id", ids)));
-            rows(reply.reservations().iter().flat_map(types::Reservation::instances), instance, reply.next_token())
+            rows(
+                reply
+                    .reservations()
+                    .iter()
+                    .flat_map(types::Reservation::instances),
+                instance,
+                reply.next_token(),
+            )
         }
         Query::Routes(id) => {
-            let reply = paged!(ec2.get_route_server_routing_database().route_server_id(id.as_str()));
+            let reply = paged!(
+                ec2.get_route_server_routing_database()
+                    .route_server_id(id.as_str())
+            );
             rows(reply.routes(), route, reply.next_token())
         }
         Query::Propagations(id) => {
-            let reply =
-                ec2.get_route_server_propagations().route_server_id(id.as_str()).set_dry_run(dry_run).send().await?;
+            let reply = ec2
+                .get_route_server_propagations()
+                .route_server_id(id.as_str())
+                .set_dry_run(dry_run)
+                .send()
+                .await?;
             let live = reply
                 .route_server_propagations()
                 .iter()
                 .filter(|found| found.state() != Some(&RouteServerPropagationState::Deleting));
-            rows(live, |found| Some(Row::Propagation(found.route_table_id()?.into())), None)
+            rows(
+                live,
+                |found| Some(Row::Propagation(found.route_table_id()?.into())),
+                None,
+            )
         }
         Query::Associations(id) => {
-            let reply =
-                ec2.get_route_server_associations().route_server_id(id.as_str()).set_dry_run(dry_run).send().await?;
+            let reply = ec2
+                .get_route_server_associations()
+                .route_server_id(id.as_str())
+                .set_dry_run(dry_run)
+                .send()
+                .await?;
             let live = reply
                 .route_server_associations()
                 .iter()
                 .filter(|found| found.state() == Some(&RouteServerAssociationState::Associated));
-            rows(live, |found| Some(Row::Association(found.vpc_id()?.into())), None)
+            rows(
+                live,
+                |found| Some(Row::Association(found.vpc_id()?.into())),
+                None,
+            )
         }
     })
 }
@@ -96,8 +139,14 @@ fn server(found: &types::RouteServer) -> Option<Row> {
         found.persist_routes_state(),
         Some(RouteServerPersistRoutesState::Enabled | RouteServerPersistRoutesState::Enabling)
     );
-    let ended = matches!(found.state(), Some(RouteServerState::Deleted | RouteServerState::Deleting));
-    let server = Server { asn: asn(found.amazon_side_asn()).filter(|_| !ended)?, persists_routes };
+    let ended = matches!(
+        found.state(),
+        Some(RouteServerState::Deleted | RouteServerState::Deleting)
+    );
+    let server = Server {
+        asn: asn(found.amazon_side_asn()).filter(|_| !ended)?,
+        persists_routes,
+    };
     Some(Row::Server(found.route_server_id()?.into(), server))
 }
 
@@ -113,9 +162,21 @@ fn endpoint(found: &types::RouteServerEndpoint) -> Option<Row> {
 }
 
 fn subnet(found: &types::Subnet) -> Option<Row> {
-    let ipv6 = found.ipv6_cidr_block_association_set().iter().filter_map(|block| block.ipv6_cidr_block());
-    let ranges = found.cidr_block().into_iter().chain(ipv6).filter_map(|range| range.parse().ok()).collect();
-    Some(Row::Subnet { id: found.subnet_id()?.into(), zone: found.availability_zone()?.into(), ranges })
+    let ipv6 = found
+        .ipv6_cidr_block_association_set()
+        .iter()
+        .filter_map(|block| block.ipv6_cidr_block());
+    let ranges = found
+        .cidr_block()
+        .into_iter()
+        .chain(ipv6)
+        .filter_map(|range| range.parse().ok())
+        .collect();
+    Some(Row::Subnet {
+        id: found.subnet_id()?.into(),
+        zone: found.availability_zone()?.into(),
+        ranges,
+    })
 }
 
 fn peer(found: &types::RouteServerPeer) -> Option<Row> {
@@ -124,21 +185,32 @@ fn peer(found: &types::RouteServerPeer) -> Option<Row> {
             .peer_liveness_detection()
             .map_or(Ok(Default::default()), |liveness| liveness.as_str().parse())
             .ok()?;
-        Some(PeerOptions { asn: asn(options.peer_asn())?, liveness })
+        Some(PeerOptions {
+            asn: asn(options.peer_asn())?,
+            liveness,
+        })
     });
     Some(Row::Peer(PeerRow {
         id: found.route_server_peer_id()?.into(),
         endpoint: found.route_server_endpoint_id()?.into(),
         address: found.peer_address()?.parse().ok()?,
-        state: found.state().map_or(State::Absent, |state| State::read(state.as_str())),
+        state: found
+            .state()
+            .map_or(State::Absent, |state| State::read(state.as_str())),
         options,
         tag: found
             .tags()
             .iter()
             .find(|tag| tag.key() == Some(OWNER_TAG))
             .map(|tag| tag.value().unwrap_or_default().to_owned()),
-        bgp_up: found.bgp_status().and_then(|bgp| bgp.status()).is_some_and(|status| status.as_str() == "up"),
-        bfd_up: found.bfd_status().and_then(|bfd| bfd.status()).map(|status| status.as_str() == "up"),
+        bgp_up: found
+            .bgp_status()
+            .and_then(|bgp| bgp.status())
+            .is_some_and(|status| status.as_str() == "up"),
+        bfd_up: found
+            .bfd_status()
+            .and_then(|bfd| bfd.status())
+            .map(|status| status.as_str() == "up"),
     }))
 }
 
@@ -150,11 +222,15 @@ fn instance(found: &types::Instance) -> Option<Row> {
     let is_first = |attachment: &types::InstanceNetworkInterfaceAttachment| {
         attachment.device_index() == Some(0) && attachment.network_card_index().unwrap_or(0) == 0
     };
-    let primary =
-        found.network_interfaces().iter().find(|interface| !ended && interface.attachment().is_some_and(is_first))?;
+    let primary = found
+        .network_interfaces()
+        .iter()
+        .find(|interface| !ended && interface.attachment().is_some_and(is_first))?;
     let interface = Interface {
         id: primary.network_interface_id()?.into(),
-        address: primary.private_ip_address().and_then(|address| address.parse().ok()),
+        address: primary
+            .private_ip_address()
+            .and_then(|address| address.parse().ok()),
         source_dest_check: primary.source_dest_check().unwrap_or(true),
     };
     Some(Row::Instance(found.instance_id()?.into(), interface))
@@ -170,7 +246,10 @@ fn route(found: &types::RouteServerRoute) -> Option<Row> {
     let rejection = |detail: &types::RouteServerRouteInstallationDetail| {
         Some((
             detail.route_table_id()?.into(),
-            detail.route_installation_status_reason().unwrap_or("no reason given").to_owned(),
+            detail
+                .route_installation_status_reason()
+                .unwrap_or("no reason given")
+                .to_owned(),
         ))
     };
     Some(Row::Route(RouteRow {
@@ -180,6 +259,8 @@ fn route(found: &types::RouteServerRoute) -> Option<Row> {
         installed: tables(RouteServerRouteInstallationStatus::Installed)
             .filter_map(|detail| detail.route_table_id().map(Into::into))
             .collect(),
-        rejected: tables(RouteServerRouteInstallationStatus::Rejected).filter_map(rejection).min(),
+        rejected: tables(RouteServerRouteInstallationStatus::Rejected)
+            .filter_map(rejection)
+            .min(),
     }))
 }

@@ -1,7 +1,9 @@
 use aws_sdk_ec2::{
     Client, Config,
     config::retry::RetryConfig,
-    types::{AttributeBooleanValue, ResourceType, RouteServerBgpOptionsRequest, Tag, TagSpecification},
+    types::{
+        AttributeBooleanValue, ResourceType, RouteServerBgpOptionsRequest, Tag, TagSpecification,
+    },
 };
 use peerkeeper_protocol::cloud::{OWNER_TAG, PeerId, Write};
 
@@ -26,10 +28,18 @@ pub(super) async fn send(
     }
     let tag = |key: &str, value: &str| Tag::builder().key(key).value(value).build();
     match write {
-        Write::CreatePeer { endpoint, address, options, tag: owner } => {
-            let tags = [tag(OWNER_TAG, owner)].into_iter().chain(extra_tags.iter().map(|(key, value)| tag(key, value)));
-            let tags =
-                TagSpecification::builder().resource_type(ResourceType::RouteServerPeer).set_tags(Some(tags.collect()));
+        Write::CreatePeer {
+            endpoint,
+            address,
+            options,
+            tag: owner,
+        } => {
+            let tags = [tag(OWNER_TAG, owner)]
+                .into_iter()
+                .chain(extra_tags.iter().map(|(key, value)| tag(key, value)));
+            let tags = TagSpecification::builder()
+                .resource_type(ResourceType::RouteServerPeer)
+                .set_tags(Some(tags.collect()));
             let options = RouteServerBgpOptionsRequest::builder()
                 .peer_asn(options.asn.0.into())
                 .peer_liveness_detection(options.liveness.to_string().as_str().into());
@@ -37,14 +47,30 @@ pub(super) async fn send(
                 .create_route_server_peer()
                 .route_server_endpoint_id(endpoint.as_str())
                 .peer_address(address.to_string());
-            let reply = once!(create.bgp_options(options.build()).tag_specifications(tags.build()));
-            return Ok(reply.route_server_peer().and_then(|peer| peer.route_server_peer_id()).map(Into::into));
+            let reply = once!(
+                create
+                    .bgp_options(options.build())
+                    .tag_specifications(tags.build())
+            );
+            return Ok(reply
+                .route_server_peer()
+                .and_then(|peer| peer.route_server_peer_id())
+                .map(Into::into));
         }
         Write::DeletePeer { peer, .. } => {
-            once!(ec2.delete_route_server_peer().route_server_peer_id(peer.as_str()));
+            once!(
+                ec2.delete_route_server_peer()
+                    .route_server_peer_id(peer.as_str())
+            );
         }
-        Write::TagPeer { peer, tag: owner, .. } => {
-            once!(ec2.create_tags().resources(peer.as_str()).tags(tag(OWNER_TAG, owner)));
+        Write::TagPeer {
+            peer, tag: owner, ..
+        } => {
+            once!(
+                ec2.create_tags()
+                    .resources(peer.as_str())
+                    .tags(tag(OWNER_TAG, owner))
+            );
         }
         Write::DisableCheck { interface, .. } => {
             let off = AttributeBooleanValue::builder().value(false).build();

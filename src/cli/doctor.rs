@@ -4,7 +4,9 @@ use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
 use anyhow::Result;
 use futures::{StreamExt, future::join_all, stream};
-use k8s_openapi::api::authorization::v1::{ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec};
+use k8s_openapi::api::authorization::v1::{
+    ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec,
+};
 use peerkeeper_actors::operator::Cloud;
 use peerkeeper_protocol::{
     api::{AwsSpec, CONFIG_NAME, ConfigSpec, Platform},
@@ -27,7 +29,10 @@ const REVIEWS_AT_ONCE: usize = 8;
 async fn review(client: &kube::Client, right: Right) -> (Right, Option<bool>) {
     let source = right.source;
     let attributes = ResourceAttributes {
-        group: source.api_version.split_once('/').map(|(group, _)| group.into()),
+        group: source
+            .api_version
+            .split_once('/')
+            .map(|(group, _)| group.into()),
         resource: Some(source.plural.into()),
         subresource: right.subresource.map(Into::into),
         namespace: right.namespace.clone(),
@@ -36,31 +41,72 @@ async fn review(client: &kube::Client, right: Right) -> (Right, Option<bool>) {
         ..Default::default()
     };
     let review = SelfSubjectAccessReview {
-        spec: SelfSubjectAccessReviewSpec { resource_attributes: Some(attributes), ..Default::default() },
+        spec: SelfSubjectAccessReviewSpec {
+            resource_attributes: Some(attributes),
+            ..Default::default()
+        },
         ..Default::default()
     };
-    let answer =
-        tokio::time::timeout(DEADLINE, kube::Api::all(client.clone()).create(&Default::default(), &review)).await;
-    (right, answer.ok().and_then(|reply| Some(reply.ok()?.status?.allowed)))
+    let answer = tokio::time::timeout(
+        DEADLINE,
+        kube::Api::all(client.clone()).create(&Default::default(), &review),
+    )
+    .await;
+    (
+        right,
+        answer
+            .ok()
+            .and_then(|reply| Some(reply.ok()?.status?.allowed)),
+    )
 }
 
 async fn ask_aws(live: &Live, aws: &AwsSpec) -> (Vec<Failure>, BTreeMap<RouteServerId, Wiring>) {
     let named = live
         .cluster
         .facts_of(INFRASTRUCTURE.kind)
-        .find_map(|(_, fact)| if let Fact::Cluster(id) = fact { Some(id) } else { None });
-    let cluster = named.or(live.settings.cluster_id.as_ref()).cloned().unwrap_or_else(|| "unknown".into());
-    let probes = doctor::probes(aws, &OwnerTag::new(live.settings.api.names(), &cluster), &live.inspection);
-    let actions = join_all(probes.iter().map(|(action, probe)| live.ec2.dry_run(&aws.region, *action, probe))).await;
+        .find_map(|(_, fact)| {
+            if let Fact::Cluster(id) = fact {
+                Some(id)
+            } else {
+                None
+            }
+        });
+    let cluster = named
+        .or(live.settings.cluster_id.as_ref())
+        .cloned()
+        .unwrap_or_else(|| "unknown".into());
+    let probes = doctor::probes(
+        aws,
+        &OwnerTag::new(live.settings.api.names(), &cluster),
+        &live.inspection,
+    );
+    let actions = join_all(
+        probes
+            .iter()
+            .map(|(action, probe)| live.ec2.dry_run(&aws.region, *action, probe)),
+    )
+    .await;
 
     let count = async |query| {
-        live.ec2.read(&aws.region, &query, None).await.map(|page| page.rows.len()).map_err(|error| error.failure)
+        live.ec2
+            .read(&aws.region, &query, None)
+            .await
+            .map(|page| page.rows.len())
+            .map_err(|error| error.failure)
     };
     let mut wiring = BTreeMap::new();
-    for id in live.inspection.topology.iter().flat_map(|topology| topology.servers.keys()) {
+    for id in live
+        .inspection
+        .topology
+        .iter()
+        .flat_map(|topology| topology.servers.keys())
+    {
         wiring.insert(
             id.clone(),
-            [count(Query::Associations(id.clone())).await, count(Query::Propagations(id.clone())).await],
+            [
+                count(Query::Associations(id.clone())).await,
+                count(Query::Propagations(id.clone())).await,
+            ],
         );
     }
     (actions, wiring)
@@ -88,16 +134,26 @@ pub(super) fn run(
             .collect()
             .await;
         let cloud = match &spec {
-            Some(Ok(ConfigSpec { platform: Platform::Aws(aws), .. })) => ask_aws(&live, aws).await,
+            Some(Ok(ConfigSpec {
+                platform: Platform::Aws(aws),
+                ..
+            })) => ask_aws(&live, aws).await,
             _ => Default::default(),
         };
         anyhow::Ok((rights, cloud))
     })?;
     drop(spinner);
 
-    let checks =
-        Evidence { api, unlisted: &live.cluster.unlisted, rights, spec, inspection: &live.inspection, actions, wiring }
-            .checks();
+    let checks = Evidence {
+        api,
+        unlisted: &live.cluster.unlisted,
+        rights,
+        spec,
+        inspection: &live.inspection,
+        actions,
+        wiring,
+    }
+    .checks();
     output.print(json!({"checks": checks}), |screen| {
         for check in &checks {
             let style = match check.result {
@@ -105,17 +161,30 @@ pub(super) fn run(
                 Outcome::Fail => BAD,
                 Outcome::Warn | Outcome::Unknown => DOUBTFUL,
             };
-            let remedy = if check.remedy.is_empty() { String::new() } else { format!(". {}", check.remedy) };
+            let remedy = if check.remedy.is_empty() {
+                String::new()
+            } else {
+                format!(". {}", check.remedy)
+            };
             screen.marked(
                 style,
                 format_args!("{:<8}", check.result),
-                format_args!("{}: {}{remedy}", check.name, check.detail.trim_end_matches('.')),
+                format_args!(
+                    "{}: {}{remedy}",
+                    check.name,
+                    check.detail.trim_end_matches('.')
+                ),
             );
         }
     })?;
-    Ok(match (checks.iter().any(|check| check.result == Outcome::Fail), checks.iter().any(|check| check.essential)) {
-        (true, _) => Verdict::Amiss,
-        (false, true) => Verdict::CouldNotTell,
-        (false, false) => Verdict::Well,
-    })
+    Ok(
+        match (
+            checks.iter().any(|check| check.result == Outcome::Fail),
+            checks.iter().any(|check| check.essential),
+        ) {
+            (true, _) => Verdict::Amiss,
+            (false, true) => Verdict::CouldNotTell,
+            (false, false) => Verdict::Well,
+        },
+    )
 }

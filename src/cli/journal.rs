@@ -16,26 +16,44 @@ use super::output::{self, BAD, DOUBTFUL, GOOD, Output, PLAIN, Verdict};
 
 fn narrate(narrator: &mut Narrator, record: &Record) -> Result<Vec<Entry>, JournalError> {
     Ok(match record.machine.as_str() {
-        Actor::NAME => {
-            narrator.operator(&record.decode::<Vec<_>>(&record.events)?, &record.decode::<Vec<_>>(&record.commands)?)
-        }
+        Actor::NAME => narrator.operator(
+            &record.decode::<Vec<_>>(&record.events)?,
+            &record.decode::<Vec<_>>(&record.commands)?,
+        ),
         Owner::NAME => {
             let key: ObjectKey = record.decode(&json!(record.actor).to_string())?;
-            narrator.owner(&key, &record.decode::<Vec<_>>(&record.events)?, &record.decode::<Vec<_>>(&record.commands)?)
+            narrator.owner(
+                &key,
+                &record.decode::<Vec<_>>(&record.events)?,
+                &record.decode::<Vec<_>>(&record.commands)?,
+            )
         }
         _ => Vec::new(),
     })
 }
 
-pub(super) fn history(journal: &Path, subject: Option<&str>, since: Option<Duration>, output: Output) -> Result<()> {
+pub(super) fn history(
+    journal: &Path,
+    subject: Option<&str>,
+    since: Option<Duration>,
+    output: Output,
+) -> Result<()> {
     let spinner = output::spinner("reading the journal");
     let now = peerkeeper_actors::now();
-    let (mut narrator, mut run, mut story) = (Narrator::default(), None, Vec::<(Time, Entry)>::new());
+    let (mut narrator, mut run, mut story) =
+        (Narrator::default(), None, Vec::<(Time, Entry)>::new());
     let read = Reader::open(journal)?.visit(|record| {
         let mut entries = Vec::new();
-        if run.replace(record.run).is_some_and(|former| former != record.run) {
+        if run
+            .replace(record.run)
+            .is_some_and(|former| former != record.run)
+        {
             narrator.restart();
-            entries.push(Entry { voice: Voice::Saw, text: "the operator started again".into(), subjects: Vec::new() });
+            entries.push(Entry {
+                voice: Voice::Saw,
+                text: "the operator started again".into(),
+                subjects: Vec::new(),
+            });
         }
         entries.extend(narrate(&mut narrator, &record)?);
         let recent = since.is_none_or(|since| now.since(record.at) <= since);
@@ -53,16 +71,30 @@ pub(super) fn history(journal: &Path, subject: Option<&str>, since: Option<Durat
     let entries: Vec<_> = story.iter().map(|(at, entry)| json!({"time": at.to_string(), "kind": entry.voice, "text": entry.text, "subjects": entry.subjects})).collect();
     output.print(json!({"entries": entries}), |screen| {
         for (at, entry) in &story {
-            let style = if entry.voice == Voice::Decided { DOUBTFUL } else { PLAIN };
-            screen.marked(style, format_args!("{at}  {:<7}  ", entry.voice), &entry.text);
+            let style = if entry.voice == Voice::Decided {
+                DOUBTFUL
+            } else {
+                PLAIN
+            };
+            screen.marked(
+                style,
+                format_args!("{at}  {:<7}  ", entry.voice),
+                &entry.text,
+            );
         }
     })?;
     read?;
     if story.is_empty() {
         output::note(format_args!(
             "The journal holds nothing{}{}.",
-            subject.map(|subject| format!(" about {subject}")).unwrap_or_default(),
-            if since.is_some() { " from that time" } else { "" }
+            subject
+                .map(|subject| format!(" about {subject}"))
+                .unwrap_or_default(),
+            if since.is_some() {
+                " from that time"
+            } else {
+                ""
+            }
         ));
     }
     Ok(())
@@ -70,17 +102,24 @@ pub(super) fn history(journal: &Path, subject: Option<&str>, since: Option<Durat
 
 pub(super) fn replay(journal: &Path, output: Output) -> Result<Verdict> {
     let spinner = output::spinner("replaying the journal");
-    let (mut owners, mut actors, mut divergence) = (Replay::<Owner>::default(), Replay::<Actor>::default(), None);
+    let (mut owners, mut actors, mut divergence) =
+        (Replay::<Owner>::default(), Replay::<Actor>::default(), None);
     Reader::open(journal)?.visit(|record| {
         divergence = owners.step(&record)?.or(actors.step(&record)?);
         Ok(divergence.is_none())
     })?;
     drop(spinner);
 
-    let (replayed, skipped) = (owners.replayed + actors.replayed, owners.skipped + actors.skipped);
-    output.print(json!({"replayed": replayed, "skipped": skipped, "divergence": divergence}), |screen| {
-        match &divergence {
-            None if skipped == 0 => screen.marked(GOOD, "The same", format_args!(" in all {replayed} steps.")),
+    let (replayed, skipped) = (
+        owners.replayed + actors.replayed,
+        owners.skipped + actors.skipped,
+    );
+    output.print(
+        json!({"replayed": replayed, "skipped": skipped, "divergence": divergence}),
+        |screen| match &divergence {
+            None if skipped == 0 => {
+                screen.marked(GOOD, "The same", format_args!(" in all {replayed} steps."))
+            }
             None => screen.marked(
                 GOOD,
                 "The same",
@@ -90,13 +129,20 @@ pub(super) fn replay(journal: &Path, output: Output) -> Result<Verdict> {
                 screen.marked(
                     BAD,
                     "Different",
-                    format_args!(" at step {} of {}, {}", divergence.sequence, divergence.actor, divergence.time),
+                    format_args!(
+                        " at step {} of {}, {}",
+                        divergence.sequence, divergence.actor, divergence.time
+                    ),
                 );
                 screen.line(format_args!("events:   {}", divergence.events));
                 screen.line(format_args!("recorded: {}", divergence.recorded));
                 screen.line(format_args!("replayed: {}", divergence.replayed));
             }
-        }
-    })?;
-    Ok(if divergence.is_none() { Verdict::Well } else { Verdict::Amiss })
+        },
+    )?;
+    Ok(if divergence.is_none() {
+        Verdict::Well
+    } else {
+        Verdict::Amiss
+    })
 }

@@ -40,11 +40,16 @@ impl Live {
         need_crds: bool,
     ) -> Result<Self> {
         let _spinner = output::spinner("reading the cluster and AWS");
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()?;
         let (connection, api, cluster, client) = runtime.block_on(async {
             let connection = flags.connect(impersonate).await?;
             let api = choose_generation(&connection, flags.api, resources, need_crds).await?;
-            let (cluster, client) = (snapshot(&connection.cluster, api).await, connection.client()?);
+            let (cluster, client) = (
+                snapshot(&connection.cluster, api).await,
+                connection.client()?,
+            );
             anyhow::Ok((connection, api, cluster, client))
         })?;
         let settings = flags.settings(api);
@@ -52,7 +57,9 @@ impl Live {
 
         let mut applied = cluster.clone();
         for kind in [api.names().config_kind, api.names().routing_kind] {
-            applied.unlisted.retain(|other, availability| other != kind || *availability != Availability::Missing);
+            applied.unlisted.retain(|other, availability| {
+                other != kind || *availability != Availability::Missing
+            });
         }
         for resource in resources {
             let key = resource.source.key(&resource.name);
@@ -61,11 +68,23 @@ impl Live {
             }
             applied.put(&key, &resource.content, settings.started);
         }
-        let world = World { now: settings.started, api: applied.clone(), ..World::default() };
+        let world = World {
+            now: settings.started,
+            api: applied.clone(),
+            ..World::default()
+        };
         let inspection = Inspection::of(world, settings.clone(), &mut |region, query, token| {
             runtime.block_on(ec2.read(region, query, token))
         });
-        Ok(Self { runtime, connection, ec2, settings, cluster, applied, inspection })
+        Ok(Self {
+            runtime,
+            connection,
+            ec2,
+            settings,
+            cluster,
+            applied,
+            inspection,
+        })
     }
 
     /// What could not be read, each with whether the answer is in doubt without it.
@@ -80,7 +99,10 @@ impl Live {
                     Availability::Failing(why) => why,
                     _ => return None,
                 };
-                Some((format!("{}: {why}", source.plural), ![SESSIONS.kind, NODE_STATES.kind].contains(&source.kind)))
+                Some((
+                    format!("{}: {why}", source.plural),
+                    ![SESSIONS.kind, NODE_STATES.kind].contains(&source.kind),
+                ))
             });
         let mut codes = std::collections::BTreeSet::new();
         // Credentials that fail one call fail them all, and that is said once.
@@ -97,7 +119,8 @@ impl Live {
             };
             (
                 format!("AWS: {what}"),
-                !(failure.action.is_optional() && failure.is_expected()) || failure.is_bad_credentials(),
+                !(failure.action.is_optional() && failure.is_expected())
+                    || failure.is_bad_credentials(),
             )
         });
         kinds.chain(calls).collect()
@@ -113,7 +136,11 @@ async fn choose_generation(
     let of_files = resources.first().map(|resource| resource.api);
     let api = match asked.or(of_files) {
         _ if need_crds => connection.installed_generation(asked).await?,
-        wanted => connection.generation(wanted).await?.or(wanted).unwrap_or_default(),
+        wanted => connection
+            .generation(wanted)
+            .await?
+            .or(wanted)
+            .unwrap_or_default(),
     };
     let stray = resources.iter().find(|resource| resource.api != api);
     ensure!(

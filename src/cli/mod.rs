@@ -41,7 +41,13 @@ struct Arguments {
     #[command(flatten)]
     cluster: ClusterFlags,
     /// The journal's directory [default: peerkeeper in the user's state directory]
-    #[arg(long, global = true, env = "PEERKEEPER_JOURNAL", value_name = "DIRECTORY", hide_env_values = true)]
+    #[arg(
+        long,
+        global = true,
+        env = "PEERKEEPER_JOURNAL",
+        value_name = "DIRECTORY",
+        hide_env_values = true
+    )]
     journal: Option<OsString>,
     #[command(flatten)]
     operator: operator::Flags,
@@ -57,10 +63,14 @@ struct Files {
 #[derive(Subcommand, Debug)]
 enum Command {
     /// Show peers, sessions, routes and problems, read live
-    #[command(after_help = "Examples:\n  peerkeeper status\n  peerkeeper status -o json | jq .problems")]
+    #[command(
+        after_help = "Examples:\n  peerkeeper status\n  peerkeeper status -o json | jq .problems"
+    )]
     Status(Output),
     /// Show all that the operator would do, in order
-    #[command(after_help = "Examples:\n  peerkeeper plan\n  peerkeeper plan -f config.yaml -f routings/")]
+    #[command(
+        after_help = "Examples:\n  peerkeeper plan\n  peerkeeper plan -f config.yaml -f routings/"
+    )]
     Plan {
         #[command(flatten)]
         files: Files,
@@ -79,7 +89,9 @@ enum Command {
         output: Output,
     },
     /// Tell from the journal what was seen, decided and done
-    #[command(after_help = "Examples:\n  peerkeeper history --since 1h\n  peerkeeper history 10.0.1.10")]
+    #[command(
+        after_help = "Examples:\n  peerkeeper history --since 1h\n  peerkeeper history 10.0.1.10"
+    )]
     History {
         /// A node, an address, a peer, endpoint or instance ID, a prefix, or an object's name or Kind/name
         subject: Option<String>,
@@ -93,7 +105,9 @@ enum Command {
     #[command(after_help = "Example:\n  peerkeeper replay --journal ./copied-journal")]
     Replay(Output),
     /// Turn v1alpha1 manifests into v1beta1 ones
-    #[command(after_help = "Example:\n  kubectl get cudnbgpconfigs,cudnbgproutings -o yaml | peerkeeper convert -f -")]
+    #[command(
+        after_help = "Example:\n  kubectl get cudnbgpconfigs,cudnbgproutings -o yaml | peerkeeper convert -f -"
+    )]
     #[command(mut_arg("paths", |paths| paths.required(true)))]
     Convert {
         #[command(flatten)]
@@ -113,9 +127,14 @@ enum Command {
 
 /// Go's flag package, which the original uses, takes a long flag after one hyphen too.
 fn with_two_hyphens(argument: OsString) -> OsString {
-    let name = argument.to_str().and_then(|text| text.strip_prefix('-')?.split('=').next());
+    let name = argument
+        .to_str()
+        .and_then(|text| text.strip_prefix('-')?.split('=').next());
     let is_long = |name: &&str| {
-        name.starts_with("zap-") || Arguments::command().get_arguments().any(|known| known.get_long() == Some(name))
+        name.starts_with("zap-")
+            || Arguments::command()
+                .get_arguments()
+                .any(|known| known.get_long() == Some(name))
     };
     match name.filter(|name| !name.starts_with('-')).filter(is_long) {
         Some(_) => [OsString::from("-"), argument].into_iter().collect(),
@@ -132,27 +151,50 @@ pub fn main() -> ExitCode {
         // clap would exit with 2, which here means that something is amiss in the cluster.
         Err(error) => {
             let _ = error.print();
-            if error.use_stderr() { Verdict::CouldNotTell } else { Verdict::Well }
+            if error.use_stderr() {
+                Verdict::CouldNotTell
+            } else {
+                Verdict::Well
+            }
         }
     };
     ExitCode::from(verdict as u8)
 }
 
-fn run(Arguments { command, cluster, journal, operator }: Arguments) -> Result<Verdict> {
-    let state =
-        || dirs::state_dir().or_else(dirs::data_local_dir).unwrap_or_else(std::env::temp_dir).join("peerkeeper");
-    let journal = journal.filter(|path| !path.is_empty()).map_or_else(state, PathBuf::from);
+fn run(
+    Arguments {
+        command,
+        cluster,
+        journal,
+        operator,
+    }: Arguments,
+) -> Result<Verdict> {
+    let state = || {
+        dirs::state_dir()
+            .or_else(dirs::data_local_dir)
+            .unwrap_or_else(std::env::temp_dir)
+            .join("peerkeeper")
+    };
+    let journal = journal
+        .filter(|path| !path.is_empty())
+        .map_or_else(state, PathBuf::from);
     let api = cluster.api.unwrap_or_default();
     match command {
         Some(Command::Status(output)) => return status::run(&cluster, output),
         Some(Command::Plan { files, output }) => return plan::run(&cluster, &files.paths, output),
-        Some(Command::Doctor { files, impersonate, output }) => {
+        Some(Command::Doctor {
+            files,
+            impersonate,
+            output,
+        }) => {
             return doctor::run(&cluster, &files.paths, impersonate.as_deref(), output);
         }
         Some(Command::Replay(output)) => return journal::replay(&journal, output),
-        Some(Command::History { subject, since, output }) => {
-            journal::history(&journal, subject.as_deref(), since, output)?
-        }
+        Some(Command::History {
+            subject,
+            since,
+            output,
+        }) => journal::history(&journal, subject.as_deref(), since, output)?,
         Some(Command::Convert { files, output }) => resources::convert(&files.paths, output)?,
         Some(Command::Crds) => resources::print_yaml(&api.crds())?,
         Some(Command::Sandbox(arguments)) => sandbox::run(arguments, api)?,

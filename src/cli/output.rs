@@ -33,7 +33,12 @@ pub(super) enum Format {
 #[derive(clap::Args, Clone, Copy, Debug)]
 pub(super) struct Output {
     /// How to print
-    #[arg(short = 'o', long = "output", default_value = "text", value_name = "FORMAT")]
+    #[arg(
+        short = 'o',
+        long = "output",
+        default_value = "text",
+        value_name = "FORMAT"
+    )]
     pub format: Format,
 }
 
@@ -55,17 +60,33 @@ impl Screen {
     }
 
     pub fn marked(&mut self, style: Style, mark: impl Display, text: impl Display) {
-        let line = format!("{style}{}{style:#}{}", printable(&mark.to_string()), printable(&text.to_string()));
+        let line = format!(
+            "{style}{}{style:#}{}",
+            printable(&mark.to_string()),
+            printable(&text.to_string())
+        );
         self.0.push_str(line.trim_end());
         self.0.push('\n');
     }
 
-    pub fn table<const N: usize>(&mut self, header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) {
+    pub fn table<const N: usize>(
+        &mut self,
+        header: [&str; N],
+        rows: impl IntoIterator<Item = [String; N]>,
+    ) {
         let mut table = comfy_table::Table::new();
-        table.load_style(comfy_table::presets::NOTHING).set_header(header);
-        table.add_rows(
-            rows.into_iter().map(|row| row.map(|cell| if cell.is_empty() { "-".into() } else { printable(&cell) })),
-        );
+        table
+            .load_style(comfy_table::presets::NOTHING)
+            .set_header(header);
+        table.add_rows(rows.into_iter().map(|row| {
+            row.map(|cell| {
+                if cell.is_empty() {
+                    "-".into()
+                } else {
+                    printable(&cell)
+                }
+            })
+        }));
         for column in table.column_iter_mut() {
             column.set_padding((0, 2));
         }
@@ -76,11 +97,18 @@ impl Screen {
 
     pub fn problems(&mut self, problems: &[(ObjectKey, Problem)]) {
         for (key, problem) in problems.iter().take(MOST_PROBLEMS) {
-            self.marked(BAD, &problem.reason, format_args!(" ({key}, {})", problem.condition));
+            self.marked(
+                BAD,
+                &problem.reason,
+                format_args!(" ({key}, {})", problem.condition),
+            );
             self.line(format_args!("  {}", problem.message));
         }
         if problems.len() > MOST_PROBLEMS {
-            self.line(format_args!("and {} more; -o json has them all", problems.len() - MOST_PROBLEMS));
+            self.line(format_args!(
+                "and {} more; -o json has them all",
+                problems.len() - MOST_PROBLEMS
+            ));
         }
     }
 }
@@ -111,13 +139,22 @@ pub(super) fn print_json(value: &impl Serialize) -> Result<()> {
         }
     };
     let text = serde_json::to_string_pretty(value)?;
-    print(&(if text.chars().all(|c| c <= '~') { text } else { text.chars().map(escape).collect() } + "\n"))
+    print(
+        &(if text.chars().all(|c| c <= '~') {
+            text
+        } else {
+            text.chars().map(escape).collect()
+        } + "\n"),
+    )
 }
 
 /// Colours reach only a terminal, and none with NO_COLOR. A reader that has gone is no failure of ours.
 pub(super) fn print(text: &str) -> Result<()> {
     let mut stdout = anstream::stdout().lock();
-    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
+    match stdout
+        .write_all(text.as_bytes())
+        .and_then(|()| stdout.flush())
+    {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
         _ => Ok(()),
     }
@@ -130,7 +167,9 @@ pub(super) fn note(text: impl Display) {
 
 /// Shown on standard error if that is a terminal, until it is dropped.
 pub(super) fn spinner(message: &'static str) -> ProgressBar {
-    let spinner = ProgressBar::new_spinner().with_message(message).with_finish(indicatif::ProgressFinish::AndClear);
+    let spinner = ProgressBar::new_spinner()
+        .with_message(message)
+        .with_finish(indicatif::ProgressFinish::AndClear);
     spinner.enable_steady_tick(Duration::from_millis(120));
     spinner
 }

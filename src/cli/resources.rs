@@ -38,7 +38,10 @@ fn read_located(paths: &[PathBuf]) -> Result<Vec<(Resource, Document)>> {
 }
 
 pub(super) fn read(paths: &[PathBuf]) -> Result<Vec<Resource>> {
-    Ok(read_located(paths)?.into_iter().map(|(resource, _)| resource).collect())
+    Ok(read_located(paths)?
+        .into_iter()
+        .map(|(resource, _)| resource)
+        .collect())
 }
 
 pub(super) fn convert(paths: &[PathBuf], output: Output) -> Result<()> {
@@ -54,15 +57,26 @@ pub(super) fn convert(paths: &[PathBuf], output: Output) -> Result<()> {
         };
         converted.map_err(|invalid| located(document, &invalid))
     };
-    let manifests = read_located(paths)?.iter().map(convert).collect::<Result<Vec<_>>>()?;
-    ensure!(!manifests.is_empty(), "the input holds no CUDNBgpConfig and no CUDNBgpRouting");
+    let manifests = read_located(paths)?
+        .iter()
+        .map(convert)
+        .collect::<Result<Vec<_>>>()?;
+    ensure!(
+        !manifests.is_empty(),
+        "the input holds no CUDNBgpConfig and no CUDNBgpRouting"
+    );
     match output.format {
         Format::Text => print_yaml(&manifests),
-        Format::Json => output::print_json(&json!({"apiVersion": "v1", "kind": "List", "items": manifests})),
+        Format::Json => {
+            output::print_json(&json!({"apiVersion": "v1", "kind": "List", "items": manifests}))
+        }
     }
 }
 
 pub(super) fn print_yaml(documents: &[impl Serialize]) -> Result<()> {
-    let documents = documents.iter().map(serde_saphyr::to_string).collect::<Result<Vec<_>, _>>()?;
+    let documents = documents
+        .iter()
+        .map(serde_saphyr::to_string)
+        .collect::<Result<Vec<_>, _>>()?;
     output::print(&documents.join("---\n"))
 }

@@ -48,15 +48,32 @@ enum Command {
     },
 }
 
-pub(super) fn run(Arguments { command, once, packets, churn }: Arguments, api: Api) -> Result<()> {
+pub(super) fn run(
+    Arguments {
+        command,
+        once,
+        packets,
+        churn,
+    }: Arguments,
+    api: Api,
+) -> Result<()> {
     let runtime = tokio::runtime::Runtime::new()?;
     match command {
-        None => runtime.block_on(sandbox::run(sandbox::Options { once, packets, churn, api })),
-        Some(Command::Switch(switch)) => output::print(&(runtime.block_on(switches::flip(switch))? + "\n")),
+        None => runtime.block_on(sandbox::run(sandbox::Options {
+            once,
+            packets,
+            churn,
+            api,
+        })),
+        Some(Command::Switch(switch)) => {
+            output::print(&(runtime.block_on(switches::flip(switch))? + "\n"))
+        }
         Some(Command::Exec { host, command }) => {
             let (program, arguments) = command.split_first().context("no program is given")?;
             let mut command = runtime.block_on(switches::entrance(host))?.command(program);
-            command.args(arguments).envs(std::env::var_os("TERM").map(|term| ("TERM", term)));
+            command
+                .args(arguments)
+                .envs(std::env::var_os("TERM").map(|term| ("TERM", term)));
             Err(command.exec()).context("cannot run nsenter")
         }
     }

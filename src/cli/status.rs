@@ -51,8 +51,9 @@ fn session_rows(live: &Live, member: &Member) -> Vec<SessionRow> {
     let up = |up: Option<bool>| up.map(|up| if up { "up" } else { "down" });
     let row = |link: Option<&Link>| {
         let peer = link.and_then(|link| link.peer.as_ref());
-        let missing =
-            link.is_some_and(|link| link.endpoint.is_some() && link.up.is_some()).then(|| "missing".to_owned());
+        let missing = link
+            .is_some_and(|link| link.endpoint.is_some() && link.up.is_some())
+            .then(|| "missing".to_owned());
         SessionRow {
             zone: member.zone.clone(),
             node: member.name.clone(),
@@ -67,8 +68,11 @@ fn session_rows(live: &Live, member: &Member) -> Vec<SessionRow> {
         }
     };
     // Without AWS there are no links, and frr-k8s still knows the node's side of each session.
-    let reported =
-        live.cluster.facts_of(SESSIONS.kind).filter(|_| member.links.is_empty()).filter_map(|(_, fact)| match fact {
+    let reported = live
+        .cluster
+        .facts_of(SESSIONS.kind)
+        .filter(|_| member.links.is_empty())
+        .filter_map(|(_, fact)| match fact {
             Fact::Session(session) if session.node == member.name => Some(SessionRow {
                 neighbor: Some(session.peer),
                 bgp: up(Some(session.established)),
@@ -77,8 +81,17 @@ fn session_rows(live: &Live, member: &Member) -> Vec<SessionRow> {
             }),
             _ => None,
         });
-    let rows: Vec<_> = member.links.iter().map(|link| row(Some(link))).chain(reported).collect();
-    if rows.is_empty() { vec![row(None)] } else { rows }
+    let rows: Vec<_> = member
+        .links
+        .iter()
+        .map(|link| row(Some(link)))
+        .chain(reported)
+        .collect();
+    if rows.is_empty() {
+        vec![row(None)]
+    } else {
+        rows
+    }
 }
 
 fn prefix_rows(members: &[Member], view: &NetworkView) -> Vec<PrefixRow> {
@@ -103,8 +116,16 @@ fn prefix_rows(members: &[Member], view: &NetworkView) -> Vec<PrefixRow> {
             route_tables,
         }
     };
-    let rows: Vec<_> = view.subnets.iter().map(|(prefix, route)| row(Some(*prefix), route.as_ref())).collect();
-    if rows.is_empty() { vec![row(None, None)] } else { rows }
+    let rows: Vec<_> = view
+        .subnets
+        .iter()
+        .map(|(prefix, route)| row(Some(*prefix), route.as_ref()))
+        .collect();
+    if rows.is_empty() {
+        vec![row(None, None)]
+    } else {
+        rows
+    }
 }
 
 fn cell(value: Option<impl ToString>) -> String {
@@ -115,9 +136,16 @@ pub(super) fn run(flags: &ClusterFlags, output: Output) -> Result<Verdict> {
     let live = Live::read(flags, &[], None, true)?;
     let (inspection, unseen) = (&live.inspection, live.unseen());
     let (phase, members) = (inspection.peering.phase, &inspection.peering.members);
-    let mut sessions: Vec<_> = members.iter().flat_map(|member| session_rows(&live, member)).collect();
+    let mut sessions: Vec<_> = members
+        .iter()
+        .flat_map(|member| session_rows(&live, member))
+        .collect();
     sessions.sort_by(|a, b| (&a.zone, &a.node, a.neighbor).cmp(&(&b.zone, &b.node, b.neighbor)));
-    let networks: Vec<_> = inspection.networks.iter().flat_map(|view| prefix_rows(members, view)).collect();
+    let networks: Vec<_> = inspection
+        .networks
+        .iter()
+        .flat_map(|view| prefix_rows(members, view))
+        .collect();
     let verdict = match phase {
         _ if unseen.iter().any(|(_, essential)| *essential) => Verdict::CouldNotTell,
         Some(Phase::Ready) if inspection.problems.is_empty() => Verdict::Well,
@@ -126,7 +154,12 @@ pub(super) fn run(flags: &ClusterFlags, output: Output) -> Result<Verdict> {
     // A phase worked out from half the picture is not the configuration's.
     let phase = phase.filter(|_| verdict != Verdict::CouldNotTell);
     let unseen: Vec<_> = unseen.into_iter().map(|(what, _)| what).collect();
-    let warnings: Vec<_> = inspection.peering.quotas.iter().map(ToString::to_string).collect();
+    let warnings: Vec<_> = inspection
+        .peering
+        .quotas
+        .iter()
+        .map(ToString::to_string)
+        .collect();
     let json = json!({
         "api": live.settings.api.to_string(), "phase": phase, "sessions": sessions, "networks": networks,
         "problems": problems_json(&inspection.problems), "warnings": warnings, "unseen": unseen,
@@ -134,22 +167,43 @@ pub(super) fn run(flags: &ClusterFlags, output: Output) -> Result<Verdict> {
     output.print(json, |screen| {
         let kind = live.settings.api.names().config_kind;
         match (phase, verdict) {
-            (Some(phase), _) => {
-                screen.marked(if phase == Phase::Ready { GOOD } else { BAD }, phase, format_args!(" ({kind}/cluster)"))
+            (Some(phase), _) => screen.marked(
+                if phase == Phase::Ready { GOOD } else { BAD },
+                phase,
+                format_args!(" ({kind}/cluster)"),
+            ),
+            (None, Verdict::CouldNotTell) => {
+                screen.marked(DOUBTFUL, "Unknown", format_args!(" ({kind}/cluster)"))
             }
-            (None, Verdict::CouldNotTell) => screen.marked(DOUBTFUL, "Unknown", format_args!(" ({kind}/cluster)")),
-            (None, _) => screen.marked(BAD, "Not configured", format_args!(": there is no {kind} named cluster")),
+            (None, _) => screen.marked(
+                BAD,
+                "Not configured",
+                format_args!(": there is no {kind} named cluster"),
+            ),
         }
         if !sessions.is_empty() {
             screen.line("");
             screen.table(
-                ["ZONE", "NODE", "ENDPOINT", "PEER", "BGP", "BFD", "FORWARDING"],
+                [
+                    "ZONE",
+                    "NODE",
+                    "ENDPOINT",
+                    "PEER",
+                    "BGP",
+                    "BFD",
+                    "FORWARDING",
+                ],
                 sessions.iter().map(session_cells),
             );
         }
         if !networks.is_empty() {
-            let tables =
-                |row: &PrefixRow| row.route_tables.iter().map(RouteTableId::as_str).collect::<Vec<_>>().join(",");
+            let tables = |row: &PrefixRow| {
+                row.route_tables
+                    .iter()
+                    .map(RouteTableId::as_str)
+                    .collect::<Vec<_>>()
+                    .join(",")
+            };
             let cells = |row: &PrefixRow| {
                 [
                     row.routing.clone(),
@@ -162,7 +216,14 @@ pub(super) fn run(flags: &ClusterFlags, output: Output) -> Result<Verdict> {
             };
             screen.line("");
             screen.table(
-                ["ROUTING", "NETWORK", "PHASE", "PREFIX", "CARRIED BY", "ROUTE TABLES"],
+                [
+                    "ROUTING",
+                    "NETWORK",
+                    "PHASE",
+                    "PREFIX",
+                    "CARRIED BY",
+                    "ROUTE TABLES",
+                ],
                 networks.iter().map(cells),
             );
         }
@@ -181,9 +242,17 @@ pub(super) fn run(flags: &ClusterFlags, output: Output) -> Result<Verdict> {
 }
 
 fn session_cells(row: &SessionRow) -> [String; 7] {
-    let state = row.peer_state.as_ref().filter(|state| **state != State::Available.to_string());
-    let peer = [cell(row.peer.as_ref()), cell(state)].join(" ").trim().to_owned();
-    let forwarding = row.forwarding.map(|forwards| if forwards { "yes" } else { "no" });
+    let state = row
+        .peer_state
+        .as_ref()
+        .filter(|state| **state != State::Available.to_string());
+    let peer = [cell(row.peer.as_ref()), cell(state)]
+        .join(" ")
+        .trim()
+        .to_owned();
+    let forwarding = row
+        .forwarding
+        .map(|forwards| if forwards { "yes" } else { "no" });
     [
         cell(row.zone.as_ref()),
         row.node.to_string(),

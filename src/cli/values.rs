@@ -6,14 +6,21 @@ use std::time::Duration;
 const SMALLEST_JOURNAL: u64 = 128 << 10;
 
 pub(crate) fn duration(text: &str) -> Result<Duration, &'static str> {
-    let span = text.parse::<jiff::Span>().and_then(|span| span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()));
-    let duration =
-        span.ok().and_then(|signed| Duration::try_from(signed).ok()).filter(|duration| duration.as_millis() > 0);
+    let span = text
+        .parse::<jiff::Span>()
+        .and_then(|span| span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()));
+    let duration = span
+        .ok()
+        .and_then(|signed| Duration::try_from(signed).ok())
+        .filter(|duration| duration.as_millis() > 0);
     duration.ok_or("expected a positive duration such as 30s, 5m or 1h30m")
 }
 
 pub(crate) fn journal_size(text: &str) -> Result<u64, &'static str> {
-    let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
+    let (number, unit) = text.split_at(
+        text.find(|c: char| !c.is_ascii_digit())
+            .unwrap_or(text.len()),
+    );
     let unit: Option<u64> = match unit.trim().to_lowercase().trim_end_matches('b') {
         "" => Some(1),
         "k" => Some(1000),
@@ -24,8 +31,13 @@ pub(crate) fn journal_size(text: &str) -> Result<u64, &'static str> {
         "gi" => Some(1 << 30),
         _ => None,
     };
-    let size = number.parse::<u64>().ok().zip(unit).and_then(|(number, unit)| number.checked_mul(unit));
-    size.filter(|size| *size >= SMALLEST_JOURNAL).ok_or("expected a size of at least 128KiB, such as 64MiB")
+    let size = number
+        .parse::<u64>()
+        .ok()
+        .zip(unit)
+        .and_then(|(number, unit)| number.checked_mul(unit));
+    size.filter(|size| *size >= SMALLEST_JOURNAL)
+        .ok_or("expected a size of at least 128KiB, such as 64MiB")
 }
 
 #[cfg(test)]
@@ -38,7 +50,11 @@ mod tests {
             ["1h30m", "1.5s", "250ms", "2d"].map(|text| duration(text).unwrap().as_millis()),
             [5_400_000, 1500, 250, 172_800_000]
         );
-        assert!(["0s", "0", "-1s", "soon", "60", ""].iter().all(|text| duration(text).is_err()));
+        assert!(
+            ["0s", "0", "-1s", "soon", "60", ""]
+                .iter()
+                .all(|text| duration(text).is_err())
+        );
     }
 
     #[test]
@@ -47,6 +63,10 @@ mod tests {
             ["64MiB", "1Gi", "2MB", "200000"].map(|text| journal_size(text).unwrap()),
             [64 << 20, 1 << 30, 2_000_000, 200_000]
         );
-        assert!(["1", "MiB", "-5MiB", "99999999999999GiB"].iter().all(|text| journal_size(text).is_err()));
+        assert!(
+            ["1", "MiB", "-5MiB", "99999999999999GiB"]
+                .iter()
+                .all(|text| journal_size(text).is_err())
+        );
     }
 }

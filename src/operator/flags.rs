@@ -50,7 +50,12 @@ pub(crate) struct Flags {
     #[arg(long, default_value = "tls.key", value_name = "NAME")]
     metrics_cert_key: String,
     /// How the log is written
-    #[arg(long, alias = "zap-encoder", default_value = "text", value_name = "FORMAT")]
+    #[arg(
+        long,
+        alias = "zap-encoder",
+        default_value = "text",
+        value_name = "FORMAT"
+    )]
     pub log_format: LogFormat,
     /// error, warn, info or debug
     #[arg(long, alias = "zap-log-level", default_value = "info", value_name = "LEVEL", value_parser = level)]
@@ -89,13 +94,20 @@ impl Ignored {
             ("--zap-stacktrace-level", &self.zap_stacktrace_level),
             ("--zap-time-encoding", &self.zap_time_encoding),
         ];
-        flags.into_iter().filter(|(_, value)| value.is_some()).map(|(name, _)| name)
+        flags
+            .into_iter()
+            .filter(|(_, value)| value.is_some())
+            .map(|(name, _)| name)
     }
 }
 
 impl Flags {
     pub fn http(&self) -> http::Settings {
-        let directory = self.metrics_cert_path.as_ref().filter(|path| !path.is_empty()).map(PathBuf::from);
+        let directory = self
+            .metrics_cert_path
+            .as_ref()
+            .filter(|path| !path.is_empty())
+            .map(PathBuf::from);
         http::Settings {
             probes: self.health_probe_bind_address.clone(),
             metrics: self.metrics_bind_address.clone(),
@@ -113,7 +125,9 @@ fn level(text: &str) -> Result<LevelFilter, &'static str> {
     match text.to_lowercase().as_str() {
         "panic" => Ok(LevelFilter::ERROR),
         number if number.parse::<u32>().is_ok() => Ok(LevelFilter::DEBUG),
-        name => name.parse().map_err(|_| "expected error, warn, info or debug"),
+        name => name
+            .parse()
+            .map_err(|_| "expected error, warn, info or debug"),
     }
 }
 
@@ -123,8 +137,14 @@ pub(crate) struct Tags(pub Vec<(String, String)>);
 /// A tag that EC2 would refuse would fail every create, so it is refused here.
 fn tags(text: &str) -> Result<Tags, String> {
     let mut tags: Vec<(String, String)> = Vec::new();
-    for pair in text.split(',').map(str::trim).filter(|pair| !pair.is_empty()) {
-        let (key, value) = pair.split_once('=').ok_or_else(|| format!("{pair:?} is not KEY=VALUE"))?;
+    for pair in text
+        .split(',')
+        .map(str::trim)
+        .filter(|pair| !pair.is_empty())
+    {
+        let (key, value) = pair
+            .split_once('=')
+            .ok_or_else(|| format!("{pair:?} is not KEY=VALUE"))?;
         let (key, value) = (key.trim(), value.trim());
         let problem = match key {
             OWNER_TAG => "is how peerkeeper knows its own peers",
@@ -152,7 +172,10 @@ mod tests {
     fn tags_that_ec2_would_refuse_are_refused_at_the_start() {
         assert_eq!(
             tags("team=net, url=a=b,").unwrap(),
-            Tags(vec![("team".into(), "net".into()), ("url".into(), "a=b".into())])
+            Tags(vec![
+                ("team".into(), "net".into()),
+                ("url".into(), "a=b".into())
+            ])
         );
         for bad in ["team", "=x", "managed-by=me", "aws:x=1", "a=1,a=2"] {
             assert!(tags(bad).is_err(), "{bad}");

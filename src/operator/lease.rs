@@ -30,7 +30,12 @@ pub(crate) struct Elector {
 
 impl Elector {
     /// `identity` must be unique to this process: a restarted container needs a new one.
-    pub(crate) fn new(client: kube::Client, namespace: &str, identity: String, fence: Fence) -> Self {
+    pub(crate) fn new(
+        client: kube::Client,
+        namespace: &str,
+        identity: String,
+        fence: Fence,
+    ) -> Self {
         export_leadership(false);
         Self {
             leases: Api::namespaced(client, namespace),
@@ -74,7 +79,10 @@ impl Elector {
         self.election.resign(self.now());
         self.step_down();
         if self.run_to_end().await == Ending::Abandoned {
-            tracing::warn!(lease = LEASE_NAME, "could not release the lease, so a standby must wait for it to expire");
+            tracing::warn!(
+                lease = LEASE_NAME,
+                "could not release the lease, so a standby must wait for it to expire"
+            );
         }
     }
 
@@ -112,9 +120,14 @@ impl Elector {
             Ok(Ok(lease)) => return Reply::Found(Box::new(lease)),
             Ok(Err(kube::Error::Api(status))) => (classify(&call, status.code), status.message),
             Ok(Err(error)) => (Reply::Failed, error.to_string()),
-            Err(_) => (Reply::Failed, "the API server did not answer in time".to_owned()),
+            Err(_) => (
+                Reply::Failed,
+                "the API server did not answer in time".to_owned(),
+            ),
         };
-        if matches!(reply, Reply::Failed | Reply::Refused) && self.failures.is_news(Instant::now(), &failure) {
+        if matches!(reply, Reply::Failed | Reply::Refused)
+            && self.failures.is_news(Instant::now(), &failure)
+        {
             tracing::warn!(lease = LEASE_NAME, error = %failure, "a call about the lease failed");
         }
         reply
@@ -127,12 +140,19 @@ impl Elector {
 
     fn explain(&self, ending: Ending) -> anyhow::Error {
         let lease = format!("Lease {}/{LEASE_NAME}", self.namespace);
-        let cause = self.failures.latest(Instant::now()).map(|failure| format!(": {failure}")).unwrap_or_default();
+        let cause = self
+            .failures
+            .latest(Instant::now())
+            .map(|failure| format!(": {failure}"))
+            .unwrap_or_default();
         match ending {
             Ending::Deposed(Some(holder)) => anyhow!("lost {lease} to {holder:?}"),
             Ending::Deposed(None) => anyhow!("lost {lease}: somebody cleared its holder"),
             Ending::DeadlinePassed => {
-                anyhow!("could not renew {lease} within {} s{cause}", RENEW_DEADLINE.as_secs())
+                anyhow!(
+                    "could not renew {lease} within {} s{cause}",
+                    RENEW_DEADLINE.as_secs()
+                )
             }
             Ending::Refused => anyhow!(
                 "cannot use {lease}{cause}; check that POD_NAMESPACE names an existing namespace, \

@@ -5,7 +5,9 @@ mod http;
 mod lease;
 mod telemetry;
 
-use std::{cell::OnceCell, convert::Infallible, future::pending, path::Path, sync::Arc, time::Duration};
+use std::{
+    cell::OnceCell, convert::Infallible, future::pending, path::Path, sync::Arc, time::Duration,
+};
 
 use anyhow::Result;
 pub(crate) use flags::Flags;
@@ -33,7 +35,10 @@ impl Signals {
 pub(crate) fn run(flags: &Flags, cluster: &ClusterFlags, journal: &Path) -> Result<()> {
     telemetry::start_logging(flags.log_format, flags.log_level);
     for flag in flags.ignored.given() {
-        tracing::info!(flag, "this flag of bgp-cloud-connector has no meaning here, and is ignored");
+        tracing::info!(
+            flag,
+            "this flag of bgp-cloud-connector has no meaning here, and is ignored"
+        );
     }
     let system = actix::System::new();
     let result = system.block_on(serve(flags, cluster, journal));
@@ -43,7 +48,10 @@ pub(crate) fn run(flags: &Flags, cluster: &ClusterFlags, journal: &Path) -> Resu
 }
 
 async fn serve(flags: &Flags, cluster: &ClusterFlags, journal: &Path) -> Result<()> {
-    let mut signals = Signals([signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]);
+    let mut signals = Signals([
+        signal(SignalKind::terminate())?,
+        signal(SignalKind::interrupt())?,
+    ]);
     let connection = cluster.connect(None).await?;
     let api = tokio::select! {
         api = connection.installed_generation(cluster.api) => api?,
@@ -62,9 +70,19 @@ async fn serve(flags: &Flags, cluster: &ClusterFlags, journal: &Path) -> Result<
     let (client, settings) = (connection.client()?, cluster.settings(api));
     let running = OnceCell::new();
     let lead = async {
-        let fence = if flags.leader_elect { Fence::closed() } else { Fence::open() };
-        let mut elector =
-            flags.leader_elect.then(|| Elector::new(client.clone(), &settings.namespace, identity(), fence.clone()));
+        let fence = if flags.leader_elect {
+            Fence::closed()
+        } else {
+            Fence::open()
+        };
+        let mut elector = flags.leader_elect.then(|| {
+            Elector::new(
+                client.clone(),
+                &settings.namespace,
+                identity(),
+                fence.clone(),
+            )
+        });
         let after_expiry = match &mut elector {
             Some(elector) => tokio::select! {
                 acquired = elector.acquire() => acquired?.after_expiry,
@@ -82,11 +100,23 @@ async fn serve(flags: &Flags, cluster: &ClusterFlags, journal: &Path) -> Result<
             Journal::disabled()
         });
         let runtime = Runtime::new(connection.cluster, &journal, fence);
-        let cloud = Ec2::new(client, settings.namespace.clone(), flags.peer_tags.0.clone());
-        let settings =
-            Settings { resync: flags.resync_interval, started: peerkeeper_actors::now(), after_expiry, ..settings };
-        let (operator, _) =
-            running.get_or_init(|| (Operator::start(runtime.clone(), journal.clone(), cloud, settings), runtime));
+        let cloud = Ec2::new(
+            client,
+            settings.namespace.clone(),
+            flags.peer_tags.0.clone(),
+        );
+        let settings = Settings {
+            resync: flags.resync_interval,
+            started: peerkeeper_actors::now(),
+            after_expiry,
+            ..settings
+        };
+        let (operator, _) = running.get_or_init(|| {
+            (
+                Operator::start(runtime.clone(), journal.clone(), cloud, settings),
+                runtime,
+            )
+        });
         let result = lead_until_stopped(operator, elector, &mut signals).await;
         journal.flush().await;
         result
@@ -135,7 +165,11 @@ async fn keep_house(
 ) -> Infallible {
     loop {
         tokio::time::sleep(Duration::from_secs(1)).await;
-        health.beat(running.get().is_some_and(|(_, runtime)| runtime.is_locked_out()));
+        health.beat(
+            running
+                .get()
+                .is_some_and(|(_, runtime)| runtime.is_locked_out()),
+        );
         if let Some((operator, _)) = running.get() {
             operator.measure();
         }
@@ -145,6 +179,8 @@ async fn keep_house(
 
 /// Unique to this process: a restarted pod must not take its predecessor's lease for its own.
 fn identity() -> String {
-    let name = variable("POD_NAME").or_else(|| variable("HOSTNAME")).unwrap_or_else(|| "peerkeeper".into());
+    let name = variable("POD_NAME")
+        .or_else(|| variable("HOSTNAME"))
+        .unwrap_or_else(|| "peerkeeper".into());
     format!("{name}_{:016x}", fastrand::u64(..))
 }

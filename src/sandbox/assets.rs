@@ -25,15 +25,20 @@ pub(super) async fn locate() -> Result<PathBuf> {
         if has_servers(&given) {
             return Ok(given);
         }
-        tell(&format!("KUBEBUILDER_ASSETS ({}) lacks etcd or kube-apiserver", given.display()));
+        tell(&format!(
+            "KUBEBUILDER_ASSETS ({}) lacks etcd or kube-apiserver",
+            given.display()
+        ));
     }
-    from_cache()
-        .await
-        .context("cannot get etcd and kube-apiserver; set KUBEBUILDER_ASSETS to a directory that holds both")
+    from_cache().await.context(
+        "cannot get etcd and kube-apiserver; set KUBEBUILDER_ASSETS to a directory that holds both",
+    )
 }
 
 async fn from_cache() -> Result<PathBuf> {
-    let cache = dirs::cache_dir().context("this user has no cache directory")?.join("peerkeeper");
+    let cache = dirs::cache_dir()
+        .context("this user has no cache directory")?
+        .join("peerkeeper");
     let prefix = cache.join(format!("kubernetes-{KUBERNETES}"));
     let bin = prefix.join("bin");
     // A conda prefix cannot be built aside and renamed, so a marker tells a whole one from a part.
@@ -55,7 +60,11 @@ async fn from_cache() -> Result<PathBuf> {
         } else {
             from_release(&bin, scratch.path()).await?;
         }
-        ensure!(has_servers(&bin), "they are not in {} after the fetch", bin.display());
+        ensure!(
+            has_servers(&bin),
+            "they are not in {} after the fetch",
+            bin.display()
+        );
         fs::write(&marker, "")?;
     }
     Ok(bin)
@@ -75,10 +84,19 @@ async fn take_turn(path: &Path) -> Result<File> {
 }
 
 async fn from_conda_forge(prefix: &Path, scratch: &Path) -> Result<()> {
-    tell(&format!("Fetching etcd and kube-apiserver from conda-forge into {}", prefix.display()));
+    tell(&format!(
+        "Fetching etcd and kube-apiserver from conda-forge into {}",
+        prefix.display()
+    ));
     let mut micromamba = Command::new("micromamba");
     micromamba
-        .args(["create", "--yes", "--override-channels", "--channel=conda-forge", "--prefix"])
+        .args([
+            "create",
+            "--yes",
+            "--override-channels",
+            "--channel=conda-forge",
+            "--prefix",
+        ])
         .arg(prefix)
         .arg(format!("kubernetes-server={KUBERNETES}"))
         .arg(format!("kubernetes-client={KUBERNETES}"))
@@ -92,19 +110,32 @@ async fn from_release(bin: &Path, scratch: &Path) -> Result<()> {
     tell(&format!("Fetching {url} into {}", bin.display()));
     let archive = scratch.join("envtest.tar.gz");
     let mut curl = Command::new("curl");
-    curl.args(["--fail", "--silent", "--show-error", "--location", "--connect-timeout", "30"])
-        .arg("--output")
-        .arg(&archive)
-        .arg(&url);
+    curl.args([
+        "--fail",
+        "--silent",
+        "--show-error",
+        "--location",
+        "--connect-timeout",
+        "30",
+    ])
+    .arg("--output")
+    .arg(&archive)
+    .arg(&url);
     complete(curl, scratch).await?;
 
     let digest = Sha512::digest(fs::read(&archive)?);
     let found: String = digest.iter().map(|byte| format!("{byte:02x}")).collect();
-    ensure!(found == expected, "{url} has the SHA-512 {found}, and not {expected}");
+    ensure!(
+        found == expected,
+        "{url} has the SHA-512 {found}, and not {expected}"
+    );
 
     fs::create_dir_all(bin)?;
     let mut tar = Command::new("tar");
-    tar.arg("-xzf").arg(&archive).args(["--strip-components=2", "-C"]).arg(bin);
+    tar.arg("-xzf")
+        .arg(&archive)
+        .args(["--strip-components=2", "-C"])
+        .arg(bin);
     complete(tar, scratch).await
 }
 
@@ -134,7 +165,11 @@ fn release() -> Result<(&'static str, &'static str)> {
 async fn complete(mut command: Command, scratch: &Path) -> Result<()> {
     let mut process = Process::spawn(&mut command, &scratch.join("fetch.log"))?;
     let status = process.exit_within(FETCH_LIMIT).await?;
-    ensure!(status.success(), "the fetch ended with {status}. {}", process.log_tail());
+    ensure!(
+        status.success(),
+        "the fetch ended with {status}. {}",
+        process.log_tail()
+    );
     Ok(())
 }
 

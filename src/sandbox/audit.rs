@@ -45,7 +45,10 @@ impl Request {
 
 pub(super) fn read(log: &Path) -> Vec<Request> {
     let bytes = fs::read(log).unwrap_or_default();
-    String::from_utf8_lossy(&bytes).lines().filter_map(parse).collect()
+    String::from_utf8_lossy(&bytes)
+        .lines()
+        .filter_map(parse)
+        .collect()
 }
 
 fn parse(line: &str) -> Option<Request> {
@@ -53,7 +56,11 @@ fn parse(line: &str) -> Option<Request> {
     let event: Value = serde_json::from_str(line).ok()?;
     let object = event.get("objectRef")?;
     // A watch is logged when it opens and again when it ends.
-    let counted = if event["verb"] == "watch" { "ResponseStarted" } else { "ResponseComplete" };
+    let counted = if event["verb"] == "watch" {
+        "ResponseStarted"
+    } else {
+        "ResponseComplete"
+    };
     if event["stage"] != counted {
         return None;
     }

@@ -13,7 +13,11 @@ use super::ec2::Region;
 pub(super) trait Speakers: Send + Sync {
     /// Hands each node its setup, records in `region` what the route servers see, and returns what
     /// the nodes see. It is called several times a second, and does not block.
-    fn exchange(&self, nodes: &BTreeMap<NodeName, NodeSetup>, region: &mut Region) -> BTreeMap<NodeName, NodeReport>;
+    fn exchange(
+        &self,
+        nodes: &BTreeMap<NodeName, NodeSetup>,
+        region: &mut Region,
+    ) -> BTreeMap<NodeName, NodeReport>;
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

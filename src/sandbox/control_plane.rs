@@ -53,7 +53,10 @@ impl ControlPlane {
             match plane.start_servers().await {
                 Ok(()) => return Ok(plane),
                 // Another process took a port between our choosing it and the server binding it.
-                Err(error) if attempt < START_ATTEMPTS && error.to_string().contains("address already in use") => {
+                Err(error)
+                    if attempt < START_ATTEMPTS
+                        && error.to_string().contains("address already in use") =>
+                {
                     attempt += 1;
                 }
                 Err(error) => return Err(error),
@@ -109,7 +112,9 @@ impl ControlPlane {
         let path = format!("{NAMESPACES}/{namespace}/serviceaccounts/{name}/token");
         let request = json!({"spec": {"expirationSeconds": 86_400}});
         let reply = self.rest.post(&path, &request).await?;
-        let token = reply["status"]["token"].as_str().context("the TokenRequest gave no token")?;
+        let token = reply["status"]["token"]
+            .as_str()
+            .context("the TokenRequest gave no token")?;
         Ok(token.to_owned())
     }
 
@@ -136,15 +141,18 @@ impl ControlPlane {
         self.api_server = Some(Process::spawn(&mut self.api_server_command(), &log)?);
         let wait = Wait::new(PATIENCE, "kube-apiserver is ready");
         loop {
-            let ready =
-                self.rest.read("/readyz").await.is_ok() && self.rest.read("/api/v1/namespaces/default").await.is_ok();
+            let ready = self.rest.read("/readyz").await.is_ok()
+                && self.rest.read("/api/v1/namespaces/default").await.is_ok();
             let waited = if ready { Ok(()) } else { wait.pause().await };
             if let Some(etcd) = &mut self.etcd {
-                etcd.ensure_running().map_err(|error| with_log(&error, etcd))?;
+                etcd.ensure_running()
+                    .map_err(|error| with_log(&error, etcd))?;
             }
             if let Some(server) = &mut self.api_server {
                 let alive = server.ensure_running();
-                alive.and(waited).map_err(|error| with_log(&error, server))?;
+                alive
+                    .and(waited)
+                    .map_err(|error| with_log(&error, server))?;
             }
             if ready {
                 return Ok(());
@@ -179,7 +187,8 @@ impl ControlPlane {
         let serving = Identity::generate()?;
         let signing = rcgen::KeyPair::generate()?;
         let (admin_token, guest_token) = (new_token()?, new_token()?);
-        let tokens = format!("{admin_token},admin,1,system:masters\n{guest_token},guest,2,system:masters\n");
+        let tokens =
+            format!("{admin_token},admin,1,system:masters\n{guest_token},guest,2,system:masters\n");
         for (name, content) in [
             ("tls.crt", serving.certificate_pem),
             ("tls.key", serving.key_pem),
@@ -250,7 +259,10 @@ impl ControlPlane {
     fn api_server_command(&self) -> Command {
         let mut command = self.command("kube-apiserver");
         command
-            .arg(format!("--etcd-servers=http://127.0.0.1:{}", self.etcd_port))
+            .arg(format!(
+                "--etcd-servers=http://127.0.0.1:{}",
+                self.etcd_port
+            ))
             .arg(format!("--secure-port={}", self.port))
             .args([
                 "--bind-address=127.0.0.1",

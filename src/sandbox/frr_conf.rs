@@ -13,7 +13,10 @@ const CONNECT_TIME: Seconds = Seconds(120 / SPEED_UP as i64);
 
 /// Routers in other VRFs are left out, because the lab's nodes have no VRF devices.
 pub(super) fn render(node: &NodeName, config: &NodeConfig) -> String {
-    let mut lines = vec![format!("hostname {node}"), "ip nht resolve-via-default".to_owned()];
+    let mut lines = vec![
+        format!("hostname {node}"),
+        "ip nht resolve-via-default".to_owned(),
+    ];
     if let Some(router) = config.default_router() {
         for (&address, neighbor) in &router.neighbors {
             lines.extend(policies(address, neighbor));
@@ -43,7 +46,11 @@ fn policies(address: IpAddr, neighbor: &MergedNeighbor) -> Vec<String> {
     for (sequence, entry) in (1..).zip(entries) {
         lines.push(format!("{ip} prefix-list {list} seq {sequence} {entry}"));
     }
-    let inbound = if neighbor.receives_all { "permit" } else { "deny" };
+    let inbound = if neighbor.receives_all {
+        "permit"
+    } else {
+        "deny"
+    };
     lines.extend([
         format!("route-map {address}-out permit 1"),
         format!(" match {ip} address prefix-list {list}"),
@@ -63,14 +70,26 @@ fn bgp(router: &MergedRouter) -> Vec<String> {
     ];
     lines.extend(router.id.map(|id| format!(" bgp router-id {id}")));
     for (address, neighbor) in &router.neighbors {
-        lines.extend(session_settings(neighbor).iter().map(|setting| format!(" neighbor {address} {setting}")));
+        lines.extend(
+            session_settings(neighbor)
+                .iter()
+                .map(|setting| format!(" neighbor {address} {setting}")),
+        );
     }
     for (family, is_ipv4) in [("ipv4", true), ("ipv6", false)] {
         let mut body = Vec::new();
-        for prefix in router.prefixes.iter().filter(|prefix| prefix.addr().is_ipv4() == is_ipv4) {
+        for prefix in router
+            .prefixes
+            .iter()
+            .filter(|prefix| prefix.addr().is_ipv4() == is_ipv4)
+        {
             body.push(format!("  network {prefix}"));
         }
-        for address in router.neighbors.keys().filter(|address| address.is_ipv4() == is_ipv4) {
+        for address in router
+            .neighbors
+            .keys()
+            .filter(|address| address.is_ipv4() == is_ipv4)
+        {
             body.push(format!("  neighbor {address} activate"));
             body.push(format!("  neighbor {address} route-map {address}-in in"));
             body.push(format!("  neighbor {address} route-map {address}-out out"));
@@ -90,17 +109,36 @@ fn session_settings(neighbor: &MergedNeighbor) -> Vec<String> {
     let mut settings = Vec::new();
     settings.extend(session.asn.map(|asn| format!("remote-as {asn}")));
     settings.extend(session.dynamic_asn.map(|kind| format!("remote-as {kind}")));
-    settings.extend(session.local_asn.map(|asn| format!("local-as {asn} no-prepend replace-as")));
+    settings.extend(
+        session
+            .local_asn
+            .map(|asn| format!("local-as {asn} no-prepend replace-as")),
+    );
     settings.extend(session.port.map(|port| format!("port {port}")));
-    settings.extend(session.source.as_ref().map(|source| format!("update-source {source}")));
-    settings.extend(session.password.as_ref().map(|password| format!("password {password}")));
+    settings.extend(
+        session
+            .source
+            .as_ref()
+            .map(|source| format!("update-source {source}")),
+    );
+    settings.extend(
+        session
+            .password
+            .as_ref()
+            .map(|password| format!("password {password}")),
+    );
     if session.ebgp_multi_hop {
         settings.push("ebgp-multihop 255".to_owned());
     }
-    if let (Some(Seconds(keepalive)), Some(Seconds(hold))) = (session.keepalive_time, session.hold_time) {
+    if let (Some(Seconds(keepalive)), Some(Seconds(hold))) =
+        (session.keepalive_time, session.hold_time)
+    {
         settings.push(format!("timers {keepalive} {hold}"));
     }
-    settings.push(format!("timers connect {}", session.connect_time.unwrap_or(CONNECT_TIME).0));
+    settings.push(format!(
+        "timers connect {}",
+        session.connect_time.unwrap_or(CONNECT_TIME).0
+    ));
     if neighbor.uses_bfd() {
         settings.push("bfd".to_owned());
         settings.push(format!("bfd profile {}", session.bfd_profile));
@@ -110,9 +148,21 @@ fn session_settings(neighbor: &MergedNeighbor) -> Vec<String> {
 
 fn bfd_profile(profile: &BfdProfile) -> Vec<String> {
     let mut lines = vec![format!(" profile {}", profile.name)];
-    lines.extend(profile.receive_interval.map(|interval| format!("  receive-interval {interval}")));
-    lines.extend(profile.transmit_interval.map(|interval| format!("  transmit-interval {interval}")));
-    lines.extend(profile.detect_multiplier.map(|multiplier| format!("  detect-multiplier {multiplier}")));
+    lines.extend(
+        profile
+            .receive_interval
+            .map(|interval| format!("  receive-interval {interval}")),
+    );
+    lines.extend(
+        profile
+            .transmit_interval
+            .map(|interval| format!("  transmit-interval {interval}")),
+    );
+    lines.extend(
+        profile
+            .detect_multiplier
+            .map(|multiplier| format!("  detect-multiplier {multiplier}")),
+    );
     lines.push(" exit".to_owned());
     lines
 }

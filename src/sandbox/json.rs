@@ -19,7 +19,10 @@ pub fn name_of(object: &Value) -> &str {
 
 /// The object's condition of that type, or null.
 pub fn condition<'a>(object: &'a Value, kind: &str) -> &'a Value {
-    items(&object["status"]["conditions"]).iter().find(|found| found["type"] == kind).unwrap_or(&Value::Null)
+    items(&object["status"]["conditions"])
+        .iter()
+        .find(|found| found["type"] == kind)
+        .unwrap_or(&Value::Null)
 }
 
 /// Whether the status describes the spec as it is now.

@@ -47,7 +47,9 @@ impl Launch {
             .flag("--resync-interval=2s")
             .flag("--metrics-secure=false")
             .flag(&format!("--metrics-bind-address=127.0.0.1:{metrics_port}"))
-            .flag(&format!("--health-probe-bind-address=127.0.0.1:{probe_port}"))
+            .flag(&format!(
+                "--health-probe-bind-address=127.0.0.1:{probe_port}"
+            ))
             .var("HOME", home.display())
             .var("KUBECONFIG", kubeconfig.display())
             .var("PEERKEEPER_JOURNAL", journal.display())
@@ -63,7 +65,8 @@ impl Launch {
     /// Adds a flag of the form `--name` or `--name=value`, in place of any of that name.
     #[must_use]
     pub fn flag(mut self, flag: &str) -> Self {
-        self.flags.retain(|old| old.split('=').next() != flag.split('=').next());
+        self.flags
+            .retain(|old| old.split('=').next() != flag.split('=').next());
         self.flags.push(flag.to_owned());
         self
     }
@@ -83,14 +86,20 @@ impl Launch {
 
     pub fn start(&self) -> Result<Operator> {
         let process = Process::spawn(self.command().args(&self.flags), &self.log)?;
-        Ok(Operator { process, launch: self.clone() })
+        Ok(Operator {
+            process,
+            launch: self.clone(),
+        })
     }
 
     /// Runs the binary to its end with these arguments, and none of the operator's flags.
     pub async fn run(&self, arguments: &[&str]) -> Result<Output> {
         let line = format!("peerkeeper {}", arguments.join(" "));
         let mut command = tokio::process::Command::from(self.command());
-        command.args(arguments).stdin(Stdio::null()).kill_on_drop(true);
+        command
+            .args(arguments)
+            .stdin(Stdio::null())
+            .kill_on_drop(true);
         let output = tokio::time::timeout(COMMAND_DEADLINE, command.output())
             .await
             .with_context(|| format!("`{line}` did not end"))??;
@@ -122,7 +131,10 @@ pub struct Output {
 impl Output {
     /// Fails, quoting the output, unless the command exited with this code.
     pub fn exited(self, code: i32) -> Result<Self> {
-        ensure!(self.code == Some(code), "expected exit code {code}, but {self}");
+        ensure!(
+            self.code == Some(code),
+            "expected exit code {code}, but {self}"
+        );
         Ok(self)
     }
 
@@ -156,7 +168,9 @@ impl Operator {
 
     /// The page of metrics, if it is served over plain HTTP.
     pub async fn metrics(&self) -> Result<String> {
-        Ok(web::get(self.launch.metrics_port, "/metrics", None, None).await?.body)
+        Ok(web::get(self.launch.metrics_port, "/metrics", None, None)
+            .await?
+            .body)
     }
 
     /// The sum of a metric's series, if it has any.

@@ -14,16 +14,24 @@ pub const NETWORK_OPERATOR: &str = "/apis/operator.openshift.io/v1/networks";
 pub const NETWORKS: &str = "/apis/k8s.ovn.org/v1/clusteruserdefinednetworks";
 pub const ADVERTISEMENTS: &str = "/apis/k8s.ovn.org/v1/routeadvertisements";
 pub const FRR_PODS: &str = "/api/v1/namespaces/openshift-frr-k8s/pods";
-pub const FRR_CONFIGURATIONS: &str = "/apis/frrk8s.metallb.io/v1beta1/namespaces/openshift-frr-k8s/frrconfigurations";
-pub const SESSIONS: &str = "/apis/frrk8s.metallb.io/v1beta1/namespaces/openshift-frr-k8s/bgpsessionstates";
+pub const FRR_CONFIGURATIONS: &str =
+    "/apis/frrk8s.metallb.io/v1beta1/namespaces/openshift-frr-k8s/frrconfigurations";
+pub const SESSIONS: &str =
+    "/apis/frrk8s.metallb.io/v1beta1/namespaces/openshift-frr-k8s/bgpsessionstates";
 pub const NODE_STATES: &str = "/apis/frrk8s.metallb.io/v1beta1/frrnodestates";
 
 pub fn configs(api: Api) -> String {
-    format!("/apis/networking.openshift.io/{api}/{}", api.names().config_plural)
+    format!(
+        "/apis/networking.openshift.io/{api}/{}",
+        api.names().config_plural
+    )
 }
 
 pub fn routings(api: Api) -> String {
-    format!("/apis/networking.openshift.io/{api}/{}", api.names().routing_plural)
+    format!(
+        "/apis/networking.openshift.io/{api}/{}",
+        api.names().routing_plural
+    )
 }
 
 /// The collection that a manifest belongs in. English is enough for the kinds in use, and saves a

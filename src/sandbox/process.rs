@@ -41,8 +41,17 @@ impl Process {
             .stderr(output)
             .spawn()
             .with_context(|| format!("cannot run {}", program.display()))?;
-        let name = program.file_name().unwrap_or_default().to_string_lossy().into_owned();
-        Ok(Self { name, child, log: log.to_owned(), _watchdog: watchdog })
+        let name = program
+            .file_name()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .into_owned();
+        Ok(Self {
+            name,
+            child,
+            log: log.to_owned(),
+            _watchdog: watchdog,
+        })
     }
 
     /// Sets what errors call it, for a program that is started through another.

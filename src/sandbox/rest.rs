@@ -40,7 +40,9 @@ impl Rest {
     }
 
     pub async fn is_gone(&self, collection: &str, name: &str) -> bool {
-        self.get(collection, name).await.is_ok_and(|object| object.is_null())
+        self.get(collection, name)
+            .await
+            .is_ok_and(|object| object.is_null())
     }
 
     /// The objects of a collection, in order of name. A kind without a CRD has none.
@@ -50,7 +52,9 @@ impl Rest {
     }
 
     pub async fn is_empty(&self, collection: &str) -> bool {
-        self.list(collection).await.is_ok_and(|objects| objects.is_empty())
+        self.list(collection)
+            .await
+            .is_ok_and(|objects| objects.is_empty())
     }
 
     pub async fn read(&self, path: &str) -> Result<Value> {
@@ -65,7 +69,13 @@ impl Rest {
     pub async fn apply(&self, manifest: &Value) -> Result<Value> {
         let (collection, name) = (collection_of(manifest), name_of(manifest));
         let path = format!("{collection}/{name}?fieldManager=sandbox&force=true");
-        self.call(Method::PATCH, &path, "application/apply-patch+yaml", manifest).await
+        self.call(
+            Method::PATCH,
+            &path,
+            "application/apply-patch+yaml",
+            manifest,
+        )
+        .await
     }
 
     /// Applies every document of a YAML text, in order.
@@ -79,7 +89,8 @@ impl Rest {
     /// Sends a merge patch. For a subresource, `name` is like `cluster/status`.
     pub async fn patch(&self, collection: &str, name: &str, patch: &Value) -> Result<Value> {
         let path = format!("{collection}/{name}");
-        self.call(Method::PATCH, &path, "application/merge-patch+json", patch).await
+        self.call(Method::PATCH, &path, "application/merge-patch+json", patch)
+            .await
     }
 
     /// Deletes the object if there is one. No kubelet runs here, so pods get no grace.
@@ -116,11 +127,24 @@ impl Rest {
         Ok(())
     }
 
-    async fn call(&self, method: Method, path: &str, content_type: &str, body: &Value) -> Result<Value> {
+    async fn call(
+        &self,
+        method: Method,
+        path: &str,
+        content_type: &str,
+        body: &Value,
+    ) -> Result<Value> {
         let what = format!("{method} {path}");
-        let bytes = if body.is_null() { Vec::new() } else { serde_json::to_vec(body)? };
-        let request =
-            http::Request::builder().method(method).uri(path).header(CONTENT_TYPE, content_type).body(bytes)?;
+        let bytes = if body.is_null() {
+            Vec::new()
+        } else {
+            serde_json::to_vec(body)?
+        };
+        let request = http::Request::builder()
+            .method(method)
+            .uri(path)
+            .header(CONTENT_TYPE, content_type)
+            .body(bytes)?;
         let reply = tokio::time::timeout(DEADLINE, self.client.request_text(request))
             .await
             .with_context(|| format!("{what} got no answer"))?
@@ -146,8 +170,8 @@ fn null_if_absent(reply: Result<Value>) -> Result<Value> {
 }
 
 pub(super) fn documents(yaml: &str) -> Result<Vec<Value>> {
-    let mut documents =
-        serde_saphyr::from_multiple::<Value>(yaml).map_err(|error| anyhow::anyhow!("unreadable YAML: {error}"))?;
+    let mut documents = serde_saphyr::from_multiple::<Value>(yaml)
+        .map_err(|error| anyhow::anyhow!("unreadable YAML: {error}"))?;
     documents.retain(|document| !document.is_null());
     Ok(documents)
 }

@@ -14,7 +14,11 @@ pub async fn until(what: &str, check: impl AsyncFnMut() -> bool) -> Result<()> {
 }
 
 /// Waits until `check` holds, and fails if that takes more than `limit`.
-pub async fn within(limit: Duration, what: &str, mut check: impl AsyncFnMut() -> bool) -> Result<()> {
+pub async fn within(
+    limit: Duration,
+    what: &str,
+    mut check: impl AsyncFnMut() -> bool,
+) -> Result<()> {
     let wait = Wait::new(limit, what);
     while !check().await {
         wait.pause().await?;
@@ -31,11 +35,20 @@ pub(super) struct Wait {
 
 impl Wait {
     pub(super) fn new(limit: Duration, what: &str) -> Self {
-        Self { what: what.to_owned(), started: Instant::now(), limit }
+        Self {
+            what: what.to_owned(),
+            started: Instant::now(),
+            limit,
+        }
     }
 
     pub(super) async fn pause(&self) -> Result<()> {
-        ensure!(self.started.elapsed() < self.limit, "waited {} s in vain until {}", self.limit.as_secs(), self.what);
+        ensure!(
+            self.started.elapsed() < self.limit,
+            "waited {} s in vain until {}",
+            self.limit.as_secs(),
+            self.what
+        );
         tokio::time::sleep(POLL).await;
         Ok(())
     }

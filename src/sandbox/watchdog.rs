@@ -28,7 +28,11 @@ impl Watchdog {
 
     fn start(script: &str, arguments: &[&OsStr]) -> Result<Self> {
         let shell = Command::new("/bin/sh")
-            .args(["-c", &format!("read -r line; {script}"), "peerkeeper-watchdog"])
+            .args([
+                "-c",
+                &format!("read -r line; {script}"),
+                "peerkeeper-watchdog",
+            ])
             .args(arguments)
             .stdin(Stdio::piped())
             .stdout(Stdio::null())

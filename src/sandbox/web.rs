@@ -71,7 +71,12 @@ pub struct Reply {
 }
 
 /// Gets a page from a port of 127.0.0.1, over TLS if there is a certificate to trust.
-pub async fn get(port: u16, path: &str, trusted: Option<&Identity>, token: Option<&str>) -> Result<Reply> {
+pub async fn get(
+    port: u16,
+    path: &str,
+    trusted: Option<&Identity>,
+    token: Option<&str>,
+) -> Result<Reply> {
     send(port, Request::get(path), trusted, token, Bytes::new()).await
 }
 
@@ -97,7 +102,11 @@ async fn send(
         .with_context(|| format!("port {port} did not answer {what}"))?
 }
 
-async fn dial(port: u16, trusted: Option<&Identity>, request: Request<Full<Bytes>>) -> Result<Reply> {
+async fn dial(
+    port: u16,
+    trusted: Option<&Identity>,
+    request: Request<Full<Bytes>>,
+) -> Result<Reply> {
     let stream = TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await?;
     match trusted {
         Some(identity) => {
@@ -113,13 +122,17 @@ async fn exchange<S>(stream: S, request: Request<Full<Bytes>>) -> Result<Reply>
 where
     S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
 {
-    let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
+    let (mut sender, connection) =
+        hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
     let mut driver = JoinSet::new();
     driver.spawn(connection);
     let response = sender.send_request(request).await?;
     let code = response.status().as_u16();
     let bytes = response.into_body().collect().await?.to_bytes();
-    Ok(Reply { code, body: String::from_utf8_lossy(&bytes).into_owned() })
+    Ok(Reply {
+        code,
+        body: String::from_utf8_lossy(&bytes).into_owned(),
+    })
 }
 
 /// What a handler comes to. `None` closes the connection without a reply.
@@ -140,10 +153,16 @@ impl Server {
         let tls = identity.map(Identity::acceptor).transpose()?;
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
         let port = listener.local_addr()?.port();
-        let responder = Responder { content_type, handler: Arc::new(handler) };
+        let responder = Responder {
+            content_type,
+            handler: Arc::new(handler),
+        };
         let mut task = JoinSet::new();
         task.spawn(listen(listener, tls, responder));
-        Ok(Self { port, _listener: task })
+        Ok(Self {
+            port,
+            _listener: task,
+        })
     }
 }
 
@@ -175,7 +194,8 @@ async fn converse<S>(stream: S, responder: Responder)
 where
     S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
 {
-    let connection = hyper::server::conn::http1::Builder::new().serve_connection(TokioIo::new(stream), responder);
+    let connection = hyper::server::conn::http1::Builder::new()
+        .serve_connection(TokioIo::new(stream), responder);
     // A broken connection is the client's to report.
     let _ = connection.await;
 }
@@ -191,7 +211,9 @@ impl Responder {
         let (head, body) = request.into_parts();
         let bytes = body.collect().await.map_err(io::Error::other)?.to_bytes();
         let answer = (self.handler)(Request::from_parts(head, bytes));
-        let reply = answer.await.ok_or_else(|| io::Error::other("hung up on purpose"))?;
+        let reply = answer
+            .await
+            .ok_or_else(|| io::Error::other("hung up on purpose"))?;
         Response::builder()
             .status(reply.code)
             .header(CONTENT_TYPE, self.content_type)

@@ -60,12 +60,23 @@ impl World {
         let ec2 = Ec2::start().await?;
         plane.install_crds(api.crds()).await?;
         let openshift = OpenShift::start_with(rest.clone(), ec2.clone(), speakers).await?;
-        let world = Self { api, rest, ec2, openshift, plane };
+        let world = Self {
+            api,
+            rest,
+            ec2,
+            openshift,
+            plane,
+        };
 
-        world.rest.apply(&namespace(OPERATOR_NAMESPACE, &json!({}))).await?;
+        world
+            .rest
+            .apply(&namespace(OPERATOR_NAMESPACE, &json!({})))
+            .await?;
         world.add_route_server(ROUTE_SERVER, AMAZON_ASN, &[4, 5]);
         for (zone, node) in ["router-a", "router-b", "router-c"].into_iter().enumerate() {
-            world.add_router(node, ZONES[zone], &address(zone, 10)).await?;
+            world
+                .add_router(node, ZONES[zone], &address(zone, 10))
+                .await?;
         }
         Ok(world)
     }
@@ -84,8 +95,11 @@ impl World {
 
     /// Launches an instance, and registers it as a router node.
     pub async fn add_router(&self, name: &str, zone: &str, address: &str) -> Result<Instance> {
-        let instance = self.ec2.with(|region| region.add_instance(name, zone, address));
-        let labels = json!({"bgp_router": "true", "kubernetes.io/hostname": name, ZONE_LABEL: zone});
+        let instance = self
+            .ec2
+            .with(|region| region.add_instance(name, zone, address));
+        let labels =
+            json!({"bgp_router": "true", "kubernetes.io/hostname": name, ZONE_LABEL: zone});
         let node = json!({
             "metadata": {"name": name, "labels": labels},
             "spec": {"providerID": format!("aws:///{zone}/{}", instance.id)},
@@ -99,26 +113,37 @@ impl World {
     /// Adds a router in the same zone as another, named like it with a 2 at the end.
     pub async fn add_router_beside(&self, node: &NodeName) -> Result<NodeName> {
         let zone = self.ec2.with(|region| {
-            let instance = region.instances.values().find(|instance| instance.node == node.as_str())?;
+            let instance = region
+                .instances
+                .values()
+                .find(|instance| instance.node == node.as_str())?;
             ZONES.iter().position(|zone| *zone == instance.zone)
         });
         let zone = zone.with_context(|| format!("{node} is in none of the example's zones"))?;
         let name = format!("{node}2");
-        self.add_router(&name, ZONES[zone], &address(zone, 20)).await?;
+        self.add_router(&name, ZONES[zone], &address(zone, 20))
+            .await?;
         Ok(name.into())
     }
 
     pub async fn remove_router(&self, name: &str) -> Result<()> {
         self.rest.delete(paths::NODES, name).await?;
-        self.ec2.with(|region| region.instances.retain(|_, instance| instance.node != name));
+        self.ec2
+            .with(|region| region.instances.retain(|_, instance| instance.node != name));
         Ok(())
     }
 
     /// Sets the Node's condition as the kubelet would, or as the node controller would without one.
     pub async fn set_node_ready(&self, node: &NodeName, ready: bool) -> Result<()> {
-        let (status, reason) = if ready { ("True", "KubeletReady") } else { ("Unknown", "NodeStatusUnknown") };
+        let (status, reason) = if ready {
+            ("True", "KubeletReady")
+        } else {
+            ("Unknown", "NodeStatusUnknown")
+        };
         let patch = json!({"status": {"conditions": [{"type": "Ready", "status": status, "reason": reason}]}});
-        self.rest.patch(paths::NODES, &format!("{node}/status"), &patch).await?;
+        self.rest
+            .patch(paths::NODES, &format!("{node}/status"), &patch)
+            .await?;
         Ok(())
     }
 
@@ -126,13 +151,20 @@ impl World {
     pub fn carrier(&self) -> Option<(NodeName, Ipv4Addr)> {
         self.ec2.with(|region| {
             let next_hop = *region.route_table.as_ref()?.get(&SUBNET.parse().ok()?)?;
-            let instance = region.instances.values().find(|found| found.address.parse() == Ok(next_hop))?;
+            let instance = region
+                .instances
+                .values()
+                .find(|found| found.address.parse() == Ok(next_hop))?;
             Some((instance.node.as_str().into(), next_hop))
         })
     }
 
     /// Starts a pod in one of the network's namespaces, and returns its namespace and name.
-    pub async fn add_pod(&self, network: &NetworkName, node: &NodeName) -> Result<(String, String)> {
+    pub async fn add_pod(
+        &self,
+        network: &NetworkName,
+        node: &NodeName,
+    ) -> Result<(String, String)> {
         let namespaces = self.rest.list(paths::NAMESPACES).await?;
         let namespace = namespaces
             .iter()
@@ -145,9 +177,17 @@ impl World {
             "terminationGracePeriodSeconds": 0,
             "containers": [{"name": "web", "image": "web"}],
         });
-        let pod = self.rest.post(&pods, &json!({"metadata": {"generateName": "web-"}, "spec": spec})).await?;
+        let pod = self
+            .rest
+            .post(
+                &pods,
+                &json!({"metadata": {"generateName": "web-"}, "spec": spec}),
+            )
+            .await?;
         let running = json!({"status": {"phase": "Running"}});
-        self.rest.patch(&pods, &format!("{}/status", name_of(&pod)), &running).await?;
+        self.rest
+            .patch(&pods, &format!("{}/status", name_of(&pod)), &running)
+            .await?;
         Ok((name_of(namespace).to_owned(), name_of(&pod).to_owned()))
     }
 
@@ -174,7 +214,8 @@ impl World {
     }
 
     fn bare_config(&self, platform: &str) -> Value {
-        let mut spec = json!({"routerNodeSelector": {"bgp_router": "true"}, "bgp": {"localASN": LOCAL_ASN}});
+        let mut spec =
+            json!({"routerNodeSelector": {"bgp_router": "true"}, "bgp": {"localASN": LOCAL_ASN}});
         if matches!(self.api, Api::V1beta1) {
             spec["platform"] = json!(platform);
         }
@@ -206,7 +247,9 @@ impl World {
     /// Creates a routing, and the namespace that it needs.
     pub async fn add_routing(&self, name: &str, subnets: &[&str]) -> Result<()> {
         self.add_namespace(name).await?;
-        self.rest.apply(&self.routing_manifest(name, subnets)).await?;
+        self.rest
+            .apply(&self.routing_manifest(name, subnets))
+            .await?;
         Ok(())
     }
 
@@ -244,7 +287,9 @@ impl World {
         let tag = self.tag();
         self.ec2.with(|region| {
             let all = region.peers.values();
-            all.filter(|peer| peer.is_alive() && peer.tags.get("managed-by") == Some(&tag)).cloned().collect()
+            all.filter(|peer| peer.is_alive() && peer.tags.get("managed-by") == Some(&tag))
+                .cloned()
+                .collect()
         })
     }
 
@@ -262,7 +307,9 @@ impl World {
                 });
                 for endpoint in endpoints {
                     let is_up = peers.iter().any(|peer| {
-                        peer.endpoint == endpoint.id && peer.address == instance.address && peer.is_established()
+                        peer.endpoint == endpoint.id
+                            && peer.address == instance.address
+                            && peer.is_established()
                     });
                     if instance.source_dest_check || !is_up {
                         return false;
@@ -281,7 +328,10 @@ impl World {
     /// Waits until the example works, and both of its resources say so.
     pub async fn await_ready(&self) -> Result<()> {
         until("every router is peered", async || self.is_peered()).await?;
-        until("the configuration is Ready", async || is_ready(&self.config().await)).await?;
+        until("the configuration is Ready", async || {
+            is_ready(&self.config().await)
+        })
+        .await?;
         self.await_routing(NETWORK).await
     }
 
@@ -298,11 +348,24 @@ impl World {
                 self.rest.delete(collection, name_of(&resource)).await?;
             }
         }
-        until("the routings are gone", async || self.rest.is_empty(&routings).await).await?;
-        until("the configuration is gone", async || self.rest.is_empty(&configs).await).await?;
+        until("the routings are gone", async || {
+            self.rest.is_empty(&routings).await
+        })
+        .await?;
+        until("the configuration is gone", async || {
+            self.rest.is_empty(&configs).await
+        })
+        .await?;
         let left = self.peers();
-        ensure!(left.is_empty(), "peers outlived the configuration: {left:?}");
-        for collection in [paths::NETWORKS, paths::ADVERTISEMENTS, paths::FRR_CONFIGURATIONS] {
+        ensure!(
+            left.is_empty(),
+            "peers outlived the configuration: {left:?}"
+        );
+        for collection in [
+            paths::NETWORKS,
+            paths::ADVERTISEMENTS,
+            paths::FRR_CONFIGURATIONS,
+        ] {
             let what = format!("{collection} is empty");
             until(&what, async || self.rest.is_empty(collection).await).await?;
         }

@@ -16,17 +16,24 @@ async fn while_paused_drift_is_reported_and_not_repaired() -> Result<()> {
     annotate_both(&rig, "peerkeeper.io/paused", Some("true")).await?;
 
     let mark = rig.mark();
-    rig.rest.delete(FRR_CONFIGURATIONS, &rig.frr_name(1)).await?;
-    rig.ec2.with(|region| region.delete_peer_at(&address(1, 10)));
+    rig.rest
+        .delete(FRR_CONFIGURATIONS, &rig.frr_name(1))
+        .await?;
+    rig.ec2
+        .with(|region| region.delete_peer_at(&address(1, 10)));
     let unlabel = json!({"metadata": {"labels": {"advertise": null}}});
     rig.rest.patch(NETWORKS, PROD, &unlabel).await?;
-    rig.config_says(rig.api.names().reconciled, "False", &[]).await?;
+    rig.config_says(rig.api.names().reconciled, "False", &[])
+        .await?;
     rig.ec2.await_listings(3).await?;
     rig.assert_only_reports(mark);
 
     annotate_both(&rig, "peerkeeper.io/paused", None).await?;
     rig.await_ready().await?;
-    assert_eq!(rig.rest.get(NETWORKS, PROD).await?["metadata"]["labels"]["advertise"], "true");
+    assert_eq!(
+        rig.rest.get(NETWORKS, PROD).await?["metadata"]["labels"]["advertise"],
+        "true"
+    );
     rig.finish([operator]).await
 }
 
@@ -45,14 +52,18 @@ async fn orphans_stay_and_resources_restored_with_new_uids_take_them_up() -> Res
         rig.await_gone(&collection, name).await?;
     }
     for orphan in generated(&rig).await? {
-        assert!(items(&orphan["metadata"]["ownerReferences"]).is_empty(), "{orphan:#}");
+        assert!(
+            items(&orphan["metadata"]["ownerReferences"]).is_empty(),
+            "{orphan:#}"
+        );
     }
 
     rig.apply_example().await?;
     rig.await_ready().await?;
     let routing = rig.routing(NETWORK).await;
     rig.await_object(NETWORKS, PROD, "it names its new routing", |network| {
-        network["metadata"]["annotations"]["peerkeeper.io/routing-uid"] == routing["metadata"]["uid"]
+        network["metadata"]["annotations"]["peerkeeper.io/routing-uid"]
+            == routing["metadata"]["uid"]
     })
     .await?;
     assert_eq!(uids(&generated(&rig).await?), uids(&before));

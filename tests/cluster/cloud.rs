@@ -23,7 +23,13 @@ async fn lost_replies_a_hang_and_lagging_listings_duplicate_no_peer() -> Result<
     let operator = rig.converge().await?;
     rig.await_rest().await?;
     let calls = rig.ec2.calls_since(0);
-    assert_eq!(calls.iter().filter(|call| call.action == CREATE_PEER).count(), 6);
+    assert_eq!(
+        calls
+            .iter()
+            .filter(|call| call.action == CREATE_PEER)
+            .count(),
+        6
+    );
     assert_eq!(rig.ec2.with(|region| region.peers.len()), 6);
     rig.finish([operator]).await
 }
@@ -32,16 +38,27 @@ async fn lost_replies_a_hang_and_lagging_listings_duplicate_no_peer() -> Result<
 async fn deletion_waits_for_the_peers_and_ends_when_the_route_server_is_gone() -> Result<()> {
     let rig = Rig::start(Api::V1alpha1).await?;
     let operator = rig.converge().await?;
-    rig.ec2.inject(DELETE_PEER, Fault::Error("UnauthorizedOperation"), usize::MAX);
+    rig.ec2.inject(
+        DELETE_PEER,
+        Fault::Error("UnauthorizedOperation"),
+        usize::MAX,
+    );
 
     rig.rest.delete(&rig.routings(), NETWORK).await?;
     rig.rest.delete(&rig.configs(), "cluster").await?;
-    until("a delete is refused", async || rig.ec2.actions().contains(DELETE_PEER)).await?;
+    until("a delete is refused", async || {
+        rig.ec2.actions().contains(DELETE_PEER)
+    })
+    .await?;
     rig.config_says("DeletionBlocked", "True", &[]).await?;
     rig.ec2.await_listings(3).await?;
-    assert!(!rig.rest.is_gone(&rig.configs(), "cluster").await, "the finalizer went before the peers");
+    assert!(
+        !rig.rest.is_gone(&rig.configs(), "cluster").await,
+        "the finalizer went before the peers"
+    );
 
-    rig.ec2.with(|region| region.remove_route_server(ROUTE_SERVER));
+    rig.ec2
+        .with(|region| region.remove_route_server(ROUTE_SERVER));
     rig.await_gone(&rig.configs(), "cluster").await?;
     assert!(rig.frr_configurations().await?.is_empty());
     rig.finish([operator]).await

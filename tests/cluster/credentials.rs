@@ -18,13 +18,13 @@ const ROLE: &str = "arn:aws:iam::123456789012:role/peerkeeper";
 const TOKEN: &str = "a-projected-token-that-must-stay-secret";
 const SECRET_KEY: &str = "a-secret-key-that-must-stay-secret";
 const SECRET: &str = "bgp-cloud-connector-aws-credentials";
-const REQUESTS: &str =
-    "/apis/cloudcredential.openshift.io/v1/namespaces/openshift-cloud-credential-operator/credentialsrequests";
+const REQUESTS: &str = "/apis/cloudcredential.openshift.io/v1/namespaces/openshift-cloud-credential-operator/credentialsrequests";
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_web_identity_is_exchanged_again_before_its_keys_expire() -> Result<()> {
     let rig = Rig::start(Api::V1alpha1).await?;
-    rig.ec2.with(|region| region.habits.session_lifetime = Duration::from_secs(24));
+    rig.ec2
+        .with(|region| region.habits.session_lifetime = Duration::from_secs(24));
     let launch = rig
         .launch("operator")?
         .without_aws_keys()
@@ -40,8 +40,16 @@ async fn a_web_identity_is_exchanged_again_before_its_keys_expire() -> Result<()
     }
 
     until("a second set of keys is in use", async || {
-        let calls = rig.ec2.calls_since(0).into_iter().filter(|call| call.action != ASSUME_ROLE);
-        calls.map(|call| call.access_key).collect::<BTreeSet<String>>().len() >= 2
+        let calls = rig
+            .ec2
+            .calls_since(0)
+            .into_iter()
+            .filter(|call| call.action != ASSUME_ROLE);
+        calls
+            .map(|call| call.access_key)
+            .collect::<BTreeSet<String>>()
+            .len()
+            >= 2
     })
     .await?;
     for call in rig.ec2.calls_since(0) {
@@ -51,7 +59,10 @@ async fn a_web_identity_is_exchanged_again_before_its_keys_expire() -> Result<()
             assert_eq!(call.form.get("WebIdentityToken"), Some(TOKEN));
         }
     }
-    assert!(rig.rest.is_empty(REQUESTS).await, "it has credentials, and need not ask for any");
+    assert!(
+        rig.rest.is_empty(REQUESTS).await,
+        "it has credentials, and need not ask for any"
+    );
     finish_without_a_leak(rig, operator).await
 }
 
@@ -59,23 +70,47 @@ async fn a_web_identity_is_exchanged_again_before_its_keys_expire() -> Result<()
 async fn without_credentials_it_asks_for_some_and_follows_the_secret() -> Result<()> {
     let rig = Rig::start(Api::V1beta1).await?;
     let launch = rig.launch("operator")?.without_aws_keys();
-    let operator = launch.var("ROLEARN", ROLE).flag("--log-level=debug").start()?;
+    let operator = launch
+        .var("ROLEARN", ROLE)
+        .flag("--log-level=debug")
+        .start()?;
     rig.apply_example().await?;
 
-    rig.config_says(rig.api.names().discovered, "WaitingForCloudCredentials", &[]).await?;
-    let request = rig.await_object(REQUESTS, "bgp-cloud-connector-aws", "it exists", |found| !found.is_null()).await?;
+    rig.config_says(
+        rig.api.names().discovered,
+        "WaitingForCloudCredentials",
+        &[],
+    )
+    .await?;
+    let request = rig
+        .await_object(REQUESTS, "bgp-cloud-connector-aws", "it exists", |found| {
+            !found.is_null()
+        })
+        .await?;
     let spec = &request["spec"];
-    assert_eq!(spec["secretRef"], json!({"name": SECRET, "namespace": OPERATOR_NAMESPACE}));
+    assert_eq!(
+        spec["secretRef"],
+        json!({"name": SECRET, "namespace": OPERATOR_NAMESPACE})
+    );
     assert_eq!(spec["serviceAccountNames"], json!([ACCOUNT]));
     assert_eq!(spec["providerSpec"]["stsIAMRoleARN"], ROLE);
-    assert_eq!(spec["cloudTokenPath"], "/var/run/secrets/openshift/serviceaccount/token");
+    assert_eq!(
+        spec["cloudTokenPath"],
+        "/var/run/secrets/openshift/serviceaccount/token"
+    );
     assert!(rig.ec2.actions().is_empty());
 
     write_secret(&rig, &key_pair("AKIAFIRST")).await?;
     rig.await_ready().await?;
 
-    let role = format!("role_arn = {ROLE}\nweb_identity_token_file = {}", token_file(&rig)?);
-    for (old, profile, new) in [("AKIAFIRST", key_pair("AKIASECOND"), "AKIASECOND"), ("AKIASECOND", role, "ASIA")] {
+    let role = format!(
+        "role_arn = {ROLE}\nweb_identity_token_file = {}",
+        token_file(&rig)?
+    );
+    for (old, profile, new) in [
+        ("AKIAFIRST", key_pair("AKIASECOND"), "AKIASECOND"),
+        ("AKIASECOND", role, "ASIA"),
+    ] {
         write_secret(&rig, &profile).await?;
         let mark = rig.mark();
         rig.ec2.with(|region| {
@@ -84,7 +119,12 @@ async fn without_credentials_it_asks_for_some_and_follows_the_secret() -> Result
         });
         rig.await_ready().await?;
         let writes = rig.ec2.writes_since(mark.calls);
-        assert!(writes.last().is_some_and(|call| call.access_key.starts_with(new)), "{writes:#?}");
+        assert!(
+            writes
+                .last()
+                .is_some_and(|call| call.access_key.starts_with(new)),
+            "{writes:#?}"
+        );
     }
     finish_without_a_leak(rig, operator).await
 }

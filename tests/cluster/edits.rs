@@ -20,7 +20,8 @@ async fn a_new_asn_gets_past_the_webhook_one_zone_at_a_time() -> Result<()> {
     let before = rig.frr_configurations().await?;
 
     rig.openshift.record_continuity();
-    rig.edit_config(json!({"bgp": {"localASN": NEW_ASN}})).await?;
+    rig.edit_config(json!({"bgp": {"localASN": NEW_ASN}}))
+        .await?;
     await_asn(&rig, NEW_ASN).await?;
     assert_eq!(rig.openshift.continuity().fewest_served, 2);
 
@@ -45,10 +46,17 @@ async fn a_refusal_that_a_stranger_causes_is_quoted_and_deletes_nothing() -> Res
 
     let mark = rig.mark();
     rig.openshift.record_continuity();
-    rig.edit_config(json!({"bgp": {"localASN": NEW_ASN}})).await?;
-    rig.config_says("FRRConfigurationApplied", "ApplyFailed", &["different asns"]).await?;
+    rig.edit_config(json!({"bgp": {"localASN": NEW_ASN}}))
+        .await?;
+    rig.config_says(
+        "FRRConfigurationApplied",
+        "ApplyFailed",
+        &["different asns"],
+    )
+    .await?;
     rig.ec2.await_listings(4).await?;
-    rig.edit_config(json!({"bgp": {"localASN": LOCAL_ASN}})).await?;
+    rig.edit_config(json!({"bgp": {"localASN": LOCAL_ASN}}))
+        .await?;
     rig.await_ready().await?;
 
     assert_eq!(uids(&rig.frr_configurations().await?), uids(&before));
@@ -60,15 +68,22 @@ async fn a_refusal_that_a_stranger_causes_is_quoted_and_deletes_nothing() -> Res
 #[tokio::test(flavor = "multi_thread")]
 async fn a_stalled_change_of_liveness_stays_put_across_a_restart_and_can_be_undone() -> Result<()> {
     let rig = Rig::start(Api::V1alpha1).await?;
-    rig.ec2.with(|region| region.habits.accepts_duplicates = false);
-    rig.openshift.turn(|knobs| knobs.release = Release::After4_22);
+    rig.ec2
+        .with(|region| region.habits.accepts_duplicates = false);
+    rig.openshift
+        .turn(|knobs| knobs.release = Release::After4_22);
     let operator = rig.converge().await?;
     rig.openshift.turn(|knobs| knobs.bfd_is_blocked = true);
 
     rig.openshift.record_continuity();
-    rig.edit_config(json!({"bgp": {"livenessDetection": "bfd"}})).await?;
-    until("one peer of each node uses BFD", async || rig.peers().iter().filter(|peer| peer.bfd).count() == 3).await?;
-    rig.config_says("BGPSessionsEstablished", "SessionNotEstablished", &["3784"]).await?;
+    rig.edit_config(json!({"bgp": {"livenessDetection": "bfd"}}))
+        .await?;
+    until("one peer of each node uses BFD", async || {
+        rig.peers().iter().filter(|peer| peer.bfd).count() == 3
+    })
+    .await?;
+    rig.config_says("BGPSessionsEstablished", "SessionNotEstablished", &["3784"])
+        .await?;
     let mut survivors = rig.peers();
     survivors.retain(|peer| !peer.bfd);
     assert_eq!(survivors.len(), 3);
@@ -79,10 +94,15 @@ async fn a_stalled_change_of_liveness_stays_put_across_a_restart_and_can_be_undo
     rig.ec2.await_listings(3).await?;
     rig.assert_no_cloud_writes(mark);
 
-    rig.edit_config(json!({"bgp": {"livenessDetection": "bgp-keepalive"}})).await?;
+    rig.edit_config(json!({"bgp": {"livenessDetection": "bgp-keepalive"}}))
+        .await?;
     rig.await_ready().await?;
     assert!(rig.peers().iter().all(|peer| !peer.bfd));
-    assert!(survivors.iter().all(|peer| rig.peer_ids().contains(&peer.id)));
+    assert!(
+        survivors
+            .iter()
+            .all(|peer| rig.peer_ids().contains(&peer.id))
+    );
     rig.assert_no_node_was_cut_off();
     rig.finish([operator]).await
 }
@@ -91,18 +111,27 @@ async fn a_stalled_change_of_liveness_stays_put_across_a_restart_and_can_be_undo
 async fn an_asn_that_does_not_come_up_costs_one_zone_until_it_is_undone() -> Result<()> {
     let rig = Rig::start(Api::V1beta1).await?;
     let operator = rig.converge().await?;
-    rig.openshift.turn(|knobs| knobs.broken_asns.insert(Asn(NEW_ASN as u32)));
-    let moved = || rig.peers().iter().filter(|peer| peer.asn == NEW_ASN).count();
+    rig.openshift
+        .turn(|knobs| knobs.broken_asns.insert(Asn(NEW_ASN as u32)));
+    let moved = || {
+        rig.peers()
+            .iter()
+            .filter(|peer| peer.asn == NEW_ASN)
+            .count()
+    };
 
     rig.openshift.record_continuity();
-    rig.edit_config(json!({"bgp": {"localASN": NEW_ASN}})).await?;
+    rig.edit_config(json!({"bgp": {"localASN": NEW_ASN}}))
+        .await?;
     until("one zone's peers have the new ASN", async || moved() == 2).await?;
-    rig.config_says("BGPSessionsEstablished", "SessionNotEstablished", &[]).await?;
+    rig.config_says("BGPSessionsEstablished", "SessionNotEstablished", &[])
+        .await?;
     let operator = stop(operator).await?.start()?;
     rig.ec2.await_listings(4).await?;
     assert_eq!(moved(), 2);
 
-    rig.edit_config(json!({"bgp": {"localASN": LOCAL_ASN}})).await?;
+    rig.edit_config(json!({"bgp": {"localASN": LOCAL_ASN}}))
+        .await?;
     await_asn(&rig, LOCAL_ASN).await?;
     assert_eq!(rig.openshift.continuity().cut_off.len(), 1);
     rig.finish([operator]).await
@@ -117,8 +146,12 @@ async fn swapping_route_servers_cuts_no_node_off() -> Result<()> {
     let before = rig.frr_configurations().await?;
 
     rig.openshift.record_continuity();
-    rig.edit_config(json!({"aws": {"routeServerIDs": [SECOND]}})).await?;
-    until("only the second server has peers", async || rig.is_peered_with(SECOND)).await?;
+    rig.edit_config(json!({"aws": {"routeServerIDs": [SECOND]}}))
+        .await?;
+    until("only the second server has peers", async || {
+        rig.is_peered_with(SECOND)
+    })
+    .await?;
     rig.await_config().await?;
 
     rig.assert_no_node_was_cut_off();
@@ -132,21 +165,31 @@ async fn removing_spec_aws_while_the_operator_is_down_still_removes_the_peers() 
     let launch = stop(rig.converge().await?).await?;
 
     let groups = ZONES.map(|zone| group(zone, "192.0.2.1"));
-    rig.edit_config(json!({"aws": null, "bgp": {"availabilityZones": groups}})).await?;
+    rig.edit_config(json!({"aws": null, "bgp": {"availabilityZones": groups}}))
+        .await?;
     // A new pod has an empty journal, so the cluster alone must say where the peers are.
     std::fs::remove_dir_all(&launch.journal)?;
     let operator = launch.start()?;
     until("the peers are gone", async || rig.peers().is_empty()).await?;
 
     rig.await_config().await?;
-    rig.await_object(&rig.configs(), "cluster", "no trace of AWS is left", |config| {
-        config["status"]["aws"].is_null() && config["metadata"]["annotations"]["peerkeeper.io/region"].is_null()
-    })
+    rig.await_object(
+        &rig.configs(),
+        "cluster",
+        "no trace of AWS is left",
+        |config| {
+            config["status"]["aws"].is_null()
+                && config["metadata"]["annotations"]["peerkeeper.io/region"].is_null()
+        },
+    )
     .await?;
     rig.finish([operator]).await
 }
 
 async fn await_asn(rig: &Rig, asn: u64) -> Result<()> {
-    until("every peer has the ASN", async || rig.is_peered() && rig.peers().iter().all(|peer| peer.asn == asn)).await?;
+    until("every peer has the ASN", async || {
+        rig.is_peered() && rig.peers().iter().all(|peer| peer.asn == asn)
+    })
+    .await?;
     rig.await_ready().await
 }

@@ -32,16 +32,26 @@ async fn a_crd_and_then_the_api_server_go_away_and_come_back() -> Result<()> {
 
     rig.plane.stop_api_server();
     until("the failing watches are counted", async || {
-        operator.metric("peerkeeper_feeds_failing").await.is_some_and(|failing| failing > 0.0)
+        operator
+            .metric("peerkeeper_feeds_failing")
+            .await
+            .is_some_and(|failing| failing > 0.0)
     })
     .await?;
-    assert!(operator.passes("/healthz").await, "a restart would not bring the API server back");
+    assert!(
+        operator.passes("/healthz").await,
+        "a restart would not bring the API server back"
+    );
     rig.plane.start_api_server().await?;
-    rig.add_router("router-d", ZONES[0], &address(0, 11)).await?;
+    rig.add_router("router-d", ZONES[0], &address(0, 11))
+        .await?;
     rig.await_ready().await?;
 
     assert!(rig.peer_ids().is_superset(&peers));
-    assert!(!rig.ec2.actions().contains(DELETE_PEER), "what could not be read was taken as gone");
+    assert!(
+        !rig.ec2.actions().contains(DELETE_PEER),
+        "what could not be read was taken as gone"
+    );
     rig.finish([operator]).await
 }
 
@@ -57,16 +67,24 @@ async fn a_cluster_restored_from_backup_is_believed_though_its_versions_are_lowe
         rig.rest.patch(&rig.routings(), NETWORK, &patch).await?;
     }
     rig.add_routing("later", &["10.101.0.0/16"]).await?;
-    rig.add_router("router-d", ZONES[0], &address(0, 11)).await?;
+    rig.add_router("router-d", ZONES[0], &address(0, 11))
+        .await?;
     rig.await_routing("later").await?;
     rig.await_ready().await?;
 
     rig.plane.restore(&backup).await?;
     rig.remove_router("router-d").await?;
-    rig.rest.delete(FRR_CONFIGURATIONS, &rig.frr_name(1)).await?;
+    rig.rest
+        .delete(FRR_CONFIGURATIONS, &rig.frr_name(1))
+        .await?;
     // Its subnet is free only if the operator has let go of the routing that never was.
     rig.add_routing("instead", &["10.101.0.0/16"]).await?;
-    within(NOTICED_WITHIN, "the node that never was has lost its peers", async || rig.peers().len() == 6).await?;
+    within(
+        NOTICED_WITHIN,
+        "the node that never was has lost its peers",
+        async || rig.peers().len() == 6,
+    )
+    .await?;
     rig.await_routing("instead").await?;
     rig.await_ready().await?;
     assert_eq!(rig.frr_configurations().await?.len(), ZONES.len());
@@ -79,12 +97,18 @@ async fn a_cluster_restored_from_backup_is_believed_though_its_versions_are_lowe
 async fn a_watch_that_stays_open_and_silent_is_replaced() -> Result<()> {
     let rig = Rig::start(Api::V1alpha1).await?;
     let proxy = Proxy::start(rig.plane.port()).await?;
-    let operator = rig.converge_with(rig.launch_through("operator", proxy.port)?).await?;
+    let operator = rig
+        .converge_with(rig.launch_through("operator", proxy.port)?)
+        .await?;
 
     proxy.forget_connections();
     rig.remove_router("router-b").await?;
-    rig.add_router("router-b2", ZONES[1], &address(1, 20)).await?;
-    within(NOTICED_WITHIN, "the peers follow the node", async || rig.is_peered()).await?;
+    rig.add_router("router-b2", ZONES[1], &address(1, 20))
+        .await?;
+    within(NOTICED_WITHIN, "the peers follow the node", async || {
+        rig.is_peered()
+    })
+    .await?;
     rig.await_ready().await?;
     rig.finish([operator]).await
 }

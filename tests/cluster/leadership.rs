@@ -21,16 +21,29 @@ async fn a_leader_that_is_asked_to_stop_hands_over_to_the_standby() -> Result<()
     rig.ec2.await_listings(2).await?;
     assert_eq!(leader.metric("peerkeeper_leader").await, Some(1.0));
     assert_eq!(standby.metric("peerkeeper_leader").await, Some(0.0));
-    assert!(rig.ec2.calls_since(0).iter().all(|call| call.access_key == "first"));
+    assert!(
+        rig.ec2
+            .calls_since(0)
+            .iter()
+            .all(|call| call.access_key == "first")
+    );
 
     stop(leader).await?;
-    assert!(!holder(&rig).await.starts_with("first"), "the Lease was left to expire");
+    assert!(
+        !holder(&rig).await.starts_with("first"),
+        "the Lease was left to expire"
+    );
     let mark = rig.mark();
-    rig.add_router("router-d", ZONES[0], &address(0, 11)).await?;
+    rig.add_router("router-d", ZONES[0], &address(0, 11))
+        .await?;
     rig.await_ready().await?;
 
     assert!(holder(&rig).await.starts_with("second"));
-    assert_eq!(rig.ec2.writes_since(mark.calls).len(), 3, "one SourceDestCheck and two peers");
+    assert_eq!(
+        rig.ec2.writes_since(mark.calls).len(),
+        3,
+        "one SourceDestCheck and two peers"
+    );
     rig.finish([standby]).await
 }
 
@@ -41,25 +54,40 @@ async fn a_leader_frozen_past_its_lease_writes_nothing_on_waking() -> Result<()>
     rig.await_rest().await?;
 
     leader.process.signal(Signal::STOP)?;
-    until("the standby takes over", async || holder(&rig).await.starts_with("second")).await?;
+    until("the standby takes over", async || {
+        holder(&rig).await.starts_with("second")
+    })
+    .await?;
     // With the successor gone too, any write is the sleeper's. It wakes to plenty to do.
     stop(standby).await?;
     let mark = rig.mark();
-    rig.rest.delete(FRR_CONFIGURATIONS, &rig.frr_name(1)).await?;
-    rig.add_router("router-d", ZONES[0], &address(0, 11)).await?;
-    rig.ec2.with(|region| region.delete_peer_at(&address(1, 10)));
+    rig.rest
+        .delete(FRR_CONFIGURATIONS, &rig.frr_name(1))
+        .await?;
+    rig.add_router("router-d", ZONES[0], &address(0, 11))
+        .await?;
+    rig.ec2
+        .with(|region| region.delete_peer_at(&address(1, 10)));
 
     leader.process.signal(Signal::CONT)?;
     let status = leader.process.exit_within(Duration::from_secs(60)).await?;
-    assert!(status.code().is_some_and(|code| code != 0), "it ended with {status}");
+    assert!(
+        status.code().is_some_and(|code| code != 0),
+        "it ended with {status}"
+    );
     rig.assert_no_writes(mark);
     rig.finish([]).await
 }
 
 async fn start_pair(rig: &Rig) -> Result<(Operator, Operator)> {
-    let leader = rig.converge_with(rig.launch("first")?.flag("--leader-elect")).await?;
+    let leader = rig
+        .converge_with(rig.launch("first")?.flag("--leader-elect"))
+        .await?;
     let standby = rig.launch("second")?.flag("--leader-elect").start()?;
-    until("the standby is ready", async || standby.passes("/readyz").await).await?;
+    until("the standby is ready", async || {
+        standby.passes("/readyz").await
+    })
+    .await?;
     assert!(holder(rig).await.starts_with("first"));
     Ok((leader, standby))
 }

@@ -5,7 +5,9 @@ use peerkeeper::sandbox::json::{items, text};
 use peerkeeper::sandbox::paths::{
     ADVERTISEMENTS, EVENTS, FRR_CONFIGURATIONS, NAMESPACES, NETWORK_OPERATOR, NETWORKS, NODES,
 };
-use peerkeeper::sandbox::world::{AMAZON_ASN, LOCAL_ASN, NETWORK, SUBNET, ZONE_LABEL, ZONES, address};
+use peerkeeper::sandbox::world::{
+    AMAZON_ASN, LOCAL_ASN, NETWORK, SUBNET, ZONE_LABEL, ZONES, address,
+};
 use peerkeeper_protocol::Api;
 use serde_json::json;
 
@@ -43,12 +45,19 @@ async fn comes_up_rests_and_goes_away(api: Api) -> Result<()> {
     rig.assert_no_writes(mark);
 
     rig.rest.delete(&rig.configs(), "cluster").await?;
-    rig.config_says("DeletionBlocked", "True", &[NETWORK]).await?;
+    rig.config_says("DeletionBlocked", "True", &[NETWORK])
+        .await?;
     let (namespace, pod) = rig.add_pod(&NETWORK.into(), &"router-a".into()).await?;
     rig.rest.delete(&rig.routings(), NETWORK).await?;
-    rig.routing_says(NETWORK, "DeletionBlocked", "True", &[]).await?;
-    assert!(rig.is_peered(), "the peers must work for as long as a network is there");
-    rig.rest.delete(&format!("{NAMESPACES}/{namespace}/pods"), &pod).await?;
+    rig.routing_says(NETWORK, "DeletionBlocked", "True", &[])
+        .await?;
+    assert!(
+        rig.is_peered(),
+        "the peers must work for as long as a network is there"
+    );
+    rig.rest
+        .delete(&format!("{NAMESPACES}/{namespace}/pods"), &pod)
+        .await?;
     rig.delete_everything().await?;
 
     let network = rig.rest.get(NETWORK_OPERATOR, "cluster").await?;
@@ -63,8 +72,14 @@ async fn comes_up_rests_and_goes_away(api: Api) -> Result<()> {
 async fn check_peering(rig: &Rig) -> Result<()> {
     assert_eq!(rig.frr_configurations().await?.len(), ZONES.len());
     for (index, zone) in ZONES.into_iter().enumerate() {
-        let frr = rig.rest.get(FRR_CONFIGURATIONS, &rig.frr_name(index + 1)).await?;
-        assert_eq!(frr["metadata"]["labels"][MANAGED_BY], rig.api.names().manager);
+        let frr = rig
+            .rest
+            .get(FRR_CONFIGURATIONS, &rig.frr_name(index + 1))
+            .await?;
+        assert_eq!(
+            frr["metadata"]["labels"][MANAGED_BY],
+            rig.api.names().manager
+        );
         let selector = json!({"matchLabels": {"bgp_router": "true", ZONE_LABEL: zone}});
         assert_eq!(frr["spec"]["nodeSelector"], selector);
 
@@ -80,13 +95,22 @@ async fn check_peering(rig: &Rig) -> Result<()> {
         neighbors.sort();
         assert_eq!(neighbors, [address(index, 4), address(index, 5)]);
     }
-    assert!(rig.peers().iter().all(|peer| peer.asn == LOCAL_ASN && !peer.bfd));
+    assert!(
+        rig.peers()
+            .iter()
+            .all(|peer| peer.asn == LOCAL_ASN && !peer.bfd)
+    );
 
-    let config = rig.config_says("BGPSessionsEstablished", "True", &[]).await?;
+    let config = rig
+        .config_says("BGPSessionsEstablished", "True", &[])
+        .await?;
     let status = &config["status"];
     match rig.api {
         Api::V1alpha1 => {
-            assert_eq!(items(&status["aws"]["routeServers"][0]["endpoints"]).len(), 6);
+            assert_eq!(
+                items(&status["aws"]["routeServers"][0]["endpoints"]).len(),
+                6
+            );
         }
         Api::V1beta1 => {
             assert_eq!(items(&status["peerGroups"]).len(), ZONES.len());
@@ -98,19 +122,33 @@ async fn check_peering(rig: &Rig) -> Result<()> {
 }
 
 async fn check_network(rig: &Rig) -> Result<()> {
-    let routing = rig.routing_says(NETWORK, "RoutesInstalled", "True", &[]).await?;
+    let routing = rig
+        .routing_says(NETWORK, "RoutesInstalled", "True", &[])
+        .await?;
     let network = rig.rest.get(NETWORKS, PROD).await?;
     assert_eq!(network["metadata"]["labels"]["advertise"], "true");
-    assert_eq!(network["metadata"]["annotations"]["peerkeeper.io/routing-uid"], routing["metadata"]["uid"],);
+    assert_eq!(
+        network["metadata"]["annotations"]["peerkeeper.io/routing-uid"],
+        routing["metadata"]["uid"],
+    );
     assert_eq!(network["spec"], advertised_network(NETWORK, SUBNET)["spec"]);
 
-    let advertisement = rig.rest.get(ADVERTISEMENTS, rig.api.names().advertisement).await?;
-    assert_eq!(advertisement["spec"]["advertisements"], json!(["PodNetwork"]));
+    let advertisement = rig
+        .rest
+        .get(ADVERTISEMENTS, rig.api.names().advertisement)
+        .await?;
+    assert_eq!(
+        advertisement["spec"]["advertisements"],
+        json!(["PodNetwork"])
+    );
     assert_eq!(advertisement["spec"]["nodeSelector"], json!({}));
 
     let mut events = rig.rest.list(EVENTS).await?;
     events.retain(|event| event["involvedObject"]["kind"] == rig.api.names().routing_kind);
-    assert!(events.is_empty(), "the ordinary way to Ready is no news: {events:#?}");
+    assert!(
+        events.is_empty(),
+        "the ordinary way to Ready is no news: {events:#?}"
+    );
     Ok(())
 }
 
@@ -133,7 +171,9 @@ async fn a_configuration_for_azure_is_left_alone_even_when_deleted() -> Result<(
 
     let mark = rig.mark();
     let operator = rig.launch("operator")?.start()?;
-    let config = rig.config_says("Degraded", "PlatformNotSupported", &["Azure"]).await?;
+    let config = rig
+        .config_says("Degraded", "PlatformNotSupported", &["Azure"])
+        .await?;
     assert_eq!(config["status"]["phase"], "Degraded");
     assert_eq!(config["spec"]["azure"], azure["spec"]["azure"]);
 
@@ -142,11 +182,21 @@ async fn a_configuration_for_azure_is_left_alone_even_when_deleted() -> Result<(
     let mut second = rig.aws_config();
     second["metadata"]["name"] = json!("second");
     rig.rest.apply(&second).await?;
-    rig.says(&rig.configs(), "second", "NetworkOperatorPatched", "InvalidName", &[]).await?;
+    rig.says(
+        &rig.configs(),
+        "second",
+        "NetworkOperatorPatched",
+        "InvalidName",
+        &[],
+    )
+    .await?;
     stop(operator).await?;
 
     rig.assert_only_reports(mark);
-    assert_eq!(rig.config().await["metadata"]["finalizers"], json!([names.config_finalizer]));
+    assert_eq!(
+        rig.config().await["metadata"]["finalizers"],
+        json!([names.config_finalizer])
+    );
     assert!(rig.ec2.actions().is_empty());
     rig.finish([]).await
 }

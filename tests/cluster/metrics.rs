@@ -43,22 +43,39 @@ async fn over_https_a_scrape_needs_the_right_and_the_certificate_can_change() ->
         .flag(&format!("--metrics-cert-path={}", directory.display()))
         .start()?;
     let port = operator.launch.metrics_port;
-    until("it serves Prometheus", async || scrape(port, &first, Some(&allowed)).await == Some(200)).await?;
+    until("it serves Prometheus", async || {
+        scrape(port, &first, Some(&allowed)).await == Some(200)
+    })
+    .await?;
     assert_eq!(scrape(port, &first, None).await, Some(401));
     assert_eq!(scrape(port, &first, Some("made-up")).await, Some(401));
     assert_eq!(scrape(port, &first, Some(&stranger)).await, Some(403));
-    assert!(!operator.metrics().await.is_ok_and(|page| page.contains("peerkeeper_")));
+    assert!(
+        !operator
+            .metrics()
+            .await
+            .is_ok_and(|page| page.contains("peerkeeper_"))
+    );
 
     let logged = log_of(&operator.launch).len();
     fs::write(directory.join("tls.crt"), "not PEM")?;
     until("the unreadable certificate is noticed", async || {
-        assert_eq!(scrape(port, &first, Some(&allowed)).await, Some(200), "the old one must stay");
-        log_of(&operator.launch).get(logged..).is_some_and(|news| news.contains("tls.crt"))
+        assert_eq!(
+            scrape(port, &first, Some(&allowed)).await,
+            Some(200),
+            "the old one must stay"
+        );
+        log_of(&operator.launch)
+            .get(logged..)
+            .is_some_and(|news| news.contains("tls.crt"))
     })
     .await?;
 
     install(&second, &directory)?;
-    until("the new certificate is served", async || scrape(port, &second, Some(&allowed)).await == Some(200)).await?;
+    until("the new certificate is served", async || {
+        scrape(port, &second, Some(&allowed)).await == Some(200)
+    })
+    .await?;
     rig.finish([operator]).await
 }
 
@@ -78,7 +95,9 @@ fn install(identity: &Identity, directory: &Path) -> Result<()> {
 
 /// The HTTP status, if the server showed that certificate.
 async fn scrape(port: u16, trusted: &Identity, token: Option<&str>) -> Option<u16> {
-    let reply = web::get(port, "/metrics", Some(trusted), token).await.ok()?;
+    let reply = web::get(port, "/metrics", Some(trusted), token)
+        .await
+        .ok()?;
     Some(reply.code)
 }
 
@@ -86,7 +105,10 @@ async fn scrape(port: u16, trusted: &Identity, token: Option<&str>) -> Option<u1
 async fn every_metric_that_an_alert_the_dashboard_or_the_manual_names_is_exported() -> Result<()> {
     let mut files = files_under(&repository("deploy"));
     files.push(repository("docs/metrics.md"));
-    let named: BTreeSet<String> = files.iter().flat_map(|file| metric_names(&read_lossy(file))).collect();
+    let named: BTreeSet<String> = files
+        .iter()
+        .flat_map(|file| metric_names(&read_lossy(file)))
+        .collect();
     assert!(named.contains("peerkeeper_errors_total") && named.contains("cloud_peers_managed"));
 
     let rig = Rig::start(Api::V1alpha1).await?;
@@ -104,7 +126,11 @@ async fn every_metric_that_an_alert_the_dashboard_or_the_manual_names_is_exporte
         ("peerkeeper_resources", 2.0),
         ("cloud_api_errors_total", 0.0),
     ] {
-        assert_eq!(operator.metric(metric).await, Some(value), "{metric} in:\n{page}");
+        assert_eq!(
+            operator.metric(metric).await,
+            Some(value),
+            "{metric} in:\n{page}"
+        );
     }
     rig.finish([operator]).await
 }

@@ -7,11 +7,15 @@ use peerkeeper::sandbox::ec2::CREATE_TAGS;
 use peerkeeper::sandbox::json::{condition, name_of};
 use peerkeeper::sandbox::paths::{self, ADVERTISEMENTS, CRDS, NETWORKS};
 use peerkeeper::sandbox::until;
-use peerkeeper::sandbox::world::{AMAZON_ASN, LOCAL_ASN, NETWORK, SUBNET, ZONE_LABEL, ZONES, address};
+use peerkeeper::sandbox::world::{
+    AMAZON_ASN, LOCAL_ASN, NETWORK, SUBNET, ZONE_LABEL, ZONES, address,
+};
 use peerkeeper_protocol::Api;
 use serde_json::{Value, json};
 
-use crate::support::{MANAGED_BY, PROD, Rig, advertised_network, frr_configuration, names, stop, uids};
+use crate::support::{
+    MANAGED_BY, PROD, Rig, advertised_network, frr_configuration, names, stop, uids,
+};
 
 #[tokio::test(flavor = "multi_thread")]
 async fn what_the_original_left_is_taken_as_it_is() -> Result<()> {
@@ -31,14 +35,26 @@ async fn what_the_original_left_is_taken_as_it_is() -> Result<()> {
     for obsolete in ["DeletionBlocked", "VMHostRoutesConfigured"] {
         assert!(condition(&config, obsolete).is_null(), "{config:#}");
     }
-    assert_eq!(condition(&config, "Audited")["status"], "True", "a third party's must stay");
+    assert_eq!(
+        condition(&config, "Audited")["status"],
+        "True",
+        "a third party's must stay"
+    );
     assert_eq!(config["status"]["frrProviderOwnership"], "Owned");
-    assert_eq!(config["metadata"]["finalizers"], json!([rig.api.names().config_finalizer]));
+    assert_eq!(
+        config["metadata"]["finalizers"],
+        json!([rig.api.names().config_finalizer])
+    );
     let mut specs = rig.frr_configurations().await?;
     specs.extend(rig.rest.list(NETWORKS).await?);
     assert_eq!(specs.len(), 4);
     for object in specs {
-        assert_eq!(object["metadata"]["generation"], 1, "{} was rewritten", name_of(&object));
+        assert_eq!(
+            object["metadata"]["generation"],
+            1,
+            "{} was rewritten",
+            name_of(&object)
+        );
     }
     rig.assert_no_cloud_writes(mark);
     rig.assert_no_node_was_cut_off();
@@ -69,8 +85,11 @@ async fn leave_resources(rig: &Rig) -> Result<()> {
             "lastTransitionTime": "2026-01-01T00:00:00Z",
         })
     });
-    let status = json!({"phase": "Ready", "frrProviderOwnership": "Owned", "conditions": conditions});
-    rig.rest.patch(&rig.configs(), "cluster/status", &json!({"status": status})).await?;
+    let status =
+        json!({"phase": "Ready", "frrProviderOwnership": "Owned", "conditions": conditions});
+    rig.rest
+        .patch(&rig.configs(), "cluster/status", &json!({"status": status}))
+        .await?;
 
     let mut routing = rig.routing_manifest(NETWORK, &[SUBNET]);
     routing["metadata"]["finalizers"] = json!([names.routing_finalizer]);
@@ -126,7 +145,9 @@ async fn a_live_cluster_moves_from_v1alpha1_to_v1beta1() -> Result<()> {
     let (old, new) = (Api::V1alpha1, Api::V1beta1);
     let old_collections = [paths::routings(old), paths::configs(old)];
     let mut rig = Rig::start(old).await?;
-    let operator = rig.converge_with(rig.launch("operator")?.flag("--api=v1alpha1")).await?;
+    let operator = rig
+        .converge_with(rig.launch("operator")?.flag("--api=v1alpha1"))
+        .await?;
     let (peers, networks) = (rig.peer_ids(), rig.rest.list(NETWORKS).await?);
     let mark = rig.mark();
     rig.openshift.record_continuity();
@@ -137,22 +158,36 @@ async fn a_live_cluster_moves_from_v1alpha1_to_v1beta1() -> Result<()> {
         resources.extend(rig.rest.list(collection).await?);
     }
     let file = rig.plane.home().join("old.json").display().to_string();
-    fs::write(&file, json!({"apiVersion": "v1", "kind": "List", "items": resources}).to_string())?;
-    let converted = operator.launch.run(&["convert", "-f", file.as_str()]).await?.exited(0)?;
+    fs::write(
+        &file,
+        json!({"apiVersion": "v1", "kind": "List", "items": resources}).to_string(),
+    )?;
+    let converted = operator
+        .launch
+        .run(&["convert", "-f", file.as_str()])
+        .await?
+        .exited(0)?;
     rig.rest.apply_yaml(&converted.stdout).await?;
 
     let operator = stop(operator).await?.flag("--api=v1beta1").start()?;
     rig.api = new;
     rig.await_ready().await?;
     rig.await_rest().await?;
-    assert_eq!(rig.frr_configurations().await?.len(), 6, "the old ones stay with their resources");
+    assert_eq!(
+        rig.frr_configurations().await?.len(),
+        6,
+        "the old ones stay with their resources"
+    );
     assert_eq!(rig.rest.list(ADVERTISEMENTS).await?.len(), 2);
 
     for (collection, name) in old_collections.iter().zip([NETWORK, "cluster"]) {
-        rig.rest.patch(collection, name, &json!({"metadata": {"finalizers": null}})).await?;
+        rig.rest
+            .patch(collection, name, &json!({"metadata": {"finalizers": null}}))
+            .await?;
         rig.rest.delete(collection, name).await?;
     }
-    rig.await_gone(ADVERTISEMENTS, old.names().advertisement).await?;
+    rig.await_gone(ADVERTISEMENTS, old.names().advertisement)
+        .await?;
     until("only the new FRRConfigurations are left", async || {
         let left = rig.frr_configurations().await.unwrap_or_default();
         names(&left) == ["bgp-cc-1", "bgp-cc-2", "bgp-cc-3"]
@@ -166,10 +201,18 @@ async fn a_live_cluster_moves_from_v1alpha1_to_v1beta1() -> Result<()> {
     rig.await_ready().await?;
 
     assert_eq!(rig.peer_ids(), peers);
-    assert!(rig.ec2.writes_since(mark.calls).iter().all(|call| call.action == CREATE_TAGS));
+    assert!(
+        rig.ec2
+            .writes_since(mark.calls)
+            .iter()
+            .all(|call| call.action == CREATE_TAGS)
+    );
     assert_eq!(uids(&rig.rest.list(NETWORKS).await?), uids(&networks));
     let network = rig.rest.get(NETWORKS, PROD).await?;
-    assert_eq!(network["metadata"]["labels"][MANAGED_BY], new.names().manager);
+    assert_eq!(
+        network["metadata"]["labels"][MANAGED_BY],
+        new.names().manager
+    );
     rig.assert_no_node_was_cut_off();
 
     rig.delete_everything().await?;

@@ -10,8 +10,14 @@ use crate::support::slot;
 #[tokio::test(flavor = "multi_thread")]
 async fn once_shows_both_repairs_and_leaves_nothing() -> Result<()> {
     let _slot = slot().await?;
-    let shown = Sandbox::start(&[], &["--once"])?.finish("is replaced").await?;
-    for part in ["router-b2 is peered", "$ peerkeeper status", "$ peerkeeper history"] {
+    let shown = Sandbox::start(&[], &["--once"])?
+        .finish("is replaced")
+        .await?;
+    for part in [
+        "router-b2 is peered",
+        "$ peerkeeper status",
+        "$ peerkeeper history",
+    ] {
         assert!(shown.contains(part), "{part:?} is not in:\n{shown}");
     }
     Ok(())
@@ -20,13 +26,19 @@ async fn once_shows_both_repairs_and_leaves_nothing() -> Result<()> {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_signal_leaves_nothing_whether_it_comes_early_or_late() -> Result<()> {
     let _slot = slot().await?;
-    for (cue, signal) in
-        [("a real etcd and kube-apiserver", Signal::TERM), ("Ctrl-C", Signal::TERM), ("Ctrl-C", Signal::KILL)]
-    {
+    for (cue, signal) in [
+        ("a real etcd and kube-apiserver", Signal::TERM),
+        ("Ctrl-C", Signal::TERM),
+        ("Ctrl-C", Signal::KILL),
+    ] {
         let mut sandbox = Sandbox::start(&[], &[])?;
         sandbox.await_output(cue).await?;
         let status = sandbox.stop(signal).await?;
-        assert_eq!(status.success(), signal == Signal::TERM, "it ended with {status}");
+        assert_eq!(
+            status.success(),
+            signal == Signal::TERM,
+            "it ended with {status}"
+        );
     }
     Ok(())
 }
@@ -39,39 +51,80 @@ async fn each_practice_switch_shows_in_the_status_and_can_be_undone() -> Result<
 
     for (on, clue, off) in [
         ("kill-node router-a", "router-a", "revive-node router-a"),
-        ("break-session router-b 10.0.2.5", "10.0.2.5", "restore-session router-b"),
-        ("deny DescribeRouteServerPeers", "DescribeRouteServerPeers", "allow DescribeRouteServerPeers"),
+        (
+            "break-session router-b 10.0.2.5",
+            "10.0.2.5",
+            "restore-session router-b",
+        ),
+        (
+            "deny DescribeRouteServerPeers",
+            "DescribeRouteServerPeers",
+            "allow DescribeRouteServerPeers",
+        ),
     ] {
         sandbox.shell(&format!("peerkeeper sandbox {on}")).await?;
         let reports_it = async || {
             let problems = sandbox.shell("peerkeeper status -o json").await.err();
-            problems
-                .is_some_and(|json| json.to_string().split_once("\"problems\"").is_some_and(|(_, p)| p.contains(clue)))
+            problems.is_some_and(|json| {
+                json.to_string()
+                    .split_once("\"problems\"")
+                    .is_some_and(|(_, p)| p.contains(clue))
+            })
         };
         until(&format!("status reports on `{on}`"), reports_it).await?;
         sandbox.shell(&format!("peerkeeper sandbox {off}")).await?;
-        until("all is well again", async || sandbox.shell("peerkeeper status").await.is_ok()).await?;
+        until("all is well again", async || {
+            sandbox.shell("peerkeeper status").await.is_ok()
+        })
+        .await?;
     }
 
-    let added = sandbox.shell("peerkeeper sandbox add-pod prod --node router-c").await?;
-    sandbox.shell("kubectl delete cudnbgprouting prod --wait=false").await?;
+    let added = sandbox
+        .shell("peerkeeper sandbox add-pod prod --node router-c")
+        .await?;
+    sandbox
+        .shell("kubectl delete cudnbgprouting prod --wait=false")
+        .await?;
     until("the pod holds the network", async || {
-        let network = sandbox.shell("kubectl get clusteruserdefinednetwork -o json").await;
+        let network = sandbox
+            .shell("kubectl get clusteruserdefinednetwork -o json")
+            .await;
         network.is_ok_and(|json| json.contains("in use by the following pods: [prod/web-"))
     })
     .await?;
     let (_, undo) = added.split_once("To undo: ").unwrap();
     sandbox.shell(undo).await?;
-    until("the routing is gone", async || sandbox.shell("kubectl get cudnbgprouting prod").await.is_err()).await?;
+    until("the routing is gone", async || {
+        sandbox
+            .shell("kubectl get cudnbgprouting prod")
+            .await
+            .is_err()
+    })
+    .await?;
 
     for (mistake, cause) in [
-        ("peerkeeper sandbox kill-node router-z", "It has: router-a, router-b, router-c"),
-        ("peerkeeper sandbox break-session router-a 10.0.2.4", "It has: 10.0.1.4, 10.0.1.5"),
-        ("peerkeeper sandbox deny CreatePeer", "CreateRouteServerPeer"),
+        (
+            "peerkeeper sandbox kill-node router-z",
+            "It has: router-a, router-b, router-c",
+        ),
+        (
+            "peerkeeper sandbox break-session router-a 10.0.2.4",
+            "It has: 10.0.1.4, 10.0.1.5",
+        ),
+        (
+            "peerkeeper sandbox deny CreatePeer",
+            "CreateRouteServerPeer",
+        ),
         ("peerkeeper sandbox add-pod nowhere", "cluster-udn=nowhere"),
         ("peerkeeper sandbox exec client true", "--packets"),
-        ("PEERKEEPER_SANDBOX=${PEERKEEPER_SANDBOX}0 peerkeeper sandbox kill-node router-a", "another sandbox"),
-        ("PEERKEEPER_SANDBOX= peerkeeper sandbox kill-node router-a", "env file"),
+        (
+            "PEERKEEPER_SANDBOX=${PEERKEEPER_SANDBOX}0 peerkeeper sandbox kill-node router-a",
+            "another sandbox",
+        ),
+        (
+            "PEERKEEPER_SANDBOX= peerkeeper sandbox kill-node router-a",
+            "env file",
+        ),
     ] {
         let refusal = sandbox.shell(mistake).await.unwrap_err().to_string();
         assert!(refusal.contains(cause), "`{mistake}` gave: {refusal}");

@@ -17,15 +17,25 @@ async fn each_obstacle_to_starting_is_named() -> Result<()> {
     let mut rig = Rig::without_frr(Api::V1alpha1).await?;
     let home = rig.plane.home().to_owned();
 
-    refuses(rig.launch("flag")?.flag("--resync-interval=soon"), "--resync-interval").await?;
+    refuses(
+        rig.launch("flag")?.flag("--resync-interval=soon"),
+        "--resync-interval",
+    )
+    .await?;
 
     let garbled = home.join("garbled");
     fs::write(&garbled, "clusters: [")?;
-    refuses(rig.launch("file")?.var("KUBECONFIG", garbled.display()), "kubeconfig").await?;
+    refuses(
+        rig.launch("file")?.var("KUBECONFIG", garbled.display()),
+        "kubeconfig",
+    )
+    .await?;
 
     let squatter = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
     let taken = squatter.local_addr()?;
-    let launch = rig.launch("port")?.flag(&format!("--health-probe-bind-address={taken}"));
+    let launch = rig
+        .launch("port")?
+        .flag(&format!("--health-probe-bind-address={taken}"));
     refuses(launch, &taken.port().to_string()).await?;
 
     let certificates = home.join("certificates");
@@ -51,15 +61,25 @@ async fn each_obstacle_to_starting_is_named() -> Result<()> {
     refuses(rig.launch("neither")?, "peerkeeper crds").await?;
 
     rig.plane.stop_api_server();
-    refuses(rig.launch("server")?, &format!("127.0.0.1:{}", rig.plane.port())).await?;
+    refuses(
+        rig.launch("server")?,
+        &format!("127.0.0.1:{}", rig.plane.port()),
+    )
+    .await?;
     rig.finish([]).await
 }
 
 async fn refuses(launch: Launch, clue: &str) -> Result<()> {
     let mut operator = launch.start()?;
-    let status = operator.process.exit_within(Duration::from_secs(90)).await?;
+    let status = operator
+        .process
+        .exit_within(Duration::from_secs(90))
+        .await?;
     let said = operator.process.log();
-    assert!(status.code().is_some_and(|code| code != 0), "it ended with {status}: {said}");
+    assert!(
+        status.code().is_some_and(|code| code != 0),
+        "it ended with {status}: {said}"
+    );
     assert!(said.contains(clue), "{clue:?} is not in: {said}");
     Ok(())
 }

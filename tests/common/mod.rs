@@ -36,7 +36,11 @@ impl Sandbox {
             .env("TMPDIR", scratch.path())
             .env("AWS_EC2_METADATA_DISABLED", "true");
         let process = Process::spawn(&mut command, &output.path().join("shown"))?;
-        Ok(Self { process, scratch, _output: output })
+        Ok(Self {
+            process,
+            scratch,
+            _output: output,
+        })
     }
 
     pub async fn await_output(&mut self, cue: &str) -> Result<()> {
@@ -44,7 +48,11 @@ impl Sandbox {
             self.process.log().contains(cue) || self.process.ensure_running().is_err()
         })
         .await?;
-        ensure!(self.process.log().contains(cue), "it never printed {cue:?}:\n{}", self.process.log());
+        ensure!(
+            self.process.log().contains(cue),
+            "it never printed {cue:?}:\n{}",
+            self.process.log()
+        );
         Ok(())
     }
 
@@ -53,15 +61,25 @@ impl Sandbox {
         self.await_output(last_step).await?;
         let descendants = self.descendants();
         let status = self.process.exit_within(LIMIT).await?;
-        ensure!(status.success(), "it ended with {status}:\n{}", self.process.log());
+        ensure!(
+            status.success(),
+            "it ended with {status}:\n{}",
+            self.process.log()
+        );
         self.await_cleanup(&descendants).await?;
         Ok(self.process.log())
     }
 
     /// Sends it a signal, and checks that it leaves nothing.
-    pub async fn stop(mut self, signal: rustix::process::Signal) -> Result<std::process::ExitStatus> {
+    pub async fn stop(
+        mut self,
+        signal: rustix::process::Signal,
+    ) -> Result<std::process::ExitStatus> {
         let descendants = self.descendants();
-        ensure!(descendants.len() >= 2 || !cfg!(target_os = "linux"), "it has started nothing");
+        ensure!(
+            descendants.len() >= 2 || !cfg!(target_os = "linux"),
+            "it has started nothing"
+        );
         self.process.signal(signal)?;
         let status = self.process.exit_within(LIMIT).await?;
         self.await_cleanup(&descendants).await?;
@@ -71,11 +89,17 @@ impl Sandbox {
     /// Runs a line in a shell that has sourced the env file. The error holds what it printed.
     pub async fn shell(&self, line: &str) -> Result<String> {
         let shown = self.process.log();
-        let source = shown.lines().find(|line| line.starts_with("  . ")).context("it names no env file")?;
+        let source = shown
+            .lines()
+            .find(|line| line.starts_with("  . "))
+            .context("it names no env file")?;
         let mut shell = tokio::process::Command::new("sh");
-        shell.args(["-c", &format!("{source} && {line}")]).kill_on_drop(true);
+        shell
+            .args(["-c", &format!("{source} && {line}")])
+            .kill_on_drop(true);
         let output = tokio::time::timeout(Duration::from_secs(90), shell.output()).await??;
-        let printed = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+        let printed =
+            String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
         ensure!(output.status.success(), "{printed}");
         Ok(printed)
     }
@@ -83,10 +107,15 @@ impl Sandbox {
     async fn await_cleanup(&self, descendants: &[ProcessIdentity]) -> Result<()> {
         until("its processes are gone", async || {
             let running = running_processes();
-            descendants.iter().all(|process| !running.contains_key(process))
+            descendants
+                .iter()
+                .all(|process| !running.contains_key(process))
         })
         .await?;
-        ensure!(fs::read_dir(self.scratch.path())?.count() == 0, "files are left");
+        ensure!(
+            fs::read_dir(self.scratch.path())?.count() == 0,
+            "files are left"
+        );
         Ok(())
     }
 
@@ -113,5 +142,10 @@ fn running_processes() -> BTreeMap<ProcessIdentity, u32> {
         let (state, parent, started) = (fields[0], fields[1].parse().ok()?, fields[19]);
         (state != "Z").then(|| ((id, started.to_owned()), parent))
     };
-    fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(read).collect()
+    fs::read_dir("/proc")
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter_map(read)
+        .collect()
 }

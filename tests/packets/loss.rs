@@ -15,14 +15,23 @@ const NEW_ASN: u32 = 4_200_000_001;
 
 pub async fn the_first_packet_after_ready_is_answered() -> Result<()> {
     Rig::run_empty(Release::UpTo4_22, async |rig| {
-        ensure!(!rig.vm_replies().await?, "the VM replies before anything is configured");
+        ensure!(
+            !rig.vm_replies().await?,
+            "the VM replies before anything is configured"
+        );
         rig.apply_example().await?;
         rig.await_routing(NETWORK).await?;
-        ensure!(rig.vm_replies().await?, "the routing is Ready, but the VM does not reply");
+        ensure!(
+            rig.vm_replies().await?,
+            "the routing is Ready, but the VM does not reply"
+        );
 
         rig.delete_everything().await?;
         until("the route is gone", async || rig.carrier().is_none()).await?;
-        ensure!(!rig.vm_replies().await?, "the VM replies after everything is deleted");
+        ensure!(
+            !rig.vm_replies().await?,
+            "the VM replies after everything is deleted"
+        );
         Ok(())
     })
     .await
@@ -32,21 +41,44 @@ pub async fn source_dest_check_drops_packets_while_every_session_is_up() -> Resu
     Rig::run_empty(Release::UpTo4_22, async |rig| {
         let mut ping = rig.start_traffic(Liveness::BgpKeepalive).await?;
         rig.ec2.with(|region| {
-            region.denied_actions.insert(Action::ModifyNetworkInterfaceAttribute);
-            region.instances.values_mut().for_each(|instance| instance.source_dest_check = true);
+            region
+                .denied_actions
+                .insert(Action::ModifyNetworkInterfaceAttribute);
+            region
+                .instances
+                .values_mut()
+                .for_each(|instance| instance.source_dest_check = true);
         });
-        until("the VM stops replying", async || matches!(rig.vm_replies().await, Ok(false))).await?;
-        ensure!(rig.peers().iter().filter(|peer| peer.is_established()).count() == 6, "a session is down");
+        until("the VM stops replying", async || {
+            matches!(rig.vm_replies().await, Ok(false))
+        })
+        .await?;
+        ensure!(
+            rig.peers()
+                .iter()
+                .filter(|peer| peer.is_established())
+                .count()
+                == 6,
+            "a session is down"
+        );
 
         rig.ec2.with(|region| region.denied_actions.clear());
-        ensure!(ping.loss().await?.lost > 0, "the running ping did not notice");
+        ensure!(
+            ping.loss().await?.lost > 0,
+            "the running ping did not notice"
+        );
         Ok(())
     })
     .await
 }
 
 pub async fn a_node_is_added_and_removed_without_loss() -> Result<()> {
-    Rig::run_without_loss(Release::UpTo4_22, Liveness::BgpKeepalive, replace_every_router).await
+    Rig::run_without_loss(
+        Release::UpTo4_22,
+        Liveness::BgpKeepalive,
+        replace_every_router,
+    )
+    .await
 }
 
 pub async fn traffic_leaves_a_node_that_dies_silently() -> Result<()> {
@@ -55,9 +87,16 @@ pub async fn traffic_leaves_a_node_that_dies_silently() -> Result<()> {
         rig.await_peers(|peer| peer.bfd_up).await?;
         let node = rig.carrying_node()?;
 
-        rig.openshift.turn(|knobs| knobs.dead_nodes.insert(node.clone()));
-        until("another node has the route", async || rig.carrying_node().is_ok_and(|other| other != node)).await?;
-        ensure!(ping.loss().await?.lost > 0, "the dead node went on forwarding");
+        rig.openshift
+            .turn(|knobs| knobs.dead_nodes.insert(node.clone()));
+        until("another node has the route", async || {
+            rig.carrying_node().is_ok_and(|other| other != node)
+        })
+        .await?;
+        ensure!(
+            ping.loss().await?.lost > 0,
+            "the dead node went on forwarding"
+        );
 
         rig.openshift.turn(|knobs| knobs.dead_nodes.clear());
         rig.await_peers(|peer| peer.bfd_up).await?;
@@ -92,13 +131,23 @@ pub async fn a_new_asn_is_rolled_out_without_loss() -> Result<()> {
 
 pub async fn a_new_asn_that_announces_nothing_stops_at_one_zone() -> Result<()> {
     Rig::run_without_loss(Release::UpTo4_22, Liveness::BgpKeepalive, async |rig| {
-        let moved = || rig.peers().into_iter().filter(|peer| peer.asn == u64::from(NEW_ASN));
-        rig.openshift.turn(|knobs| knobs.asns_without_routes.insert(Asn(NEW_ASN)));
+        let moved = || {
+            rig.peers()
+                .into_iter()
+                .filter(|peer| peer.asn == u64::from(NEW_ASN))
+        };
+        rig.openshift
+            .turn(|knobs| knobs.asns_without_routes.insert(Asn(NEW_ASN)));
         rig.edit_bgp(json!({"localASN": NEW_ASN})).await?;
-        until("one zone has sessions with it", async || moved().filter(|peer| peer.is_established()).count() >= 2)
-            .await?;
+        until("one zone has sessions with it", async || {
+            moved().filter(|peer| peer.is_established()).count() >= 2
+        })
+        .await?;
         rig.ec2.await_listings(15).await?;
-        ensure!(moved().count() == 2, "the rollout went on, though the first zone announces nothing");
+        ensure!(
+            moved().count() == 2,
+            "the rollout went on, though the first zone announces nothing"
+        );
         Ok(())
     })
     .await
@@ -116,7 +165,8 @@ async fn change_liveness(release: Release, from: Liveness, to: Liveness) -> Resu
     Rig::run_without_loss(release, from, async |rig| {
         let bfd = to == Liveness::Bfd;
         rig.edit_bgp(json!({"livenessDetection": to})).await?;
-        rig.await_peers(|peer| peer.bfd == bfd && peer.bfd_up == bfd).await
+        rig.await_peers(|peer| peer.bfd == bfd && peer.bfd_up == bfd)
+            .await
     })
     .await
 }
@@ -143,5 +193,8 @@ async fn replace_every_router(rig: &Rig) -> Result<()> {
     for node in ["router-a", "router-b", "router-c"] {
         rig.retire(&node.into()).await?;
     }
-    until("the new router has the route", async || rig.carrying_node().is_ok_and(|node| node == newcomer)).await
+    until("the new router has the route", async || {
+        rig.carrying_node().is_ok_and(|node| node == newcomer)
+    })
+    .await
 }

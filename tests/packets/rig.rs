@@ -35,14 +35,29 @@ impl Deref for Rig {
 
 impl Rig {
     /// Runs the story on a cluster that has no resources yet. A failure quotes the operator's log.
-    pub async fn run_empty(release: Release, story: impl AsyncFnOnce(&Self) -> Result<()>) -> Result<()> {
+    pub async fn run_empty(
+        release: Release,
+        story: impl AsyncFnOnce(&Self) -> Result<()>,
+    ) -> Result<()> {
         let lab = Lab::start(System::check().await?).await?;
-        let world = World::with_packets(ControlPlane::start().await?, Api::V1beta1, Arc::clone(&lab)).await?;
+        let world =
+            World::with_packets(ControlPlane::start().await?, Api::V1beta1, Arc::clone(&lab))
+                .await?;
         world.openshift.turn(|knobs| knobs.release = release);
         world.openshift.install_frr().await?;
         let binary = Path::new(env!("CARGO_BIN_EXE_peerkeeper"));
-        let operator = Launch::new(&world, binary, "operator", &world.plane.kubeconfig_for("operator"))?.start()?;
-        let rig = Self { operator, world, lab };
+        let operator = Launch::new(
+            &world,
+            binary,
+            "operator",
+            &world.plane.kubeconfig_for("operator"),
+        )?
+        .start()?;
+        let rig = Self {
+            operator,
+            world,
+            lab,
+        };
         let outcome = rig.lab.supervise(story(&rig)).await;
         outcome.map_err(|error| anyhow!("{error:#}\n{}", rig.operator.process.log_tail()))
     }
@@ -81,13 +96,21 @@ impl Rig {
     }
 
     pub async fn edit_bgp(&self, bgp: Value) -> Result<()> {
-        self.rest.patch(&self.configs(), "cluster", &json!({"spec": {"bgp": bgp}})).await.map(drop)
+        self.rest
+            .patch(&self.configs(), "cluster", &json!({"spec": {"bgp": bgp}}))
+            .await
+            .map(drop)
     }
 
     /// Waits until every peer is as wanted and has its session, and the operator says Ready.
     pub async fn await_peers(&self, is_wanted: impl Fn(&Peer) -> bool) -> Result<()> {
         let done = async || self.is_peered() && self.peers().iter().all(&is_wanted);
-        within(ROLLOUT_LIMIT, "every peer is as wanted, with its session up", done).await?;
+        within(
+            ROLLOUT_LIMIT,
+            "every peer is as wanted, with its session up",
+            done,
+        )
+        .await?;
         self.ec2.await_listings(1).await?;
         self.await_ready().await
     }
@@ -95,8 +118,17 @@ impl Rig {
     /// Takes a node out of the routers, waits until the operator has deleted its peers, and shuts it down.
     pub async fn retire(&self, node: &NodeName) -> Result<()> {
         let peers_before = self.peers().len();
-        self.rest.patch(NODES, node.as_str(), &json!({"metadata": {"labels": {"bgp_router": null}}})).await?;
-        within(ROLLOUT_LIMIT, "its peers are gone", async || self.peers().len() == peers_before - 2).await?;
+        self.rest
+            .patch(
+                NODES,
+                node.as_str(),
+                &json!({"metadata": {"labels": {"bgp_router": null}}}),
+            )
+            .await?;
+        within(ROLLOUT_LIMIT, "its peers are gone", async || {
+            self.peers().len() == peers_before - 2
+        })
+        .await?;
         self.remove_router(node.as_str()).await
     }
 }

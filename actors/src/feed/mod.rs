@@ -47,11 +47,19 @@ struct Place {
 }
 
 fn malformed(error: impl ToString) -> ReadError {
-    ReadError { code: None, message: format!("the reply cannot be read: {}", error.to_string()) }
+    ReadError {
+        code: None,
+        message: format!("the reply cannot be read: {}", error.to_string()),
+    }
 }
 
 async fn in_time<T>(call: impl Future<Output = Result<T, ReadError>>) -> Result<T, ReadError> {
-    timeout(DEADLINE, call).await.unwrap_or_else(|_| Err(ReadError { code: None, message: "no answer in time".into() }))
+    timeout(DEADLINE, call).await.unwrap_or_else(|_| {
+        Err(ReadError {
+            code: None,
+            message: "no answer in time".into(),
+        })
+    })
 }
 
 fn undecodable(key: &ObjectKey, why: &str) {
@@ -80,7 +88,10 @@ pub(crate) async fn list<T>(
     loop {
         let text = match in_time(cluster.list(source, next.as_deref())).await {
             // RBAC answers before the API server looks for the kind.
-            Err(ReadError { code: Some(403 | 404), .. }) if !in_time(cluster.serves(source)).await? => return Ok(None),
+            Err(ReadError {
+                code: Some(403 | 404),
+                ..
+            }) if !in_time(cluster.serves(source)).await? => return Ok(None),
             reply => reply?,
         };
         let page: Page = serde_json::from_str(&text).map_err(malformed)?;
@@ -92,7 +103,11 @@ pub(crate) async fn list<T>(
         }
         next = page.metadata.r#continue.filter(|token| !token.is_empty());
         if next.is_none() {
-            let place = Place { version: page.metadata.resource_version, seen, heard_at: Instant::now() };
+            let place = Place {
+                version: page.metadata.resource_version,
+                seen,
+                heard_at: Instant::now(),
+            };
             return Ok(Some(Listing { items, place }));
         }
     }
@@ -141,7 +156,10 @@ impl<S: Sink> Follower<S> {
                 }
                 Err(error) => self.failed(&error),
             }
-            if timeout(self.course.pause(), self.poke.notified()).await.is_ok() {
+            if timeout(self.course.pause(), self.poke.notified())
+                .await
+                .is_ok()
+            {
                 self.course.poked();
             }
         }
@@ -154,7 +172,11 @@ impl<S: Sink> Follower<S> {
         }
         metrics::counter!("peerkeeper_errors_total").increment(1);
         if let Setback::New(message, availability) = setback {
-            tracing::error!(kind = self.source.kind, error = message, "cannot list; trying again until it works");
+            tracing::error!(
+                kind = self.source.kind,
+                error = message,
+                "cannot list; trying again until it works"
+            );
             if let Some(availability) = availability {
                 self.sink.unknown(availability);
             }
@@ -166,7 +188,11 @@ impl<S: Sink> Follower<S> {
         let mut course = Course::default();
         loop {
             let poked = timeout(course.pause(), self.poke.notified()).await.is_ok();
-            if poked || in_time(self.cluster.serves(&self.source)).await.is_ok_and(|served| served) {
+            if poked
+                || in_time(self.cluster.serves(&self.source))
+                    .await
+                    .is_ok_and(|served| served)
+            {
                 return;
             }
         }
@@ -178,7 +204,10 @@ impl<S: Sink> Follower<S> {
         loop {
             let opened = Instant::now();
             let end = match timeout(self.course.longest_watch(), self.drain(&mut place)).await {
-                Ok(Ok(())) => match self.course.after_watch(opened.elapsed(), place.heard_at.elapsed()) {
+                Ok(Ok(())) => match self
+                    .course
+                    .after_watch(opened.elapsed(), place.heard_at.elapsed())
+                {
                     Sequel::Resume => continue,
                     Sequel::Verify if self.verify(&mut place).await => continue,
                     Sequel::Verify => "a list does not bear it out".into(),
@@ -187,7 +216,11 @@ impl<S: Sink> Follower<S> {
                 Ok(Err(error)) => printable(&error.message),
                 Err(_) => "it fell silent".into(),
             };
-            tracing::info!(kind = self.source.kind, why = end, "a watch ended; listing again");
+            tracing::info!(
+                kind = self.source.kind,
+                why = end,
+                "a watch ended; listing again"
+            );
             return place.version != listed;
         }
     }
@@ -217,14 +250,19 @@ impl<S: Sink> Follower<S> {
             let event: Event = serde_json::from_str(&line).map_err(malformed)?;
             let text = event.object.get();
             if event.r#type == "ERROR" {
-                return Err(ReadError { code: None, message: text.to_owned() });
+                return Err(ReadError {
+                    code: None,
+                    message: text.to_owned(),
+                });
             }
             let header = Header::of(text).map_err(malformed)?;
             header.resource_version().clone_into(&mut place.version);
             place.heard_at = Instant::now();
             if event.r#type != "BOOKMARK" {
                 let (key, deleted) = (header.key(&self.source), event.r#type == "DELETED");
-                place.seen.put(&key, (!deleted).then(|| header.resource_version()));
+                place
+                    .seen
+                    .put(&key, (!deleted).then(|| header.resource_version()));
                 match self.sink.decode(text) {
                     Err(why) if !deleted => undecodable(&key, &why),
                     item => self.sink.changed(key, item.ok().flatten(), deleted),

@@ -26,12 +26,24 @@ impl Cluster for Stalled {
         "test"
     }
 
-    fn call<'a>(&'a self, _: &'a Source, _: &'a ObjectKey, _: &'a Request) -> LocalBoxFuture<'a, Reply> {
+    fn call<'a>(
+        &'a self,
+        _: &'a Source,
+        _: &'a ObjectKey,
+        _: &'a Request,
+    ) -> LocalBoxFuture<'a, Reply> {
         unreachable!("a feed only reads")
     }
 
-    fn list<'a>(&'a self, _: &'a Source, _: Option<&'a str>) -> LocalBoxFuture<'a, Result<String, ReadError>> {
-        ready(Ok(json!({"metadata": {"resourceVersion": "9"}, "items": *self.0.borrow()}).to_string())).boxed_local()
+    fn list<'a>(
+        &'a self,
+        _: &'a Source,
+        _: Option<&'a str>,
+    ) -> LocalBoxFuture<'a, Result<String, ReadError>> {
+        ready(Ok(
+            json!({"metadata": {"resourceVersion": "9"}, "items": *self.0.borrow()}).to_string(),
+        ))
+        .boxed_local()
     }
 
     fn watch<'a>(
@@ -40,7 +52,10 @@ impl Cluster for Stalled {
         _: &'a str,
         duration: Duration,
     ) -> LocalBoxStream<'a, Result<String, ReadError>> {
-        tokio::time::sleep(duration).map(|()| stream::empty()).flatten_stream().boxed_local()
+        tokio::time::sleep(duration)
+            .map(|()| stream::empty())
+            .flatten_stream()
+            .boxed_local()
     }
 
     fn serves<'a>(&'a self, _: &'a Source) -> LocalBoxFuture<'a, Result<bool, ReadError>> {
@@ -95,12 +110,26 @@ async fn heard_after(first: Vec<Value>, then: Vec<Value>) -> Vec<Observed<u8>> {
 
 #[tokio::test]
 async fn what_a_watch_kept_quiet_about_is_found_though_it_ended_on_time() {
-    let heard = heard_after(vec![thing("grown", 1), thing("gone", 1)], vec![thing("grown", 2)]).await;
-    assert_eq!(heard, [Observed::Fact(THINGS.key("grown"), Some(2)), Observed::Fact(THINGS.key("gone"), None)]);
+    let heard = heard_after(
+        vec![thing("grown", 1), thing("gone", 1)],
+        vec![thing("grown", 2)],
+    )
+    .await;
+    assert_eq!(
+        heard,
+        [
+            Observed::Fact(THINGS.key("grown"), Some(2)),
+            Observed::Fact(THINGS.key("gone"), None)
+        ]
+    );
 }
 
 #[tokio::test]
 async fn an_undecodable_object_is_not_taken_as_gone_and_holds_up_no_other() {
-    let heard = heard_after(vec![thing("bad", 1)], vec![thing("bad", "large"), thing("good", 1)]).await;
+    let heard = heard_after(
+        vec![thing("bad", 1)],
+        vec![thing("bad", "large"), thing("good", 1)],
+    )
+    .await;
     assert_eq!(heard, [Observed::Fact(THINGS.key("good"), Some(1))]);
 }

@@ -34,7 +34,9 @@ pub enum JournalError {
     #[error("there is no journal at {0}; point --journal or PEERKEEPER_JOURNAL at the operator's")]
     Missing(PathBuf),
     /// A later release wrote it.
-    #[error("the journal has format {0}, and this release reads format {FORMAT}; use a newer release")]
+    #[error(
+        "the journal has format {0}, and this release reads format {FORMAT}; use a newer release"
+    )]
     Newer(i32),
     /// The file is not a journal, or not all of one.
     #[error("the journal is damaged: {0}")]
@@ -49,7 +51,9 @@ impl From<rusqlite::Error> for JournalError {
         use rusqlite::ErrorCode::{DatabaseCorrupt, NotADatabase, Unknown};
         match error.sqlite_error_code() {
             // `Unknown` is SQLite's word for a missing table or column, and `None` a value of the wrong type.
-            Some(DatabaseCorrupt | NotADatabase | Unknown) | None => Self::Damaged(error.to_string()),
+            Some(DatabaseCorrupt | NotADatabase | Unknown) | None => {
+                Self::Damaged(error.to_string())
+            }
             Some(_) => Self::Unusable(error.to_string()),
         }
     }
@@ -78,7 +82,10 @@ pub struct Record {
 
 impl Record {
     fn size(&self) -> usize {
-        self.snapshot.as_ref().map_or(0, String::len) + self.events.len() + self.commands.len() + self.actor.len()
+        self.snapshot.as_ref().map_or(0, String::len)
+            + self.events.len()
+            + self.commands.len()
+            + self.actor.len()
     }
 }
 
@@ -118,9 +125,18 @@ impl Journal {
         let shared = Arc::new(Shared::default());
         let (store, notes) = store::Store::open(directory, max_size, shared.clone())?;
         let (queue, messages) = sync_channel(QUEUE_MESSAGES);
-        std::thread::Builder::new().name("journal".into()).spawn(move || store.serve(&messages))?;
-        let largest_snapshot = usize::try_from(max_size / 16).unwrap_or(usize::MAX).max(64 << 10);
-        Ok(Self(Some(Arc::new(Open { queue, shared, largest_snapshot, notes }))))
+        std::thread::Builder::new()
+            .name("journal".into())
+            .spawn(move || store.serve(&messages))?;
+        let largest_snapshot = usize::try_from(max_size / 16)
+            .unwrap_or(usize::MAX)
+            .max(64 << 10);
+        Ok(Self(Some(Arc::new(Open {
+            queue,
+            shared,
+            largest_snapshot,
+            notes,
+        }))))
     }
 
     /// Waits, briefly, until all that was appended is written.
@@ -135,7 +151,8 @@ impl Journal {
 
     /// Makes a note durable, if the disk allows that in time.
     pub(crate) async fn note(&self, text: String, at: Time) {
-        self.send_and_wait(|done| Message::Note(text, at, done)).await;
+        self.send_and_wait(|done| Message::Note(text, at, done))
+            .await;
     }
 
     pub(crate) fn strike(&self, text: String) {
@@ -147,7 +164,11 @@ impl Journal {
 
     async fn send_and_wait(&self, message: impl FnOnce(oneshot::Sender<()>) -> Message) {
         let (done, written) = oneshot::channel();
-        if self.0.as_ref().is_some_and(|open| open.queue.try_send(message(done)).is_ok()) {
+        if self
+            .0
+            .as_ref()
+            .is_some_and(|open| open.queue.try_send(message(done)).is_ok())
+        {
             let _ = timeout(DISK_DEADLINE, written).await;
         }
     }
@@ -175,7 +196,12 @@ impl Pen {
     ) -> Vec<M::Command> {
         self.sequence += 1;
         let has_room = |open: &&Arc<Open>| open.shared.queued_bytes.load(Relaxed) < QUEUE_BYTES;
-        let Some(open) = journal.0.as_ref().filter(has_room).filter(|_| !machine.is_routine(&events)) else {
+        let Some(open) = journal
+            .0
+            .as_ref()
+            .filter(has_room)
+            .filter(|_| !machine.is_routine(&events))
+        else {
             self.anchored = None;
             return machine.step(now, events);
         };
@@ -183,7 +209,11 @@ impl Pen {
         let mut snapshot = None;
         if self.anchored != epoch && self.oversize != epoch {
             snapshot = bounded_json(machine, open.largest_snapshot);
-            *(if snapshot.is_some() { &mut self.anchored } else { &mut self.oversize }) = epoch;
+            *(if snapshot.is_some() {
+                &mut self.anchored
+            } else {
+                &mut self.oversize
+            }) = epoch;
         }
         let heard = serde_json::to_string(&events).unwrap_or_default();
         let commands = machine.step(now, events);
@@ -200,7 +230,11 @@ impl Pen {
         };
         let size = record.size();
         open.shared.queued_bytes.fetch_add(size, Relaxed);
-        if open.queue.try_send(Message::Append(Box::new(record))).is_err() {
+        if open
+            .queue
+            .try_send(Message::Append(Box::new(record)))
+            .is_err()
+        {
             open.shared.queued_bytes.fetch_sub(size, Relaxed);
             self.anchored = None;
         }

@@ -16,21 +16,33 @@ pub struct Reader(Connection);
 impl Reader {
     /// `path` is the journal's directory, or its file.
     pub fn open(path: &Path) -> Result<Self, JournalError> {
-        let file = if path.is_file() { path.to_owned() } else { path.join(FILE) };
+        let file = if path.is_file() {
+            path.to_owned()
+        } else {
+            path.join(FILE)
+        };
         if !file.try_exists()? {
             return Err(JournalError::Missing(path.to_owned()));
         }
         store::refuse_newer(&file)?;
         let connect = |name: &Path| {
-            let connection =
-                Connection::open_with_flags(name, OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI)?;
-            store::check_format(connection.pragma_query_value(None, "user_version", |row| row.get(0))?)?;
+            let connection = Connection::open_with_flags(
+                name,
+                OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI,
+            )?;
+            store::check_format(
+                connection.pragma_query_value(None, "user_version", |row| row.get(0))?,
+            )?;
             Ok(Self(connection))
         };
         // In a read-only directory SQLite cannot set up its shared memory, and needs none: nobody writes there.
         connect(&file).or_else(|error| match error {
             JournalError::Unusable(_) => {
-                let escaped = file.to_string_lossy().replace('%', "%25").replace('?', "%3f").replace('#', "%23");
+                let escaped = file
+                    .to_string_lossy()
+                    .replace('%', "%25")
+                    .replace('?', "%3f")
+                    .replace('#', "%23");
                 connect(Path::new(&format!("file:{escaped}?immutable=1")))
             }
             error => Err(error),
@@ -38,9 +50,16 @@ impl Reader {
     }
 
     /// Hands over each record that is there now, oldest first, for as long as `visit` returns true.
-    pub fn visit(&self, mut visit: impl FnMut(Record) -> Result<bool, JournalError>) -> Result<(), JournalError> {
-        let last: Option<i64> = self.0.query_row("SELECT max(id) FROM records", [], |row| row.get(0))?;
-        let mut statement = self.0.prepare("SELECT * FROM records WHERE id > ? AND id <= ? ORDER BY id LIMIT ?")?;
+    pub fn visit(
+        &self,
+        mut visit: impl FnMut(Record) -> Result<bool, JournalError>,
+    ) -> Result<(), JournalError> {
+        let last: Option<i64> = self
+            .0
+            .query_row("SELECT max(id) FROM records", [], |row| row.get(0))?;
+        let mut statement = self
+            .0
+            .prepare("SELECT * FROM records WHERE id > ? AND id <= ? ORDER BY id LIMIT ?")?;
         let read = |row: &rusqlite::Row| {
             let at = Time::from_millis(row.get::<_, i64>(5)?.unsigned_abs());
             let record = Record {
@@ -57,9 +76,12 @@ impl Reader {
         };
         let mut after = 0;
         loop {
-            let chunk: Vec<_> =
-                statement.query_map([after, last.unwrap_or(0), CHUNK], read)?.collect::<Result<_, _>>()?;
-            let Some((id, _)) = chunk.last() else { return Ok(()) };
+            let chunk: Vec<_> = statement
+                .query_map([after, last.unwrap_or(0), CHUNK], read)?
+                .collect::<Result<_, _>>()?;
+            let Some((id, _)) = chunk.last() else {
+                return Ok(());
+            };
             after = *id;
             for (_, record) in chunk {
                 if !visit(record)? {
@@ -73,7 +95,10 @@ impl Reader {
 impl Record {
     pub fn decode<'a, T: serde::Deserialize<'a>>(&self, text: &'a str) -> Result<T, JournalError> {
         serde_json::from_str(text).map_err(|error| {
-            JournalError::Damaged(format!("step {} of {} cannot be read: {error}", self.sequence, self.actor))
+            JournalError::Damaged(format!(
+                "step {} of {} cannot be read: {error}",
+                self.sequence, self.actor
+            ))
         })
     }
 }
@@ -99,7 +124,11 @@ pub struct Replay<M> {
 
 impl<M> Default for Replay<M> {
     fn default() -> Self {
-        Self { machines: HashMap::new(), replayed: 0, skipped: 0 }
+        Self {
+            machines: HashMap::new(),
+            replayed: 0,
+            skipped: 0,
+        }
     }
 }
 
@@ -110,16 +139,24 @@ impl<M: Machine> Replay<M> {
             return Ok(None);
         }
         let key = (record.run, record.actor.clone());
-        let carried =
-            self.machines.remove(&key).filter(|(_, last)| last + 1 == record.sequence).map(|(machine, _)| machine);
-        let Some(mut machine) =
-            record.snapshot.as_deref().map(|snapshot| record.decode::<M>(snapshot)).transpose()?.or(carried)
+        let carried = self
+            .machines
+            .remove(&key)
+            .filter(|(_, last)| last + 1 == record.sequence)
+            .map(|(machine, _)| machine);
+        let Some(mut machine) = record
+            .snapshot
+            .as_deref()
+            .map(|snapshot| record.decode::<M>(snapshot))
+            .transpose()?
+            .or(carried)
         else {
             self.skipped += 1;
             return Ok(None);
         };
         let commands =
-            serde_json::to_string(&machine.step(record.at, record.decode(&record.events)?)).unwrap_or_default();
+            serde_json::to_string(&machine.step(record.at, record.decode(&record.events)?))
+                .unwrap_or_default();
         self.replayed += 1;
         self.machines.insert(key, (machine, record.sequence));
         if commands == record.commands {
@@ -127,7 +164,8 @@ impl<M: Machine> Replay<M> {
         }
         let (recorded, replayed): (Vec<Value>, Vec<Value>) =
             (record.decode(&record.commands)?, record.decode(&commands)?);
-        let differing = (0..recorded.len().max(replayed.len())).find(|at| recorded.get(*at) != replayed.get(*at));
+        let differing = (0..recorded.len().max(replayed.len()))
+            .find(|at| recorded.get(*at) != replayed.get(*at));
         let events = record.decode(&record.events)?;
         Ok(differing.map(|at| {
             let [recorded, replayed] =

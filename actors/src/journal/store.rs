@@ -42,16 +42,24 @@ fn sibling(file: &Path, suffix: &str) -> PathBuf {
 /// Reads the format from the file's header, since even to open a database may write to it.
 pub(super) fn refuse_newer(file: &Path) -> Result<(), JournalError> {
     let mut header = [0; 64];
-    if fs::File::open(file).and_then(|mut file| file.read_exact(&mut header)).is_ok()
+    if fs::File::open(file)
+        .and_then(|mut file| file.read_exact(&mut header))
+        .is_ok()
         && header.starts_with(b"SQLite format 3\0")
     {
-        return check_format(i32::from_be_bytes([header[60], header[61], header[62], header[63]]));
+        return check_format(i32::from_be_bytes([
+            header[60], header[61], header[62], header[63],
+        ]));
     }
     Ok(())
 }
 
 pub(super) fn check_format(format: i32) -> Result<(), JournalError> {
-    if format > FORMAT { Err(JournalError::Newer(format)) } else { Ok(()) }
+    if format > FORMAT {
+        Err(JournalError::Newer(format))
+    } else {
+        Ok(())
+    }
 }
 
 /// `own_format` is the format that this release writes.
@@ -81,8 +89,16 @@ fn connect(file: &Path, max_size: u64) -> Result<(Connection, i64, Notes), Journ
     ))?;
     let run = connection.last_insert_rowid();
     connection.query_row("SELECT max(id) FROM records", [], |_| Ok(()))?;
-    let note = |row: &rusqlite::Row| Ok((row.get(0)?, Time::from_millis(row.get::<_, i64>(1)?.unsigned_abs())));
-    let notes = connection.prepare("SELECT text, at FROM notes")?.query_map([], note)?.collect::<Result<_, _>>()?;
+    let note = |row: &rusqlite::Row| {
+        Ok((
+            row.get(0)?,
+            Time::from_millis(row.get::<_, i64>(1)?.unsigned_abs()),
+        ))
+    };
+    let notes = connection
+        .prepare("SELECT text, at FROM notes")?
+        .query_map([], note)?
+        .collect::<Result<_, _>>()?;
     Ok((connection, run, notes))
 }
 
@@ -97,14 +113,31 @@ fn set_aside(file: &Path, why: &str) -> Result<(), JournalError> {
 }
 
 impl Store {
-    pub fn open(directory: &Path, max_size: u64, shared: Arc<Shared>) -> Result<(Self, Notes), JournalError> {
+    pub fn open(
+        directory: &Path,
+        max_size: u64,
+        shared: Arc<Shared>,
+    ) -> Result<(Self, Notes), JournalError> {
         fs::create_dir_all(directory)?;
         let file = directory.join(FILE);
         let (connection, run, notes) = match connect(&file, max_size) {
-            Err(JournalError::Damaged(why)) => set_aside(&file, &why).and_then(|()| connect(&file, max_size))?,
+            Err(JournalError::Damaged(why)) => {
+                set_aside(&file, &why).and_then(|()| connect(&file, max_size))?
+            }
             connected => connected?,
         };
-        Ok((Self { connection, file, run, max_size, shared, written_this_epoch: 0, failing: false }, notes))
+        Ok((
+            Self {
+                connection,
+                file,
+                run,
+                max_size,
+                shared,
+                written_this_epoch: 0,
+                failing: false,
+            },
+            notes,
+        ))
     }
 
     pub fn serve(mut self, messages: &Receiver<Message>) {
@@ -127,9 +160,15 @@ impl Store {
         let (mut batch, mut bytes, mut awaited, mut next) = (Vec::new(), 0, false, Some(first));
         while let Some(message) = next {
             awaited |= matches!(message, Message::Note(..) | Message::Flush(_));
-            bytes += if let Message::Append(record) = &message { record.size() } else { 0 };
+            bytes += if let Message::Append(record) = &message {
+                record.size()
+            } else {
+                0
+            };
             batch.push(message);
-            next = (bytes as u64 <= most).then(|| messages.try_recv().ok()).flatten();
+            next = (bytes as u64 <= most)
+                .then(|| messages.try_recv().ok())
+                .flatten();
             // Sleeping in steps costs fewer wake-ups than being woken for each record, and keeps a note's wait short.
             while next.is_none() && !awaited && bytes as u64 <= most && Instant::now() < until {
                 std::thread::sleep(LINGER / 10);
@@ -141,8 +180,14 @@ impl Store {
 
     fn write(&mut self, batch: &[Message], bytes: usize) -> Result<(), JournalError> {
         self.prune(bytes as u64)?;
-        let durable = batch.iter().any(|message| matches!(message, Message::Note(..)));
-        self.connection.pragma_update(None, "synchronous", if durable { "FULL" } else { "NORMAL" })?;
+        let durable = batch
+            .iter()
+            .any(|message| matches!(message, Message::Note(..)));
+        self.connection.pragma_update(
+            None,
+            "synchronous",
+            if durable { "FULL" } else { "NORMAL" },
+        )?;
         let transaction = self.connection.transaction()?;
         for message in batch {
             match message {
@@ -158,9 +203,13 @@ impl Store {
                         record.events,
                         record.commands
                     ])?,
-                Message::Note(text, at, _) => transaction
-                    .execute("INSERT OR REPLACE INTO notes VALUES (?, ?)", params![text, at.millis().cast_signed()])?,
-                Message::Strike(text) => transaction.execute("DELETE FROM notes WHERE text = ?", [text])?,
+                Message::Note(text, at, _) => transaction.execute(
+                    "INSERT OR REPLACE INTO notes VALUES (?, ?)",
+                    params![text, at.millis().cast_signed()],
+                )?,
+                Message::Strike(text) => {
+                    transaction.execute("DELETE FROM notes WHERE text = ?", [text])?
+                }
                 Message::Append(_) | Message::Flush(_) => 0,
             };
         }
@@ -168,7 +217,9 @@ impl Store {
     }
 
     fn pages(&self, pragma: &str) -> rusqlite::Result<u64> {
-        self.connection.pragma_query_value(None, pragma, |row| row.get::<_, i64>(0)).map(i64::unsigned_abs)
+        self.connection
+            .pragma_query_value(None, pragma, |row| row.get::<_, i64>(0))
+            .map(i64::unsigned_abs)
     }
 
     /// Drops the oldest records until `incoming` bytes fit, leaving a quarter of the size to the write-ahead log.
@@ -178,14 +229,14 @@ impl Store {
             && self.drop_oldest()?
         {}
         if self.pages("page_count")? * PAGE > most + self.max_size / 16 {
-            self.connection.pragma_query(None, "incremental_vacuum", |_| Ok(()))?;
+            self.connection
+                .pragma_query(None, "incremental_vacuum", |_| Ok(()))?;
         }
         Ok(())
     }
 
     fn drop_oldest(&self) -> rusqlite::Result<bool> {
-        let oldest_sixteenth =
-            "DELETE FROM records WHERE id <= ((SELECT min(id) FROM records) * 15 + (SELECT max(id) FROM records)) / 16";
+        let oldest_sixteenth = "DELETE FROM records WHERE id <= ((SELECT min(id) FROM records) * 15 + (SELECT max(id) FROM records)) / 16";
         Ok(self.connection.execute(oldest_sixteenth, [])? > 0)
     }
 
@@ -209,8 +260,10 @@ impl Store {
                     tracing::warn!(%error, "history is being lost; the operator goes on");
                 }
                 // On a full disk, this makes room.
-                let _ =
-                    self.connection.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)").and_then(|()| self.drop_oldest());
+                let _ = self
+                    .connection
+                    .execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")
+                    .and_then(|()| self.drop_oldest());
             }
         }
         self.measure();

@@ -52,15 +52,25 @@ fn replay(directory: &Path) -> Result<(Replay<Tally>, Option<Divergence>), Journ
 }
 
 fn size(directory: &Path) -> u64 {
-    fs::read_dir(directory).unwrap().map(|file| file.unwrap().metadata().unwrap().len()).sum()
+    fs::read_dir(directory)
+        .unwrap()
+        .map(|file| file.unwrap().metadata().unwrap().len())
+        .sum()
 }
 
 #[tokio::test]
 async fn routine_steps_are_left_out_and_what_follows_still_replays() {
     let directory = tempfile::tempdir().unwrap();
-    write(&Journal::open(directory.path(), SMALL).unwrap(), ["a", "", "", "b"].map(String::from)).await;
+    write(
+        &Journal::open(directory.path(), SMALL).unwrap(),
+        ["a", "", "", "b"].map(String::from),
+    )
+    .await;
     let (replay, divergence) = replay(directory.path()).unwrap();
-    assert_eq!((replay.replayed, replay.skipped, divergence.is_none()), (2, 0, true));
+    assert_eq!(
+        (replay.replayed, replay.skipped, divergence.is_none()),
+        (2, 0, true)
+    );
 }
 
 #[tokio::test]
@@ -68,19 +78,38 @@ async fn it_stays_within_its_size_and_replays_from_a_snapshot() {
     let directory = tempfile::tempdir().unwrap();
     let journal = Journal::open(directory.path(), SMALL).unwrap();
     write(&journal, (0..1500).map(|_| "x".repeat(2000))).await;
-    assert!(size(directory.path()) <= SMALL, "{}", size(directory.path()));
+    assert!(
+        size(directory.path()) <= SMALL,
+        "{}",
+        size(directory.path())
+    );
     let (replay, divergence) = replay(directory.path()).unwrap();
-    assert!(replay.replayed > 50 && replay.replayed + replay.skipped < 1500 && divergence.is_none());
+    assert!(
+        replay.replayed > 50 && replay.replayed + replay.skipped < 1500 && divergence.is_none()
+    );
 }
 
 #[tokio::test]
 async fn a_replay_stops_at_the_first_command_that_differs() {
     let directory = tempfile::tempdir().unwrap();
-    write(&Journal::open(directory.path(), SMALL).unwrap(), ["a", "b", "c"].map(String::from)).await;
+    write(
+        &Journal::open(directory.path(), SMALL).unwrap(),
+        ["a", "b", "c"].map(String::from),
+    )
+    .await;
     let tamper = rusqlite::Connection::open(directory.path().join(FILE)).unwrap();
-    tamper.execute("UPDATE records SET commands = '[9]' WHERE sequence > 1", []).unwrap();
+    tamper
+        .execute("UPDATE records SET commands = '[9]' WHERE sequence > 1", [])
+        .unwrap();
     let divergence = replay(directory.path()).unwrap().1.unwrap();
-    assert_eq!((divergence.sequence, divergence.recorded, divergence.replayed), (2, 9.into(), 4.into()));
+    assert_eq!(
+        (
+            divergence.sequence,
+            divergence.recorded,
+            divergence.replayed
+        ),
+        (2, 9.into(), 4.into())
+    );
 }
 
 #[tokio::test]
@@ -91,15 +120,25 @@ async fn a_note_outlives_its_run_until_it_is_struck() {
     journal.note("struck".into(), Time::from_millis(8)).await;
     journal.strike("struck".into());
     journal.flush().await;
-    assert_eq!(Journal::open(directory.path(), SMALL).unwrap().notes(), [("kept".into(), Time::from_millis(7))]);
+    assert_eq!(
+        Journal::open(directory.path(), SMALL).unwrap().notes(),
+        [("kept".into(), Time::from_millis(7))]
+    );
 }
 
 #[tokio::test]
 async fn a_damaged_journal_is_set_aside_and_a_new_one_begun() {
     let directory = tempfile::tempdir().unwrap();
     fs::write(directory.path().join(FILE), "not a journal ".repeat(999)).unwrap();
-    assert!(matches!(replay(directory.path()), Err(JournalError::Damaged(_))));
-    write(&Journal::open(directory.path(), SMALL).unwrap(), ["a".into()]).await;
+    assert!(matches!(
+        replay(directory.path()),
+        Err(JournalError::Damaged(_))
+    ));
+    write(
+        &Journal::open(directory.path(), SMALL).unwrap(),
+        ["a".into()],
+    )
+    .await;
     assert_eq!(replay(directory.path()).unwrap().0.replayed, 1);
     assert!(directory.path().join("journal.db.damaged").exists());
 }
@@ -113,15 +152,25 @@ fn a_newer_journal_is_left_untouched() {
         .execute_batch("PRAGMA journal_mode = WAL; PRAGMA user_version = 2")
         .unwrap();
     let before = (fs::read(&file).unwrap(), size(directory.path()));
-    assert!(matches!(Journal::open(directory.path(), SMALL), Err(JournalError::Newer(2))));
-    assert!(matches!(replay(directory.path()), Err(JournalError::Newer(2))));
+    assert!(matches!(
+        Journal::open(directory.path(), SMALL),
+        Err(JournalError::Newer(2))
+    ));
+    assert!(matches!(
+        replay(directory.path()),
+        Err(JournalError::Newer(2))
+    ));
     assert_eq!((fs::read(&file).unwrap(), size(directory.path())), before);
 }
 
 #[tokio::test]
 async fn a_release_with_a_later_format_does_not_take_this_journal_for_damaged() {
     let directory = tempfile::tempdir().unwrap();
-    write(&Journal::open(directory.path(), SMALL).unwrap(), ["a".into()]).await;
+    write(
+        &Journal::open(directory.path(), SMALL).unwrap(),
+        ["a".into()],
+    )
+    .await;
     let connection = rusqlite::Connection::open(directory.path().join(FILE)).unwrap();
     store::prepare_tables(&connection, FORMAT + 1).unwrap();
     assert_eq!(replay(directory.path()).unwrap().0.replayed, 1);
@@ -130,8 +179,14 @@ async fn a_release_with_a_later_format_does_not_take_this_journal_for_damaged() 
 #[test]
 fn a_place_that_cannot_hold_a_journal_is_an_error_and_no_panic() {
     let file = tempfile::NamedTempFile::new().unwrap();
-    assert!(matches!(Journal::open(&file.path().join("below"), SMALL), Err(JournalError::Unusable(_))));
-    assert!(matches!(replay(&file.path().with_extension("absent")), Err(JournalError::Missing(_))));
+    assert!(matches!(
+        Journal::open(&file.path().join("below"), SMALL),
+        Err(JournalError::Unusable(_))
+    ));
+    assert!(matches!(
+        replay(&file.path().with_extension("absent")),
+        Err(JournalError::Missing(_))
+    ));
 }
 
 #[tokio::test]
@@ -142,5 +197,9 @@ async fn writes_that_fail_cost_history_and_nothing_else() {
     tamper.execute_batch("CREATE TRIGGER full BEFORE INSERT ON records WHEN new.sequence = 2 BEGIN SELECT raise(ABORT, 'disk full'); END").unwrap();
     write(&journal, ["a", "b", "c", "d"].map(String::from)).await;
     let (replay, divergence) = replay(directory.path()).unwrap();
-    assert_eq!((replay.replayed, replay.skipped, divergence.is_none()), (2, 0, true), "the steps after the failure");
+    assert_eq!(
+        (replay.replayed, replay.skipped, divergence.is_none()),
+        (2, 0, true),
+        "the steps after the failure"
+    );
 }

@@ -8,21 +8,50 @@ use peerkeeper_protocol::{
     status::Phase,
 };
 
-const PHASES: [Phase; 4] = [Phase::Ready, Phase::Configuring, Phase::Pending, Phase::Degraded];
+const PHASES: [Phase; 4] = [
+    Phase::Ready,
+    Phase::Configuring,
+    Phase::Pending,
+    Phase::Degraded,
+];
 
 const COUNTERS: [(&str, &str); 4] = [
-    ("peerkeeper_write_conflicts_total", "Writes that the API server answered with 409."),
-    ("peerkeeper_errors_total", "Real failures: never a conflict, a deleted object or a user's mistake."),
-    ("peerkeeper_wishes_coalesced_total", "Wishes that a later one replaced before their owner read them."),
-    ("peerkeeper_writes_avoided_total", "Wishes that needed no write."),
+    (
+        "peerkeeper_write_conflicts_total",
+        "Writes that the API server answered with 409.",
+    ),
+    (
+        "peerkeeper_errors_total",
+        "Real failures: never a conflict, a deleted object or a user's mistake.",
+    ),
+    (
+        "peerkeeper_wishes_coalesced_total",
+        "Wishes that a later one replaced before their owner read them.",
+    ),
+    (
+        "peerkeeper_writes_avoided_total",
+        "Wishes that needed no write.",
+    ),
 ];
 const GAUGES: [(&str, &str); 6] = [
-    ("peerkeeper_mailbox_depth", "Events waiting in all mailboxes."),
+    (
+        "peerkeeper_mailbox_depth",
+        "Events waiting in all mailboxes.",
+    ),
     ("peerkeeper_actors", "Actors running."),
-    ("peerkeeper_feeds_failing", "Kinds that cannot be listed just now."),
-    ("peerkeeper_listing_age_seconds", "Time since the last complete listing of peers began."),
+    (
+        "peerkeeper_feeds_failing",
+        "Kinds that cannot be listed just now.",
+    ),
+    (
+        "peerkeeper_listing_age_seconds",
+        "Time since the last complete listing of peers began.",
+    ),
     ("peerkeeper_leader", "Whether this process may write."),
-    ("peerkeeper_journal_bytes", "The size of the journal on disk."),
+    (
+        "peerkeeper_journal_bytes",
+        "The size of the journal on disk.",
+    ),
 ];
 
 /// Describes every metric, and exports it at zero.
@@ -35,19 +64,36 @@ pub fn describe_metrics(routing_kind: &'static str) {
         describe_gauge!(name, help);
         gauge!(name).set(0);
     }
-    describe_counter!("peerkeeper_writes_total", "Writes to the API server, by kind and outcome.");
-    describe_counter!("peerkeeper_aws_calls_total", "Calls to EC2, by action and code.");
-    describe_counter!("cloud_api_errors_total", "Calls to the cloud that failed, by operation.");
+    describe_counter!(
+        "peerkeeper_writes_total",
+        "Writes to the API server, by kind and outcome."
+    );
+    describe_counter!(
+        "peerkeeper_aws_calls_total",
+        "Calls to EC2, by action and code."
+    );
+    describe_counter!(
+        "cloud_api_errors_total",
+        "Calls to the cloud that failed, by operation."
+    );
     describe_gauge!("cloud_peers_managed", "Live peers with our tag.");
     describe_gauge!("peerkeeper_peers", "Peers of ours, by state.");
     describe_gauge!("peerkeeper_sessions", "Expected BGP sessions, by state.");
-    describe_gauge!("peerkeeper_resources", "Configurations and routings, by phase.");
-    describe_histogram!("peerkeeper_event_to_write_seconds", "Time from an event to the write that it called for.");
+    describe_gauge!(
+        "peerkeeper_resources",
+        "Configurations and routings, by phase."
+    );
+    describe_histogram!(
+        "peerkeeper_event_to_write_seconds",
+        "Time from an event to the write that it called for."
+    );
     let _ = histogram!("peerkeeper_event_to_write_seconds");
     counter!("peerkeeper_writes_total", "kind" => routing_kind, "outcome" => "ok").absolute(0);
-    counter!("peerkeeper_aws_calls_total", "action" => "DescribeRouteServerPeers", "code" => "OK").absolute(0);
+    counter!("peerkeeper_aws_calls_total", "action" => "DescribeRouteServerPeers", "code" => "OK")
+        .absolute(0);
     for operation in ["discover", "peer", "node_forwarding"] {
-        counter!("cloud_api_errors_total", "platform" => "AWS", "operation" => operation).absolute(0);
+        counter!("cloud_api_errors_total", "platform" => "AWS", "operation" => operation)
+            .absolute(0);
     }
     measure(&Measure::Peering(Census::default()));
     measure(&Measure::Routings([0; 4]));
@@ -55,7 +101,8 @@ pub fn describe_metrics(routing_kind: &'static str) {
 
 pub(super) fn measure(measure: &Measure) {
     let resources = |kind: &'static str, phase: Phase, count: usize| {
-        gauge!("peerkeeper_resources", "kind" => kind, "phase" => phase.to_string()).set(count as f64)
+        gauge!("peerkeeper_resources", "kind" => kind, "phase" => phase.to_string())
+            .set(count as f64)
     };
     match measure {
         Measure::Routings(counts) => {
@@ -79,15 +126,22 @@ pub(super) fn measure(measure: &Measure) {
             }
             gauge!("peerkeeper_sessions", "state" => "up").set(census.sessions_up as f64);
             gauge!("peerkeeper_sessions", "state" => "down").set(census.sessions_down as f64);
-            gauge!("cloud_peers_managed", "platform" => "AWS").set((census.available + census.pending) as f64);
+            gauge!("cloud_peers_managed", "platform" => "AWS")
+                .set((census.available + census.pending) as f64);
         }
     }
 }
 
 pub(super) fn cloud_call(action: Action, error: Option<&CloudError>) {
     let code = error.map_or("OK".to_owned(), |error| error.failure.code.clone());
-    counter!("peerkeeper_aws_calls_total", "action" => <&str>::from(action), "code" => code).increment(1);
-    let Some(CloudError { failure, detail, .. }) = error else { return };
+    counter!("peerkeeper_aws_calls_total", "action" => <&str>::from(action), "code" => code)
+        .increment(1);
+    let Some(CloudError {
+        failure, detail, ..
+    }) = error
+    else {
+        return;
+    };
     if failure.is_expected() {
         return tracing::debug!(detail = printable(detail), "{failure}");
     }

@@ -13,11 +13,15 @@ use std::{
 pub use gauges::describe_metrics;
 use peerkeeper_protocol::{
     Api, Time,
-    cloud::{CloudError, CredentialSource, Failure, Page, Query, Region, Survey, SurveyPlan, Write, Written},
+    cloud::{
+        CloudError, CredentialSource, Failure, Page, Query, Region, Survey, SurveyPlan, Write,
+        Written,
+    },
     model::ApiServer,
     object::{Object, ObjectKey, Reply, Request},
     operator::{
-        Actor, Address, CloudWrite, Command, Event, Intent, Measure, Reading, Settings, announcer::Notice, inputs,
+        Actor, Address, CloudWrite, Command, Event, Intent, Measure, Reading, Settings,
+        announcer::Notice, inputs,
     },
     printable,
     runtime::{Availability, Source},
@@ -73,7 +77,9 @@ impl<C: Cloud> Operator<C> {
     pub fn start(runtime: Runtime, journal: Journal, cloud: C, mut settings: Settings) -> Self {
         for (text, at) in journal.notes() {
             match serde_json::from_str(text) {
-                Ok(intent) if settings.started.since(*at) < INTENT_LIFE => settings.unfinished.push(intent),
+                Ok(intent) if settings.started.since(*at) < INTENT_LIFE => {
+                    settings.unfinished.push(intent)
+                }
                 _ => journal.strike(text.clone()),
             }
         }
@@ -97,10 +103,12 @@ impl<C: Cloud> Operator<C> {
         for input in inputs(wiring.api) {
             let (actors, source) = (actors.clone(), input.source);
             match input.reading {
-                Reading::Owned => wiring.runtime.own(source, move |news| tell(&actors, input.news(news))),
-                Reading::Facts(reduce) => {
-                    wiring.runtime.observe(source, reduce, move |observed| tell(&actors, input.observed(observed)))
-                }
+                Reading::Owned => wiring
+                    .runtime
+                    .own(source, move |news| tell(&actors, input.news(news))),
+                Reading::Facts(reduce) => wiring.runtime.observe(source, reduce, move |observed| {
+                    tell(&actors, input.observed(observed))
+                }),
             }
         }
         Self(wiring)
@@ -108,7 +116,12 @@ impl<C: Cloud> Operator<C> {
 
     /// Brings the gauges that depend on the clock up to date.
     pub fn measure(&self) {
-        let age = self.0.listed_at.get().map(|at| now().since(at)).unwrap_or_default();
+        let age = self
+            .0
+            .listed_at
+            .get()
+            .map(|at| now().since(at))
+            .unwrap_or_default();
         metrics::gauge!("peerkeeper_listing_age_seconds").set(age);
     }
 
@@ -130,9 +143,12 @@ async fn in_time<T>(
     action: peerkeeper_protocol::cloud::Action,
     call: impl Future<Output = Result<T, CloudError>>,
 ) -> Result<T, CloudError> {
-    let result = timeout(CLOUD_DEADLINE, call)
-        .await
-        .unwrap_or_else(|_| Err(CloudError { uncertain: true, ..CloudError::new(action, Failure::TIMEOUT) }));
+    let result = timeout(CLOUD_DEADLINE, call).await.unwrap_or_else(|_| {
+        Err(CloudError {
+            uncertain: true,
+            ..CloudError::new(action, Failure::TIMEOUT)
+        })
+    });
     gauges::cloud_call(action, result.as_ref().err());
     result
 }
@@ -140,17 +156,26 @@ async fn in_time<T>(
 impl<C: Cloud> Wiring<C> {
     fn obey(self: &Rc<Self>, actors: &Registry<Actor>, sender: &Address, command: Command) {
         match command {
-            Command::Wish(key, contribution) => self.runtime.wish(&sender.contributor(), &key, contribution),
+            Command::Wish(key, contribution) => {
+                self.runtime.wish(&sender.contributor(), &key, contribution)
+            }
             Command::Watch(kind) => self.runtime.watch(kind.as_str()),
             Command::Tell(event) => tell(actors, event),
             Command::Survey(plan) => _ = spawn_local(self.clone().survey(plan, actors.clone())),
             Command::Write(order) => {
                 let (actors, write) = (actors.clone(), order.write.clone());
-                self.runtime.fenced(self.clone().write(order), move |outcome| {
-                    // The request may have left before the fence cut it short.
-                    let cut_short = CloudError { uncertain: true, ..CloudError::new(write.action(), Failure::TIMEOUT) };
-                    tell(&actors, Event::written(write, outcome.unwrap_or(Err(cut_short))));
-                });
+                self.runtime
+                    .fenced(self.clone().write(order), move |outcome| {
+                        // The request may have left before the fence cut it short.
+                        let cut_short = CloudError {
+                            uncertain: true,
+                            ..CloudError::new(write.action(), Failure::TIMEOUT)
+                        };
+                        tell(
+                            &actors,
+                            Event::written(write, outcome.unwrap_or(Err(cut_short))),
+                        );
+                    });
             }
             Command::Resolve(intent) => {
                 self.journal.strike(note(&intent));
@@ -171,7 +196,11 @@ impl<C: Cloud> Wiring<C> {
         let began = plan.began;
         let mut survey = Survey::new(plan);
         while let Some((query, token)) = survey.next_call() {
-            let reply = in_time(query.action(), self.cloud.read(survey.region(), query, token)).await;
+            let reply = in_time(
+                query.action(),
+                self.cloud.read(survey.region(), query, token),
+            )
+            .await;
             survey.accept(reply);
         }
         let findings = survey.finish(self.cloud.credentials());
@@ -187,7 +216,11 @@ impl<C: Cloud> Wiring<C> {
             self.journal.note(note(&intent), now()).await;
             self.unresolved.borrow_mut().insert(intent);
         }
-        let outcome = in_time(order.write.action(), self.cloud.write(&order.region, &order.write)).await;
+        let outcome = in_time(
+            order.write.action(),
+            self.cloud.write(&order.region, &order.write),
+        )
+        .await;
         if let Ok(created) = &outcome {
             tracing::info!(
                 why = printable(&order.why.to_string()),
@@ -200,7 +233,12 @@ impl<C: Cloud> Wiring<C> {
     }
 
     fn publish(&self, notice: &Notice) {
-        let Notice { subject, warning, reason, message } = notice;
+        let Notice {
+            subject,
+            warning,
+            reason,
+            message,
+        } = notice;
         if *warning {
             tracing::warn!(object = %subject.key, reason, "{message}");
         }
@@ -210,8 +248,18 @@ impl<C: Cloud> Wiring<C> {
             "type": if *warning { "Warning" } else { "Normal" }, "reason": reason, "message": message, "count": 1,
             "firstTimestamp": at.to_string(), "lastTimestamp": at.to_string(), "source": {"component": "peerkeeper"},
         });
-        let stem: String = subject.key.name().chars().filter(char::is_ascii_alphanumeric).take(63).collect();
-        let name = format!("{stem}.{:x}{:x}", at.millis(), self.events.replace(self.events.get().wrapping_add(1)));
+        let stem: String = subject
+            .key
+            .name()
+            .chars()
+            .filter(char::is_ascii_alphanumeric)
+            .take(63)
+            .collect();
+        let name = format!(
+            "{stem}.{:x}{:x}",
+            at.millis(),
+            self.events.replace(self.events.get().wrapping_add(1))
+        );
         // Events about cluster-scoped objects live in the default namespace.
         self.runtime.call(
             EVENTS,
@@ -231,7 +279,9 @@ pub async fn snapshot(cluster: &dyn Cluster, api: Api) -> ApiServer {
     let read = async |input: peerkeeper_protocol::operator::Input| {
         let source = input.source;
         let decode = |_: &ObjectKey, text: &str| match input.reading {
-            Reading::Owned => Object::decode(text, &source, cluster.manager()).ok().map(Ok),
+            Reading::Owned => Object::decode(text, &source, cluster.manager())
+                .ok()
+                .map(Ok),
             Reading::Facts(reduce) => reduce(text).ok().flatten().map(Err),
         };
         (source.kind, feed::list(cluster, &source, decode).await)

@@ -51,7 +51,12 @@ impl FakeCloud {
 }
 
 impl Cloud for FakeCloud {
-    async fn read(&self, _: &Region, query: &Query, token: Option<&str>) -> Result<Page, CloudError> {
+    async fn read(
+        &self,
+        _: &Region,
+        query: &Query,
+        token: Option<&str>,
+    ) -> Result<Page, CloudError> {
         self.reads.update(|reads| reads + 1);
         let _permit = self.permits.acquire().await;
         self.cluster.world.borrow().ec2.read(query, token, now())
@@ -77,8 +82,16 @@ struct Metrics(Mutex<BTreeMap<String, Arc<AtomicU64>>>);
 
 impl Metrics {
     fn cell(&self, key: &Key) -> Arc<AtomicU64> {
-        let labels: String = key.labels().map(|label| format!(" {}={}", label.key(), label.value())).collect();
-        self.0.lock().unwrap().entry(format!("{}{labels}", key.name())).or_default().clone()
+        let labels: String = key
+            .labels()
+            .map(|label| format!(" {}={}", label.key(), label.value()))
+            .collect();
+        self.0
+            .lock()
+            .unwrap()
+            .entry(format!("{}{labels}", key.name()))
+            .or_default()
+            .clone()
     }
 
     fn gauge(&self, series: &str) -> f64 {
@@ -110,8 +123,14 @@ fn config() -> ObjectKey {
 
 fn start(cluster: &FakeCluster, cloud: &FakeCloud, fence: &Fence) -> Operator<FakeCloud> {
     let aws = json!({"region": "here-1", "routeServerIDs": ["rs-1"]});
-    cluster.put(&config(), &json!({"spec": {"routerNodeSelector": {}, "bgp": {"localASN": 65001}, "aws": aws}}));
-    let settings = Settings { cluster_id: Some("test".into()), ..Settings::new(Api::V1alpha1, now()) };
+    cluster.put(
+        &config(),
+        &json!({"spec": {"routerNodeSelector": {}, "bgp": {"localASN": 65001}, "aws": aws}}),
+    );
+    let settings = Settings {
+        cluster_id: Some("test".into()),
+        ..Settings::new(Api::V1alpha1, now())
+    };
     let runtime = Runtime::new(cluster.clone(), &Journal::disabled(), fence.clone());
     Operator::start(runtime, Journal::disabled(), cloud.clone(), settings)
 }
@@ -120,9 +139,20 @@ fn start(cluster: &FakeCluster, cloud: &FakeCloud, fence: &Fence) -> Operator<Fa
 fn a_cloud_write_that_the_fence_cuts_short_is_tried_again_once_it_opens() {
     actix::System::new().block_on(async {
         let (cluster, fence) = (FakeCluster::default(), Fence::open());
-        cluster.put(&NODES.key("router"), &json!({"spec": {"providerID": "aws:///a/i-1"}}));
-        let interface = Interface { id: "eni-1".into(), address: None, source_dest_check: true };
-        cluster.world.borrow_mut().ec2.import(Row::Instance("i-1".into(), interface));
+        cluster.put(
+            &NODES.key("router"),
+            &json!({"spec": {"providerID": "aws:///a/i-1"}}),
+        );
+        let interface = Interface {
+            id: "eni-1".into(),
+            address: None,
+            source_dest_check: true,
+        };
+        cluster
+            .world
+            .borrow_mut()
+            .ec2
+            .import(Row::Instance("i-1".into(), interface));
         let cloud = FakeCloud::new(&cluster, 1);
         cloud.fence_to_close.set(Some(fence.clone()));
         let _operator = start(&cluster, &cloud, &fence);
@@ -145,12 +175,19 @@ fn a_survey_that_outlives_the_configuration_leaves_no_listing_age() {
         until("a survey hangs", || cloud.reads.get() == 1).await;
 
         // The reply to the operator's first write shows it the deletion.
-        cluster.put(&config(), &json!({"metadata": {"annotations": {ORPHAN: "true"}}}));
+        cluster.put(
+            &config(),
+            &json!({"metadata": {"annotations": {ORPHAN: "true"}}}),
+        );
         cluster.world.borrow_mut().api.delete(&config());
         fence.extend(Instant::now() + Duration::from_secs(3600));
         let phases = ["Configuring", "Pending", "Degraded"];
-        let count = |phase| metrics.gauge(&format!("peerkeeper_resources kind=config phase={phase}"));
-        until("it has seen the configuration go", || phases.map(count) == [0.0; 3]).await;
+        let count =
+            |phase| metrics.gauge(&format!("peerkeeper_resources kind=config phase={phase}"));
+        until("it has seen the configuration go", || {
+            phases.map(count) == [0.0; 3]
+        })
+        .await;
 
         cloud.permits.add_permits(1);
         until("the survey ends", || cloud.reads.get() == 3).await;
@@ -165,6 +202,12 @@ fn the_platform_label_is_spelt_as_bgp_cloud_connector_spells_it() {
     let metrics = Metrics::default();
     metrics::with_local_recorder(&metrics, || describe_metrics("Routing"));
     let series = metrics.0.into_inner().unwrap();
-    assert!(series.contains_key("cloud_peers_managed platform=AWS"), "{series:?}");
-    assert!(series.contains_key("cloud_api_errors_total platform=AWS operation=peer"), "{series:?}");
+    assert!(
+        series.contains_key("cloud_peers_managed platform=AWS"),
+        "{series:?}"
+    );
+    assert!(
+        series.contains_key("cloud_api_errors_total platform=AWS operation=peer"),
+        "{series:?}"
+    );
 }

@@ -13,7 +13,10 @@ const THINGS: Source = Source::new("v1", "Thing", "things");
 
 fn wish_for(runtime: &Runtime, key: &ObjectKey) {
     let mut ledger = Ledger::new("test".into());
-    ledger.wish(key, Wish::default().shaped(Shape::create(&json!({"spec": {}}))));
+    ledger.wish(
+        key,
+        Wish::default().shaped(Shape::create(&json!({"spec": {}}))),
+    );
     for (key, contribution) in ledger.drain() {
         runtime.wish(&"test".into(), &key, contribution);
     }

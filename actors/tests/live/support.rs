@@ -42,20 +42,40 @@ impl Cluster for FakeCluster {
         "test"
     }
 
-    fn call<'a>(&'a self, _: &'a Source, key: &'a ObjectKey, request: &'a Request) -> LocalBoxFuture<'a, Reply> {
+    fn call<'a>(
+        &'a self,
+        _: &'a Source,
+        key: &'a ObjectKey,
+        request: &'a Request,
+    ) -> LocalBoxFuture<'a, Reply> {
         async move { self.world.borrow_mut().call(key, request) }.boxed_local()
     }
 
-    fn list<'a>(&'a self, source: &'a Source, _: Option<&'a str>) -> LocalBoxFuture<'a, Result<String, ReadError>> {
+    fn list<'a>(
+        &'a self,
+        source: &'a Source,
+        _: Option<&'a str>,
+    ) -> LocalBoxFuture<'a, Result<String, ReadError>> {
         let api = &self.world.borrow().api;
-        let items: Vec<_> = api.objects_of(source.kind).map(|(key, object)| object.encode(key)).collect();
-        let list = json!({"metadata": {"resourceVersion": api.version.to_string()}, "items": items});
+        let items: Vec<_> = api
+            .objects_of(source.kind)
+            .map(|(key, object)| object.encode(key))
+            .collect();
+        let list =
+            json!({"metadata": {"resourceVersion": api.version.to_string()}, "items": items});
         ready(Ok(list.to_string())).boxed_local()
     }
 
-    fn watch<'a>(&'a self, _: &'a Source, _: &'a str, _: Duration) -> LocalBoxStream<'a, Result<String, ReadError>> {
+    fn watch<'a>(
+        &'a self,
+        _: &'a Source,
+        _: &'a str,
+        _: Duration,
+    ) -> LocalBoxStream<'a, Result<String, ReadError>> {
         let token = Rc::downgrade(&self.watch_token);
-        stream::pending().inspect(move |_| _ = token.upgrade()).boxed_local()
+        stream::pending()
+            .inspect(move |_| _ = token.upgrade())
+            .boxed_local()
     }
 
     fn serves<'a>(&'a self, _: &'a Source) -> LocalBoxFuture<'a, Result<bool, ReadError>> {
@@ -69,7 +89,12 @@ pub async fn until(what: &str, mut holds: impl FnMut() -> bool) {
             tokio::time::sleep(Duration::from_millis(10)).await;
         }
     };
-    assert!(tokio::time::timeout(Duration::from_secs(20), waiting).await.is_ok(), "waited in vain until {what}");
+    assert!(
+        tokio::time::timeout(Duration::from_secs(20), waiting)
+            .await
+            .is_ok(),
+        "waited in vain until {what}"
+    );
 }
 
 /// Lets the actors handle what is in their mailboxes, and what that leads to.

@@ -38,15 +38,26 @@ pub struct Resource {
 impl Resource {
     /// `None` for a manifest of another kind.
     pub fn read(manifest: &Value) -> Result<Option<Self>, Invalid> {
-        let kinds =
-            Api::ALL.into_iter().flat_map(|api| [(api, api.names().configs(), 0), (api, api.names().routings(), 1)]);
+        let kinds = Api::ALL.into_iter().flat_map(|api| {
+            [
+                (api, api.names().configs(), 0),
+                (api, api.names().routings(), 1),
+            ]
+        });
         let kind = manifest["kind"].as_str().unwrap_or_default();
-        let Some((api, source, crd)) = kinds.into_iter().find(|(_, source, _)| source.kind.eq_ignore_ascii_case(kind))
+        let Some((api, source, crd)) = kinds
+            .into_iter()
+            .find(|(_, source, _)| source.kind.eq_ignore_ascii_case(kind))
         else {
-            let in_our_group = manifest["apiVersion"].as_str().is_some_and(|version| version.starts_with(GROUP));
+            let in_our_group = manifest["apiVersion"]
+                .as_str()
+                .is_some_and(|version| version.starts_with(GROUP));
             let misspelt = in_our_group && kind.to_lowercase().contains("bgp");
             return if misspelt {
-                Err(Invalid::new("kind", format!("{kind:?} is not a kind of {}", manifest["apiVersion"])))
+                Err(Invalid::new(
+                    "kind",
+                    format!("{kind:?} is not a kind of {}", manifest["apiVersion"]),
+                ))
             } else {
                 Ok(None)
             };
@@ -55,13 +66,21 @@ impl Resource {
             return Err(Invalid::new("kind", format!("write {}", source.kind)));
         }
         if manifest["apiVersion"] != source.api_version {
-            return Err(Invalid::new("apiVersion", format!("a {kind} is {}", source.api_version)));
+            return Err(Invalid::new(
+                "apiVersion",
+                format!("a {kind} is {}", source.api_version),
+            ));
         }
         only_fields("", manifest, &TOP_LEVEL)?;
         only_fields("metadata.", &manifest["metadata"], &METADATA)?;
-        let name = manifest["metadata"]["name"].as_str().filter(|name| is_object_name(name));
+        let name = manifest["metadata"]["name"]
+            .as_str()
+            .filter(|name| is_object_name(name));
         let name = name.ok_or_else(|| {
-            Invalid::new("metadata.name", "give a name of lower-case letters, digits, dots and hyphens")
+            Invalid::new(
+                "metadata.name",
+                "give a name of lower-case letters, digits, dots and hyphens",
+            )
         })?;
 
         // kubectl drops nulls before the API server sees them.
@@ -88,17 +107,28 @@ impl Resource {
         } else {
             api.routing_spec(&content["spec"])?.check_host_bits()?;
         }
-        Ok(Some(Self { api, source, name: name.to_owned(), content }))
+        Ok(Some(Self {
+            api,
+            source,
+            name: name.to_owned(),
+            content,
+        }))
     }
 }
 
 fn is_object_name(name: &str) -> bool {
     (1..=253).contains(&name.len())
-        && name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-' || c == '.')
+        && name
+            .chars()
+            .all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-' || c == '.')
 }
 
 fn only_fields(prefix: &str, value: &Value, known: &[&str]) -> Result<(), Invalid> {
-    let unknown = value.as_object().into_iter().flat_map(Map::keys).find(|name| !known.contains(&name.as_str()));
+    let unknown = value
+        .as_object()
+        .into_iter()
+        .flat_map(Map::keys)
+        .find(|name| !known.contains(&name.as_str()));
     unknown.map_or(Ok(()), |name| {
         Err(Invalid::new(
             format!("{prefix}{}", clip(name, 100)),
@@ -111,29 +141,39 @@ fn only_fields(prefix: &str, value: &Value, known: &[&str]) -> Result<(), Invali
 fn conforms(path: &str, value: &Value, schema: &Value) -> Result<(), Invalid> {
     match (value, schema["type"].as_str()) {
         (Value::String(_), _) => Ok(()),
-        (other, Some("string")) => {
-            Err(Invalid::new(clip(path, 200), format!("{other} must be a string; put it in quotes")))
-        }
+        (other, Some("string")) => Err(Invalid::new(
+            clip(path, 200),
+            format!("{other} must be a string; put it in quotes"),
+        )),
         (Value::Object(fields), _) => {
             if let Some(properties) = schema["properties"].as_object() {
-                only_fields(&format!("{path}."), value, &properties.keys().map(String::as_str).collect::<Vec<_>>())?;
+                only_fields(
+                    &format!("{path}."),
+                    value,
+                    &properties.keys().map(String::as_str).collect::<Vec<_>>(),
+                )?;
             }
-            fields.iter().filter(|(_, field)| !field.is_null()).try_for_each(|(name, field)| {
-                conforms(
-                    &format!("{path}.{name}"),
-                    field,
-                    schema["properties"].get(name).unwrap_or(&schema["additionalProperties"]),
-                )
-            })
+            fields
+                .iter()
+                .filter(|(_, field)| !field.is_null())
+                .try_for_each(|(name, field)| {
+                    conforms(
+                        &format!("{path}.{name}"),
+                        field,
+                        schema["properties"]
+                            .get(name)
+                            .unwrap_or(&schema["additionalProperties"]),
+                    )
+                })
         }
         (Value::Array(items), _) => match schema["maxItems"].as_u64() {
-            Some(most) if items.len() as u64 > most => {
-                Err(Invalid::new(path, format!("has {} items, and may have {most}", items.len())))
-            }
-            _ => items
-                .iter()
-                .enumerate()
-                .try_for_each(|(at, item)| conforms(&format!("{path}[{at}]"), item, &schema["items"])),
+            Some(most) if items.len() as u64 > most => Err(Invalid::new(
+                path,
+                format!("has {} items, and may have {most}", items.len()),
+            )),
+            _ => items.iter().enumerate().try_for_each(|(at, item)| {
+                conforms(&format!("{path}[{at}]"), item, &schema["items"])
+            }),
         },
         _ => Ok(()),
     }
@@ -144,8 +184,13 @@ pub fn convert(resource: &Resource) -> Result<Value, Invalid> {
     let (from, to) = (resource.api.names(), Api::V1beta1.names());
     let is_config = resource.source.kind == from.config_kind;
     let mut manifest = resource.content.clone();
-    let annotations = json!({"kubectl.kubernetes.io/last-applied-configuration": null, REGION: null});
-    let kind = if is_config { to.config_kind } else { to.routing_kind };
+    let annotations =
+        json!({"kubectl.kubernetes.io/last-applied-configuration": null, REGION: null});
+    let kind = if is_config {
+        to.config_kind
+    } else {
+        to.routing_kind
+    };
     json_patch::merge(
         &mut manifest,
         &json!({"apiVersion": to.api_version, "kind": kind, "metadata": {"name": resource.name, "annotations": annotations}}),
@@ -155,8 +200,11 @@ pub fn convert(resource: &Resource) -> Result<Value, Invalid> {
     }
     if is_config && resource.api == Api::V1alpha1 {
         let spec = &resource.content["spec"];
-        let (platform, groups) =
-            if spec["aws"].is_null() { ("Manual", &spec["bgp"][from.groups_field]) } else { ("AWS", &Value::Null) };
+        let (platform, groups) = if spec["aws"].is_null() {
+            ("Manual", &spec["bgp"][from.groups_field])
+        } else {
+            ("AWS", &Value::Null)
+        };
         json_patch::merge(
             &mut manifest,
             &json!({"spec": {"platform": platform, "bgp": {from.groups_field: null, to.groups_field: groups}}}),

@@ -21,7 +21,18 @@ use crate::{
     text::clip,
 };
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::EnumString)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    Serialize,
+    Deserialize,
+    strum::Display,
+    strum::EnumString,
+)]
 #[strum(serialize_all = "lowercase")]
 pub enum Api {
     #[default]
@@ -48,8 +59,14 @@ impl Api {
 
     pub fn crds(self) -> Vec<CustomResourceDefinition> {
         match self {
-            Self::V1alpha1 => vec![v1alpha1::CUDNBgpConfig::crd(), v1alpha1::CUDNBgpRouting::crd()],
-            Self::V1beta1 => vec![v1beta1::BGPCloudConfiguration::crd(), v1beta1::BGPRouting::crd()],
+            Self::V1alpha1 => vec![
+                v1alpha1::CUDNBgpConfig::crd(),
+                v1alpha1::CUDNBgpRouting::crd(),
+            ],
+            Self::V1beta1 => vec![
+                v1beta1::BGPCloudConfiguration::crd(),
+                v1beta1::BGPRouting::crd(),
+            ],
         }
     }
 
@@ -79,6 +96,9 @@ fn read<T: DeserializeOwned>(spec: &Value) -> Result<T, Invalid> {
             "." => "spec".to_owned(),
             path => format!("spec.{path}"),
         };
-        Invalid { field: clip(&field, 200), problem: clip(&error.inner().to_string(), 300) }
+        Invalid {
+            field: clip(&field, 200),
+            problem: clip(&error.inner().to_string(), 300),
+        }
     })
 }

@@ -29,40 +29,71 @@ impl TryFrom<Aws> for AwsSpec {
 
     fn try_from(aws: Aws) -> Result<Self, Invalid> {
         if !is_dns_label(&aws.region) {
-            return Err(Invalid::new("spec.aws.region", format!("{:?} is not a region such as us-east-1", aws.region)));
+            return Err(Invalid::new(
+                "spec.aws.region",
+                format!("{:?} is not a region such as us-east-1", aws.region),
+            ));
         }
         let route_servers: BTreeSet<_> = aws.route_server_ids.into_iter().map(Into::into).collect();
         if route_servers.is_empty() {
-            return Err(Invalid::new("spec.aws.routeServerIDs", "name at least one route server"));
+            return Err(Invalid::new(
+                "spec.aws.routeServerIDs",
+                "name at least one route server",
+            ));
         }
-        Ok(Self { region: aws.region.into(), route_servers: route_servers.into_iter().collect() })
+        Ok(Self {
+            region: aws.region.into(),
+            route_servers: route_servers.into_iter().collect(),
+        })
     }
 }
 
 pub fn asn(field: impl Into<String>, number: i64) -> Result<Asn, Invalid> {
     let asn = u32::try_from(number).ok().filter(|asn| *asn != 0);
-    asn.map(Asn).ok_or_else(|| Invalid::new(field, format!("{number} is not an ASN from 1 to 4294967295")))
+    asn.map(Asn).ok_or_else(|| {
+        Invalid::new(
+            field,
+            format!("{number} is not an ASN from 1 to 4294967295"),
+        )
+    })
 }
 
 /// `neighbors` are (address, remote ASN, multihop).
-pub fn group(field: &str, selector: Labels, neighbors: Vec<(String, i64, bool)>) -> Result<Group, Invalid> {
-    let mut group = Group { selector, neighbors: Vec::new() };
+pub fn group(
+    field: &str,
+    selector: Labels,
+    neighbors: Vec<(String, i64, bool)>,
+) -> Result<Group, Invalid> {
+    let mut group = Group {
+        selector,
+        neighbors: Vec::new(),
+    };
     for (at, (address, remote, multihop)) in neighbors.into_iter().enumerate() {
         let field = format!("{field}.neighbors[{at}]");
-        let invalid = |problem| Invalid::new(format!("{field}.address"), format!("{address:?} {problem}"));
+        let invalid =
+            |problem| Invalid::new(format!("{field}.address"), format!("{address:?} {problem}"));
         let neighbor = Neighbor {
-            address: address.parse().map_err(|_| invalid("is not an IP address"))?,
+            address: address
+                .parse()
+                .map_err(|_| invalid("is not an IP address"))?,
             asn: asn(format!("{field}.remoteASN"), remote)?,
             multihop,
         };
-        match group.neighbors.iter().find(|other| other.address == neighbor.address) {
+        match group
+            .neighbors
+            .iter()
+            .find(|other| other.address == neighbor.address)
+        {
             None => group.neighbors.push(neighbor),
             Some(twin) if *twin == neighbor => {}
             Some(_) => return Err(invalid("is listed twice with different settings")),
         }
     }
     if group.neighbors.is_empty() {
-        return Err(Invalid::new(format!("{field}.neighbors"), "name at least one neighbor"));
+        return Err(Invalid::new(
+            format!("{field}.neighbors"),
+            "name at least one neighbor",
+        ));
     }
     Ok(group)
 }
@@ -101,10 +132,15 @@ impl TryFrom<Network> for NetworkSpec {
         }
         let mut subnets: Vec<IpNet> = Vec::new();
         for (at, text) in network.subnets.iter().enumerate() {
-            let invalid = |problem: String| Invalid::new(format!("spec.network.subnets[{at}]"), problem);
-            let subnet: IpNet =
-                text.parse().map_err(|_| invalid(format!("{text:?} is not a CIDR such as 10.100.0.0/16")))?;
-            if let Some(twin) = subnets.iter().find(|other| other.addr().is_ipv4() == subnet.addr().is_ipv4()) {
+            let invalid =
+                |problem: String| Invalid::new(format!("spec.network.subnets[{at}]"), problem);
+            let subnet: IpNet = text
+                .parse()
+                .map_err(|_| invalid(format!("{text:?} is not a CIDR such as 10.100.0.0/16")))?;
+            if let Some(twin) = subnets
+                .iter()
+                .find(|other| other.addr().is_ipv4() == subnet.addr().is_ipv4())
+            {
                 return Err(invalid(format!(
                     "{twin} and {subnet} are of one family; give one subnet, or one IPv4 and one IPv6"
                 )));
@@ -112,27 +148,40 @@ impl TryFrom<Network> for NetworkSpec {
             subnets.push(subnet);
         }
         if subnets.is_empty() {
-            return Err(Invalid::new("spec.network.subnets", "give one subnet, or one IPv4 and one IPv6"));
+            return Err(Invalid::new(
+                "spec.network.subnets",
+                "give one subnet, or one IPv4 and one IPv6",
+            ));
         }
-        Ok(Self { name: network.name.into(), subnets })
+        Ok(Self {
+            name: network.name.into(),
+            subnets,
+        })
     }
 }
 
 impl NetworkSpec {
     /// Apart from the rest of validation, since a network that the original created with host bits must go on working.
     pub(crate) fn check_host_bits(&self) -> Result<(), Invalid> {
-        self.subnets.iter().enumerate().find(|(_, subnet)| subnet.trunc() != **subnet).map_or(Ok(()), |(at, subnet)| {
-            Err(Invalid::new(
-                format!("spec.network.subnets[{at}]"),
-                format!("{subnet} has host bits set; write {}", subnet.trunc()),
-            ))
-        })
+        self.subnets
+            .iter()
+            .enumerate()
+            .find(|(_, subnet)| subnet.trunc() != **subnet)
+            .map_or(Ok(()), |(at, subnet)| {
+                Err(Invalid::new(
+                    format!("spec.network.subnets[{at}]"),
+                    format!("{subnet} has host bits set; write {}", subnet.trunc()),
+                ))
+            })
     }
 }
 
 fn is_dns_label(text: &str) -> bool {
     let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
-    (1..=63).contains(&text.len()) && text.chars().all(allowed) && !text.starts_with('-') && !text.ends_with('-')
+    (1..=63).contains(&text.len())
+        && text.chars().all(allowed)
+        && !text.starts_with('-')
+        && !text.ends_with('-')
 }
 
 /// What is observed.

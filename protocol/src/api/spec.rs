@@ -25,7 +25,17 @@ impl fmt::Display for Asn {
 }
 
 #[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::Display, strum::EnumString,
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    strum::Display,
+    strum::EnumString,
 )]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
@@ -45,7 +55,10 @@ pub struct Invalid {
 
 impl Invalid {
     pub(crate) fn new(field: impl Into<String>, problem: impl AsRef<str>) -> Self {
-        Self { field: field.into(), problem: clip(problem.as_ref(), 300) }
+        Self {
+            field: field.into(),
+            problem: clip(problem.as_ref(), 300),
+        }
     }
 }
 

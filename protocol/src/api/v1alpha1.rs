@@ -13,7 +13,12 @@ use crate::object::Status;
 
 /// How the cluster's router nodes peer over BGP. There is one, named "cluster".
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema, CustomResource)]
-#[kube(group = "networking.openshift.io", version = "v1alpha1", kind = "CUDNBgpConfig", plural = "cudnbgpconfigs")]
+#[kube(
+    group = "networking.openshift.io",
+    version = "v1alpha1",
+    kind = "CUDNBgpConfig",
+    plural = "cudnbgpconfigs"
+)]
 #[kube(status = "ConfigStatus", doc = "The BGP peering of the cluster")]
 #[kube(printcolumn = r#"{"name":"LocalASN","type":"integer","jsonPath":".spec.bgp.localASN"}"#)]
 #[kube(printcolumn = r#"{"name":"Phase","type":"string","jsonPath":".status.phase"}"#)]
@@ -107,7 +112,12 @@ struct EndpointStatus {
 
 /// One network to create, and to advertise to the cluster's BGP neighbors.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema, CustomResource)]
-#[kube(group = "networking.openshift.io", version = "v1alpha1", kind = "CUDNBgpRouting", plural = "cudnbgproutings")]
+#[kube(
+    group = "networking.openshift.io",
+    version = "v1alpha1",
+    kind = "CUDNBgpRouting",
+    plural = "cudnbgproutings"
+)]
 #[kube(status = "CommonStatus", doc = "A network that is routable over BGP")]
 #[kube(printcolumn = r#"{"name":"Network","type":"string","jsonPath":".spec.network.name"}"#)]
 #[kube(printcolumn = r#"{"name":"Phase","type":"string","jsonPath":".status.phase"}"#)]
@@ -128,13 +138,31 @@ impl TryFrom<ConfigSpec> for super::ConfigSpec {
     fn try_from(spec: ConfigSpec) -> Result<Self, Invalid> {
         let zones = spec.bgp.availability_zones.unwrap_or_default();
         let group = |(at, zone): (usize, Zone)| {
-            let neighbors = zone.neighbors.into_iter().map(|neighbor| (neighbor.address, neighbor.remote_asn, false));
-            schema::group(&format!("spec.bgp.availabilityZones[{at}]"), zone.node_selector, neighbors.collect())
+            let neighbors = zone
+                .neighbors
+                .into_iter()
+                .map(|neighbor| (neighbor.address, neighbor.remote_asn, false));
+            schema::group(
+                &format!("spec.bgp.availabilityZones[{at}]"),
+                zone.node_selector,
+                neighbors.collect(),
+            )
         };
         let platform = match (spec.aws, zones.is_empty()) {
             (Some(aws), true) => Platform::Aws(aws.try_into()?),
-            (None, false) => Platform::Manual(zones.into_iter().enumerate().map(group).collect::<Result<_, _>>()?),
-            _ => return Err(Invalid::new("spec", "set exactly one of spec.aws and spec.bgp.availabilityZones")),
+            (None, false) => Platform::Manual(
+                zones
+                    .into_iter()
+                    .enumerate()
+                    .map(group)
+                    .collect::<Result<_, _>>()?,
+            ),
+            _ => {
+                return Err(Invalid::new(
+                    "spec",
+                    "set exactly one of spec.aws and spec.bgp.availabilityZones",
+                ));
+            }
         };
         Ok(Self {
             routers: spec.router_node_selector,
@@ -148,14 +176,21 @@ impl TryFrom<ConfigSpec> for super::ConfigSpec {
 
 pub(super) fn config_fields(status: Status, details: &Details) -> Status {
     let Some(topology) = details.topology else {
-        return if details.cloud { status } else { status.field("aws", Value::Null) };
+        return if details.cloud {
+            status
+        } else {
+            status.field("aws", Value::Null)
+        };
     };
     let route_servers = topology.servers.iter().map(|(id, server)| {
-        let endpoints = topology.available().filter(|endpoint| endpoint.server == id).map(|endpoint| EndpointStatus {
-            id: endpoint.id.to_string(),
-            availability_zone: endpoint.zone.to_string(),
-            address: endpoint.address.to_string(),
-        });
+        let endpoints = topology
+            .available()
+            .filter(|endpoint| endpoint.server == id)
+            .map(|endpoint| EndpointStatus {
+                id: endpoint.id.to_string(),
+                availability_zone: endpoint.zone.to_string(),
+                address: endpoint.address.to_string(),
+            });
         let endpoints: Vec<_> = endpoints.collect();
         RouteServerStatus {
             id: id.to_string(),
@@ -163,5 +198,10 @@ pub(super) fn config_fields(status: Status, details: &Details) -> Status {
             endpoints: (!endpoints.is_empty()).then_some(endpoints),
         }
     });
-    status.field("aws", json!(AwsStatus { route_servers: route_servers.collect() }))
+    status.field(
+        "aws",
+        json!(AwsStatus {
+            route_servers: route_servers.collect()
+        }),
+    )
 }

@@ -28,7 +28,12 @@ const MOST_NEIGHBORS: usize = 8;
     kind = "BGPCloudConfiguration",
     plural = "bgpcloudconfigurations"
 )]
-#[kube(status = "ConfigStatus", shortname = "bgpcc", category = "networking", doc = "The BGP peering of the cluster")]
+#[kube(
+    status = "ConfigStatus",
+    shortname = "bgpcc",
+    category = "networking",
+    doc = "The BGP peering of the cluster"
+)]
 #[kube(printcolumn = r#"{"name":"Platform","type":"string","jsonPath":".spec.platform"}"#)]
 #[kube(printcolumn = r#"{"name":"LocalASN","type":"integer","jsonPath":".spec.bgp.localASN"}"#)]
 #[kube(printcolumn = r#"{"name":"Phase","type":"string","jsonPath":".status.phase"}"#)]
@@ -154,7 +159,12 @@ struct GroupStatus {
 
 /// One network to create, and to advertise to the cluster's BGP neighbors.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema, CustomResource)]
-#[kube(group = "networking.openshift.io", version = "v1beta1", kind = "BGPRouting", plural = "bgproutings")]
+#[kube(
+    group = "networking.openshift.io",
+    version = "v1beta1",
+    kind = "BGPRouting",
+    plural = "bgproutings"
+)]
 #[kube(
     status = "CommonStatus",
     shortname = "bgpr",
@@ -183,22 +193,38 @@ impl TryFrom<ConfigSpec> for super::ConfigSpec {
     fn try_from(spec: ConfigSpec) -> Result<Self, Invalid> {
         let groups = spec.bgp.peer_groups.unwrap_or_default();
         let group = |(at, group): (usize, PeerGroup)| {
-            let neighbors =
-                group.neighbors.into_iter().map(|n| (n.address, n.remote_asn, n.ebgp_multi_hop == Some(true)));
-            schema::group(&format!("spec.bgp.peerGroups[{at}]"), group.node_selector, neighbors.collect())
+            let neighbors = group
+                .neighbors
+                .into_iter()
+                .map(|n| (n.address, n.remote_asn, n.ebgp_multi_hop == Some(true)));
+            schema::group(
+                &format!("spec.bgp.peerGroups[{at}]"),
+                group.node_selector,
+                neighbors.collect(),
+            )
         };
         let platform = match (spec.platform, spec.aws, groups.is_empty()) {
             (PlatformName::Azure, ..) => Platform::Unsupported("Azure".into()),
             (PlatformName::Gcp, ..) => Platform::Unsupported("GCP".into()),
             (PlatformName::Aws, Some(aws), true) => Platform::Aws(aws.try_into()?),
-            (PlatformName::Manual, None, false) => {
-                Platform::Manual(groups.into_iter().enumerate().map(group).collect::<Result<_, _>>()?)
-            }
+            (PlatformName::Manual, None, false) => Platform::Manual(
+                groups
+                    .into_iter()
+                    .enumerate()
+                    .map(group)
+                    .collect::<Result<_, _>>()?,
+            ),
             (PlatformName::Aws, ..) => {
-                return Err(Invalid::new("spec.platform", "AWS needs spec.aws, and no spec.bgp.peerGroups"));
+                return Err(Invalid::new(
+                    "spec.platform",
+                    "AWS needs spec.aws, and no spec.bgp.peerGroups",
+                ));
             }
             (PlatformName::Manual, ..) => {
-                return Err(Invalid::new("spec.platform", "Manual needs spec.bgp.peerGroups, and no spec.aws"));
+                return Err(Invalid::new(
+                    "spec.platform",
+                    "Manual needs spec.bgp.peerGroups, and no spec.aws",
+                ));
             }
         };
         let local_asn = match platform {
@@ -208,7 +234,9 @@ impl TryFrom<ConfigSpec> for super::ConfigSpec {
         };
         Ok(Self {
             routers: spec.router_node_selector,
-            forwarders: spec.forwarding_node_selector.filter(|selector| !selector.is_empty()),
+            forwarders: spec
+                .forwarding_node_selector
+                .filter(|selector| !selector.is_empty()),
             local_asn,
             liveness: spec.bgp.liveness_detection,
             platform,
@@ -232,21 +260,34 @@ pub(super) fn config_fields(mut status: Status, details: &Details, stored: &Json
         }
     }
     let Some(topology) = details.topology else {
-        return if details.cloud { status } else { status.field("peerGroups", Value::Null) };
+        return if details.cloud {
+            status
+        } else {
+            status.field("peerGroups", Value::Null)
+        };
     };
     let mut zones: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for endpoint in topology.available() {
-        let neighbor =
-            Neighbor { address: endpoint.address.to_string(), remote_asn: endpoint.asn.0.into(), ebgp_multi_hop: None };
-        zones.entry(endpoint.zone.to_string()).or_default().push(neighbor);
+        let neighbor = Neighbor {
+            address: endpoint.address.to_string(),
+            remote_asn: endpoint.asn.0.into(),
+            ebgp_multi_hop: None,
+        };
+        zones
+            .entry(endpoint.zone.to_string())
+            .or_default()
+            .push(neighbor);
     }
-    let groups = zones.into_iter().take(MOST_GROUPS).map(|(zone, mut neighbors)| {
-        neighbors.truncate(MOST_NEIGHBORS);
-        GroupStatus {
-            node_selector: Some([(ZONE_LABEL.to_owned(), zone.clone())].into()),
-            key: zone,
-            neighbors: Some(neighbors),
-        }
-    });
+    let groups = zones
+        .into_iter()
+        .take(MOST_GROUPS)
+        .map(|(zone, mut neighbors)| {
+            neighbors.truncate(MOST_NEIGHBORS);
+            GroupStatus {
+                node_selector: Some([(ZONE_LABEL.to_owned(), zone.clone())].into()),
+                key: zone,
+                neighbors: Some(neighbors),
+            }
+        });
     status.field("peerGroups", json!(groups.collect::<Vec<_>>()))
 }

@@ -6,8 +6,8 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    EndpointId, InstanceId, Interface, InterfaceId, PeerId, PeerOptions, RouteServerId, RouteTableId, Server, State,
-    SubnetId, VpcId, Zone,
+    EndpointId, InstanceId, Interface, InterfaceId, PeerId, PeerOptions, RouteServerId,
+    RouteTableId, Server, State, SubnetId, VpcId, Zone,
 };
 
 #[derive(
@@ -44,7 +44,9 @@ impl Action {
     pub fn is_optional(self) -> bool {
         matches!(
             self,
-            Self::GetRouteServerRoutingDatabase | Self::GetRouteServerPropagations | Self::GetRouteServerAssociations
+            Self::GetRouteServerRoutingDatabase
+                | Self::GetRouteServerPropagations
+                | Self::GetRouteServerAssociations
         )
     }
 }
@@ -87,7 +89,11 @@ pub struct Page {
 pub enum Row {
     Server(RouteServerId, Server),
     Endpoint(EndpointRow),
-    Subnet { id: SubnetId, zone: Zone, ranges: Vec<IpNet> },
+    Subnet {
+        id: SubnetId,
+        zone: Zone,
+        ranges: Vec<IpNet>,
+    },
     Peer(PeerRow),
     Instance(InstanceId, Interface),
     Route(RouteRow),
@@ -128,10 +134,27 @@ pub struct RouteRow {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Write {
-    CreatePeer { endpoint: EndpointId, address: Ipv4Addr, options: PeerOptions, tag: String },
-    DeletePeer { endpoint: EndpointId, address: Ipv4Addr, peer: PeerId },
-    TagPeer { endpoint: EndpointId, address: Ipv4Addr, peer: PeerId, tag: String },
-    DisableCheck { instance: InstanceId, interface: InterfaceId },
+    CreatePeer {
+        endpoint: EndpointId,
+        address: Ipv4Addr,
+        options: PeerOptions,
+        tag: String,
+    },
+    DeletePeer {
+        endpoint: EndpointId,
+        address: Ipv4Addr,
+        peer: PeerId,
+    },
+    TagPeer {
+        endpoint: EndpointId,
+        address: Ipv4Addr,
+        peer: PeerId,
+        tag: String,
+    },
+    DisableCheck {
+        instance: InstanceId,
+        interface: InterfaceId,
+    },
 }
 
 impl Write {
@@ -148,14 +171,35 @@ impl Write {
 impl fmt::Display for Write {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::CreatePeer { endpoint, address, options, .. } => {
-                write!(f, "create a peer for {address} on {endpoint} (ASN {}, {})", options.asn, options.liveness)
+            Self::CreatePeer {
+                endpoint,
+                address,
+                options,
+                ..
+            } => {
+                write!(
+                    f,
+                    "create a peer for {address} on {endpoint} (ASN {}, {})",
+                    options.asn, options.liveness
+                )
             }
-            Self::DeletePeer { endpoint, address, peer } => write!(f, "delete peer {peer} of {address} on {endpoint}"),
-            Self::TagPeer { endpoint, address, peer, tag } => {
+            Self::DeletePeer {
+                endpoint,
+                address,
+                peer,
+            } => write!(f, "delete peer {peer} of {address} on {endpoint}"),
+            Self::TagPeer {
+                endpoint,
+                address,
+                peer,
+                tag,
+            } => {
                 write!(f, "tag peer {peer} of {address} on {endpoint} as {tag}")
             }
-            Self::DisableCheck { instance, interface } => {
+            Self::DisableCheck {
+                instance,
+                interface,
+            } => {
                 write!(f, "turn off SourceDestCheck on {interface} of {instance}")
             }
         }
@@ -180,7 +224,10 @@ impl Failure {
     pub const BAD_REPLY: &str = "MalformedReply";
 
     pub fn is_denied(&self) -> bool {
-        matches!(self.code.as_str(), "UnauthorizedOperation" | "AccessDenied" | "AccessDeniedException")
+        matches!(
+            self.code.as_str(),
+            "UnauthorizedOperation" | "AccessDenied" | "AccessDeniedException"
+        )
     }
 
     /// Whether the endpoint has no room for another peer.
@@ -215,7 +262,8 @@ impl Failure {
     pub fn is_expected(&self) -> bool {
         self.is_outrun()
             || self.code == Self::NO_CREDENTIALS
-            || (self.action.is_optional() && (self.is_denied() || self.code.ends_with(".NotAssociated")))
+            || (self.action.is_optional()
+                && (self.is_denied() || self.code.ends_with(".NotAssociated")))
     }
 }
 
@@ -236,6 +284,13 @@ pub struct CloudError {
 
 impl CloudError {
     pub fn new(action: Action, code: &str) -> Self {
-        Self { failure: Failure { action, code: code.to_owned() }, detail: String::new(), uncertain: false }
+        Self {
+            failure: Failure {
+                action,
+                code: code.to_owned(),
+            },
+            detail: String::new(),
+            uncertain: false,
+        }
     }
 }

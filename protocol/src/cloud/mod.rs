@@ -44,7 +44,10 @@ pub struct OwnerTag {
 impl OwnerTag {
     pub fn new(names: &Names, cluster: &ClusterId) -> Self {
         let tag = |names: &Names| format!("{}/{cluster}", names.manager);
-        Self { current: tag(names), inherited: names.predecessor.map(tag) }
+        Self {
+            current: tag(names),
+            inherited: names.predecessor.map(tag),
+        }
     }
 
     pub fn tenure(&self, tag: Option<&str>) -> Tenure {
@@ -73,7 +76,9 @@ impl Tenure {
 }
 
 /// The state of a peer or an endpoint.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::EnumString)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::EnumString,
+)]
 #[strum(serialize_all = "lowercase")]
 pub enum State {
     Pending,
@@ -157,22 +162,25 @@ pub struct Available<'a> {
 
 impl Topology {
     pub fn available(&self) -> impl Iterator<Item = Available<'_>> {
-        self.endpoints.iter().filter(|(_, endpoint)| endpoint.state == State::Available).filter_map(|(id, endpoint)| {
-            let asn = self.servers.get(&endpoint.server)?.asn;
-            Some(Available {
-                id,
-                server: &endpoint.server,
-                asn,
-                zone: endpoint.zone.as_ref()?,
-                address: endpoint.address?,
+        self.endpoints
+            .iter()
+            .filter(|(_, endpoint)| endpoint.state == State::Available)
+            .filter_map(|(id, endpoint)| {
+                let asn = self.servers.get(&endpoint.server)?.asn;
+                Some(Available {
+                    id,
+                    server: &endpoint.server,
+                    asn,
+                    zone: endpoint.zone.as_ref()?,
+                    address: endpoint.address?,
+                })
             })
-        })
     }
 
     pub(crate) fn pending(&self) -> impl Iterator<Item = &Endpoint> {
-        self.endpoints
-            .values()
-            .filter(|endpoint| endpoint.state == State::Pending && self.servers.contains_key(&endpoint.server))
+        self.endpoints.values().filter(|endpoint| {
+            endpoint.state == State::Pending && self.servers.contains_key(&endpoint.server)
+        })
     }
 }
 

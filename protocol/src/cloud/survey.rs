@@ -10,8 +10,9 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    CloudError, CredentialSource, Endpoint, EndpointId, EndpointRow, Failure, InstanceId, Interface, OwnerTag, Page,
-    Peer, PeerId, Query, Region, Route, RouteRow, RouteServerId, Row, State, SubnetId, Topology, Zone,
+    CloudError, CredentialSource, Endpoint, EndpointId, EndpointRow, Failure, InstanceId,
+    Interface, OwnerTag, Page, Peer, PeerId, Query, Region, Route, RouteRow, RouteServerId, Row,
+    State, SubnetId, Topology, Zone,
 };
 use crate::{Time, text::clip};
 
@@ -73,7 +74,11 @@ impl Survey {
             queue.extend([Query::Servers, Query::Endpoints]);
         }
         queue.push_back(Query::Peers);
-        queue.extend(plan.instances.chunks(FILTER_VALUES).map(|chunk| Query::Instances(chunk.to_vec())));
+        queue.extend(
+            plan.instances
+                .chunks(FILTER_VALUES)
+                .map(|chunk| Query::Instances(chunk.to_vec())),
+        );
         if plan.routes {
             queue.extend(plan.servers.iter().cloned().map(Query::Routes));
         }
@@ -102,14 +107,19 @@ impl Survey {
     }
 
     pub fn accept(&mut self, reply: Result<Page, CloudError>) {
-        let Some(query) = self.queue.pop_front() else { return };
+        let Some(query) = self.queue.pop_front() else {
+            return;
+        };
         self.token = None;
         let next = reply.and_then(|page| {
             for row in page.rows {
                 self.keep(&query, row);
             }
             match page.next.filter(|token| !token.is_empty()) {
-                Some(token) if !self.tokens_seen.insert(token.clone()) || self.tokens_seen.len() > MOST_PAGES => {
+                Some(token)
+                    if !self.tokens_seen.insert(token.clone())
+                        || self.tokens_seen.len() > MOST_PAGES =>
+                {
                     Err(CloudError::new(query.action(), Failure::BAD_REPLY))
                 }
                 next => Ok(next),
@@ -134,14 +144,18 @@ impl Survey {
                     topology.servers.insert(id.clone(), server.clone());
                 }
             }
-            (Row::Endpoint(endpoint), _) if endpoint.state != State::Absent => self.endpoints.push(endpoint),
+            (Row::Endpoint(endpoint), _) if endpoint.state != State::Absent => {
+                self.endpoints.push(endpoint)
+            }
             (Row::Subnet { id, zone, ranges }, _) => {
                 self.zones.insert(id, zone);
                 if let Ok(topology) = &mut self.topology {
                     topology.vpc_subnets.extend(&ranges);
                 }
             }
-            (Row::Peer(row), _) if row.state != State::Absent || self.plan.expected.contains(&row.id) => {
+            (Row::Peer(row), _)
+                if row.state != State::Absent || self.plan.expected.contains(&row.id) =>
+            {
                 let Ok(peers) = &mut self.peers else { return };
                 let tenure = self.plan.tag.tenure(row.tag.as_deref());
                 let peer = Peer {
@@ -156,7 +170,12 @@ impl Survey {
                 peers.insert(peer.id.clone(), (row.endpoint, peer));
             }
             (Row::Instance(id, interface), _) => {
-                if let Some(entry) = self.instances.as_mut().ok().and_then(|instances| instances.get_mut(&id)) {
+                if let Some(entry) = self
+                    .instances
+                    .as_mut()
+                    .ok()
+                    .and_then(|instances| instances.get_mut(&id))
+                {
                     *entry = Some(interface);
                 }
             }
@@ -165,7 +184,9 @@ impl Survey {
                     routes.push((server.clone(), route.clone()));
                 }
             }
-            (Row::Propagation(_), Query::Propagations(server)) => _ = self.propagates.insert(server.clone(), true),
+            (Row::Propagation(_), Query::Propagations(server)) => {
+                _ = self.propagates.insert(server.clone(), true)
+            }
             _ => {}
         }
     }
@@ -173,17 +194,28 @@ impl Survey {
     fn follow_up(&mut self, finished: Query) {
         match finished {
             Query::Endpoints => {
-                let wanted = self.endpoints.iter().filter(|endpoint| self.plan.servers.contains(&endpoint.server));
-                let vpcs: BTreeSet<_> = wanted.filter_map(|endpoint| endpoint.vpc.clone()).collect();
+                let wanted = self
+                    .endpoints
+                    .iter()
+                    .filter(|endpoint| self.plan.servers.contains(&endpoint.server));
+                let vpcs: BTreeSet<_> =
+                    wanted.filter_map(|endpoint| endpoint.vpc.clone()).collect();
                 // An empty filter would list every subnet.
                 if !vpcs.is_empty() {
-                    self.queue.push_front(Query::Subnets(vpcs.into_iter().collect()));
+                    self.queue
+                        .push_front(Query::Subnets(vpcs.into_iter().collect()));
                 }
             }
             Query::Routes(server) => {
-                let mut routes = self.routes.iter().flatten().filter(|(of, _)| *of == server).peekable();
+                let mut routes = self
+                    .routes
+                    .iter()
+                    .flatten()
+                    .filter(|(of, _)| *of == server)
+                    .peekable();
                 if routes.peek().is_some()
-                    && routes.all(|(_, route)| route.installed.is_empty() && route.rejected.is_none())
+                    && routes
+                        .all(|(_, route)| route.installed.is_empty() && route.rejected.is_none())
                 {
                     self.queue.push_back(Query::Propagations(server));
                 }
@@ -201,7 +233,8 @@ impl Survey {
             }
             Query::Peers => {
                 // Whose a route is cannot be told without the peers.
-                self.queue.retain(|query| !matches!(query, Query::Routes(_)));
+                self.queue
+                    .retain(|query| !matches!(query, Query::Routes(_)));
                 self.routes = Err(error.clone());
                 self.peers = Err(error);
             }
@@ -214,11 +247,14 @@ impl Survey {
     }
 
     pub fn finish(mut self, credentials: CredentialSource) -> Findings {
-        let routes = self
-            .plan
-            .routes
-            .then(|| mem::replace(&mut self.routes, Ok(Vec::new())).map(|rows| self.judge_routes(rows)));
-        let topology = self.plan.topology.then(|| self.topology.clone().and_then(|topology| self.complete(topology)));
+        let routes = self.plan.routes.then(|| {
+            mem::replace(&mut self.routes, Ok(Vec::new())).map(|rows| self.judge_routes(rows))
+        });
+        let topology = self.plan.topology.then(|| {
+            self.topology
+                .clone()
+                .and_then(|topology| self.complete(topology))
+        });
         let peers = self.peers.map(|listed| {
             let mut peers = Peers::new();
             for (endpoint, peer) in listed.into_values() {
@@ -236,17 +272,31 @@ impl Survey {
     }
 
     fn complete(&self, mut topology: Topology) -> Result<Topology, CloudError> {
-        topology.missing = self.plan.servers.iter().filter(|id| !topology.servers.contains_key(id)).cloned().collect();
+        topology.missing = self
+            .plan
+            .servers
+            .iter()
+            .filter(|id| !topology.servers.contains_key(id))
+            .cloned()
+            .collect();
         topology.vpc_subnets.sort();
         topology.vpc_subnets.dedup();
         for row in &self.endpoints {
-            let zone = row.subnet.as_ref().and_then(|subnet| self.zones.get(subnet)).cloned();
+            let zone = row
+                .subnet
+                .as_ref()
+                .and_then(|subnet| self.zones.get(subnet))
+                .cloned();
             // To go on without it would take a working neighbor away from its zone.
             if row.state == State::Available
                 && topology.servers.contains_key(&row.server)
                 && (zone.is_none() || row.address.is_none())
             {
-                let query = if zone.is_none() { Query::Subnets(Vec::new()) } else { Query::Endpoints };
+                let query = if zone.is_none() {
+                    Query::Subnets(Vec::new())
+                } else {
+                    Query::Endpoints
+                };
                 return Err(CloudError {
                     detail: format!("{} has no zone or no address", row.id),
                     ..CloudError::new(query.action(), Failure::BAD_REPLY)
@@ -254,7 +304,12 @@ impl Survey {
             }
             topology.endpoints.insert(
                 row.id.clone(),
-                Endpoint { server: row.server.clone(), state: row.state, address: row.address, zone },
+                Endpoint {
+                    server: row.server.clone(),
+                    state: row.state,
+                    address: row.address,
+                    zone,
+                },
             );
         }
         Ok(topology)
@@ -270,20 +325,40 @@ impl Survey {
             Route::Learned => 4,
         };
         rows.sort_by(|(_, a), (_, b)| a.peer.cmp(&b.peer));
-        let is_ours = |(_, peer): &(_, Peer)| peer.tenure.is_ours() || self.plan.routers.contains(&peer.address);
+        let is_ours = |(_, peer): &(_, Peer)| {
+            peer.tenure.is_ours() || self.plan.routers.contains(&peer.address)
+        };
         let mut routes = Routes::new();
         for (server, mut row) in rows {
-            let peer = row.peer.as_ref().and_then(|id| self.peers.as_ref().ok()?.get(id));
+            let peer = row
+                .peer
+                .as_ref()
+                .and_then(|id| self.peers.as_ref().ok()?.get(id));
             row.installed.sort();
-            let route = match (peer.is_some_and(is_ours), row.installed.is_empty(), row.rejected) {
-                (true, false, _) => Route::Installed { next_hop: row.next_hop, tables: row.installed },
-                (true, true, Some((table, reason))) => Route::Rejected { table, reason: clip(&reason, 200) },
-                (true, true, None) if self.propagates.get(&server) == Some(&false) => Route::NotPropagated(server),
+            let route = match (
+                peer.is_some_and(is_ours),
+                row.installed.is_empty(),
+                row.rejected,
+            ) {
+                (true, false, _) => Route::Installed {
+                    next_hop: row.next_hop,
+                    tables: row.installed,
+                },
+                (true, true, Some((table, reason))) => Route::Rejected {
+                    table,
+                    reason: clip(&reason, 200),
+                },
+                (true, true, None) if self.propagates.get(&server) == Some(&false) => {
+                    Route::NotPropagated(server)
+                }
                 (true, true, None) => Route::Learned,
                 (false, false, _) => Route::Elsewhere(row.next_hop),
                 (false, true, _) => continue,
             };
-            if routes.get(&row.prefix).is_none_or(|held| rank(&route) < rank(held)) {
+            if routes
+                .get(&row.prefix)
+                .is_none_or(|held| rank(&route) < rank(held))
+            {
                 routes.insert(row.prefix, route);
             }
         }

@@ -42,7 +42,10 @@ pub struct Node {
 
 impl Node {
     pub fn zone(&self) -> Option<Zone> {
-        self.labels.get(ZONE_LABEL).filter(|zone| !zone.is_empty()).map(|zone| zone.as_str().into())
+        self.labels
+            .get(ZONE_LABEL)
+            .filter(|zone| !zone.is_empty())
+            .map(|zone| zone.as_str().into())
     }
 }
 
@@ -75,7 +78,11 @@ fn parts<'a, Spec: Deserialize<'a> + Default, Status: Deserialize<'a> + Default>
     text: &'a str,
 ) -> serde_json::Result<(Meta, Spec, Status)> {
     let document: Document<Spec, Status> = serde_json::from_str(text)?;
-    Ok((document.metadata, document.spec.unwrap_or_default(), document.status.unwrap_or_default()))
+    Ok((
+        document.metadata,
+        document.spec.unwrap_or_default(),
+        document.status.unwrap_or_default(),
+    ))
 }
 
 impl Fact {
@@ -95,10 +102,16 @@ impl Fact {
             address: String,
         }
         let (meta, spec, status): (_, Spec, Status) = parts(text)?;
-        let internal = status.addresses.into_iter().flatten().filter(|address| address.r#type == "InternalIP");
+        let internal = status
+            .addresses
+            .into_iter()
+            .flatten()
+            .filter(|address| address.r#type == "InternalIP");
         Ok(Some(Self::Node(Arc::new(Node {
             labels: meta.labels.unwrap_or_default(),
-            addresses: internal.filter_map(|address| address.address.parse().ok()).collect(),
+            addresses: internal
+                .filter_map(|address| address.address.parse().ok())
+                .collect(),
             instance: spec.provider_id.as_deref().and_then(instance_id),
         }))))
     }
@@ -124,8 +137,12 @@ impl Fact {
         }
         let (_, _, status): (_, Unread, Status) = parts(text)?;
         // frr-k8s spells an IPv6 address with hyphens, to fit a label.
-        let peer =
-            status.peer.replace('-', ":").parse().ok().filter(|_| status.vrf.is_empty() || status.vrf == "default");
+        let peer = status
+            .peer
+            .replace('-', ":")
+            .parse()
+            .ok()
+            .filter(|_| status.vrf.is_empty() || status.vrf == "default");
         Ok(peer.map(|peer| {
             let bfd_up = (!matches!(status.bfd_status.as_str(), "" | "N/A"))
                 .then(|| status.bfd_status.eq_ignore_ascii_case("up"));
@@ -150,7 +167,13 @@ impl Fact {
         let failure = results.find(|result| !result.is_empty() && result.trim() != "success");
         // FRR quotes the line that it could not load, which may be another consumer's password.
         Ok(failure.map(|failure| {
-            Self::ReloadFailed(clip(failure.split_inclusive("password").next().unwrap_or_default(), 160))
+            Self::ReloadFailed(clip(
+                failure
+                    .split_inclusive("password")
+                    .next()
+                    .unwrap_or_default(),
+                160,
+            ))
         }))
     }
 
@@ -161,14 +184,15 @@ impl Fact {
             infrastructure_name: String,
         }
         let (_, _, status): (_, Unread, Status) = parts(text)?;
-        Ok((!status.infrastructure_name.is_empty()).then(|| Self::Cluster(status.infrastructure_name.into())))
+        Ok((!status.infrastructure_name.is_empty())
+            .then(|| Self::Cluster(status.infrastructure_name.into())))
     }
 
     pub fn namespace(text: &str) -> serde_json::Result<Option<Self>> {
         let (meta, ..): (_, Unread, Unread) = parts(text)?;
-        let labels = meta
-            .labels
-            .filter(|labels| labels.contains_key(super::ovn::PRIMARY_LABEL) && meta.deletion_timestamp.is_none());
+        let labels = meta.labels.filter(|labels| {
+            labels.contains_key(super::ovn::PRIMARY_LABEL) && meta.deletion_timestamp.is_none()
+        });
         Ok(labels
             .and_then(|mut labels| labels.remove(super::ovn::NETWORK_LABEL))
             .map(|network| Self::Namespace(network.into())))
@@ -176,7 +200,9 @@ impl Fact {
 
     pub fn unserved(text: &str) -> serde_json::Result<Option<Self>> {
         let (_, spec, _): (_, serde_json::Value, Unread) = parts(text)?;
-        Ok(Some(Self::Unserved(spec["network"]["name"].as_str().map(Into::into))))
+        Ok(Some(Self::Unserved(
+            spec["network"]["name"].as_str().map(Into::into),
+        )))
     }
 }
 
@@ -184,7 +210,8 @@ impl Fact {
 fn instance_id(provider_id: &str) -> Option<InstanceId> {
     let id = provider_id.strip_prefix("aws://")?.rsplit('/').next()?;
     let digits = id.strip_prefix("i-")?;
-    ((1..=32).contains(&digits.len()) && digits.chars().all(|c| c.is_ascii_alphanumeric())).then(|| id.into())
+    ((1..=32).contains(&digits.len()) && digits.chars().all(|c| c.is_ascii_alphanumeric()))
+        .then(|| id.into())
 }
 
 #[cfg(test)]
@@ -196,19 +223,30 @@ mod tests {
     #[test]
     fn a_heartbeat_changes_no_fact() {
         let node = |beat| json!({"metadata": {"resourceVersion": beat}, "status": {"conditions": [{"lastHeartbeatTime": beat}]}});
-        assert_eq!(Fact::node(&node("1").to_string()).unwrap(), Fact::node(&node("2").to_string()).unwrap());
+        assert_eq!(
+            Fact::node(&node("1").to_string()).unwrap(),
+            Fact::node(&node("2").to_string()).unwrap()
+        );
     }
 
     #[test]
     fn an_ipv6_session_is_read_in_the_spelling_of_frr_k8s() {
         let state = json!({"status": {"node": "n", "peer": "2001-0db8-0000-0000-0000-0000-0000-0001", "bgpStatus": "Established"}});
-        let Some(Fact::Session(session)) = Fact::session(&state.to_string()).unwrap() else { panic!() };
+        let Some(Fact::Session(session)) = Fact::session(&state.to_string()).unwrap() else {
+            panic!()
+        };
         assert_eq!(session.peer.to_string(), "2001:db8::1");
     }
 
     #[test]
     fn only_a_plain_instance_id_is_taken() {
-        assert_eq!(instance_id("aws:///us-east-1a/i-0abc"), Some("i-0abc".into()));
-        assert_eq!(["aws:///a/i-*", "aws:///a/", "gce://p/z/i-1"].map(instance_id), [None, None, None]);
+        assert_eq!(
+            instance_id("aws:///us-east-1a/i-0abc"),
+            Some("i-0abc".into())
+        );
+        assert_eq!(
+            ["aws:///a/i-*", "aws:///a/", "gce://p/z/i-1"].map(instance_id),
+            [None, None, None]
+        );
     }
 }

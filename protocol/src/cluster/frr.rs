@@ -60,8 +60,7 @@ impl Wanted {
             spec["nodeSelector"]["matchLabels"] = json!(self.selector);
         }
         if bfd {
-            spec["bgp"]["bfdProfiles"] =
-                json!([{"name": BFD_PROFILE, "receiveInterval": 300, "transmitInterval": 300, "detectMultiplier": 3}]);
+            spec["bgp"]["bfdProfiles"] = json!([{"name": BFD_PROFILE, "receiveInterval": 300, "transmitInterval": 300, "detectMultiplier": 3}]);
         }
         spec
     }
@@ -71,7 +70,9 @@ impl Wanted {
         if let Some(owners) = owners {
             content["metadata"]["ownerReferences"] = owners;
         }
-        Shape::create(&content).exact(&EXACT).unordered(&["spec.bgp.routers.neighbors"])
+        Shape::create(&content)
+            .exact(&EXACT)
+            .unordered(&["spec.bgp.routers.neighbors"])
     }
 
     pub fn router(&self) -> Router {
@@ -95,14 +96,26 @@ impl Router {
     pub fn read(spec: &Value) -> Self {
         let asn = |value: &Value| Asn::deserialize(value).ok();
         let address = |neighbor: &Value| neighbor["address"].as_str()?.parse().ok();
-        let routers =
-            || items(&spec["bgp"]["routers"]).filter(|router| router["vrf"].as_str().is_none_or(str::is_empty));
+        let routers = || {
+            items(&spec["bgp"]["routers"])
+                .filter(|router| router["vrf"].as_str().is_none_or(str::is_empty))
+        };
         let neighbors = || routers().flat_map(|router| items(&router["neighbors"]));
         let is_peculiar = |neighbor: &&Value| {
-            ["port", "sourceaddress", "password", "holdTime", "keepaliveTime", "connectTime", "localASN"]
-                .iter()
-                .any(|field| neighbor.get(field).is_some())
-                || neighbor["bfdProfile"].as_str().is_some_and(|profile| profile != BFD_PROFILE)
+            [
+                "port",
+                "sourceaddress",
+                "password",
+                "holdTime",
+                "keepaliveTime",
+                "connectTime",
+                "localASN",
+            ]
+            .iter()
+            .any(|field| neighbor.get(field).is_some())
+                || neighbor["bfdProfile"]
+                    .as_str()
+                    .is_some_and(|profile| profile != BFD_PROFILE)
         };
         let neighbor = |entry: &Value| {
             Some(Neighbor {
@@ -115,8 +128,13 @@ impl Router {
             selector: Selector::read(&spec["nodeSelector"]),
             asn: routers().find_map(|router| asn(&router["asn"])),
             neighbors: neighbors().filter_map(neighbor).collect(),
-            peculiar: neighbors().filter(is_peculiar).filter_map(address).collect(),
-            bfd_profile: items(&spec["bgp"]["bfdProfiles"]).find(|profile| profile["name"] == BFD_PROFILE).cloned(),
+            peculiar: neighbors()
+                .filter(is_peculiar)
+                .filter_map(address)
+                .collect(),
+            bfd_profile: items(&spec["bgp"]["bfdProfiles"])
+                .find(|profile| profile["name"] == BFD_PROFILE)
+                .cloned(),
         }
     }
 
@@ -126,10 +144,16 @@ impl Router {
             a.is_some() && b.is_some() && a != b
         }
         let neighbors_differ = self.neighbors.iter().any(|ours| {
-            let peculiar = self.peculiar.contains(&ours.address) != other.peculiar.contains(&ours.address);
-            other.neighbors.iter().any(|theirs| theirs.address == ours.address && (theirs != ours || peculiar))
+            let peculiar =
+                self.peculiar.contains(&ours.address) != other.peculiar.contains(&ours.address);
+            other
+                .neighbors
+                .iter()
+                .any(|theirs| theirs.address == ours.address && (theirs != ours || peculiar))
         });
-        differ(&self.asn, &other.asn) || differ(&self.bfd_profile, &other.bfd_profile) || neighbors_differ
+        differ(&self.asn, &other.asn)
+            || differ(&self.bfd_profile, &other.bfd_profile)
+            || neighbors_differ
     }
 }
 
@@ -161,20 +185,38 @@ impl Stored {
 pub fn is_webhook_refusal(trouble: &Trouble) -> bool {
     let message = trouble.message.to_lowercase();
     trouble.is_rejection()
-        && ["frrconfigurationsvalidationwebhook", "invalid for node", " asn"].iter().any(|sign| message.contains(sign))
+        && [
+            "frrconfigurationsvalidationwebhook",
+            "invalid for node",
+            " asn",
+        ]
+        .iter()
+        .any(|sign| message.contains(sign))
 }
 
 /// Blanks passwords and raw configuration, which may be secret, and drops the prefixes of OVN's copies, which are many.
 pub(super) fn trim(content: &mut Value) {
-    let is_copy = content["metadata"]["annotations"].get(COPY_ANNOTATION).is_some();
+    let is_copy = content["metadata"]["annotations"]
+        .get(COPY_ANNOTATION)
+        .is_some();
     let blank = |field: Option<&mut Value>| {
         if let Some(secret) = field.filter(|secret| *secret != "") {
             *secret = "(withheld)".into();
         }
     };
     blank(content.pointer_mut("/spec/raw/rawConfig"));
-    for router in content.pointer_mut("/spec/bgp/routers").and_then(Value::as_array_mut).into_iter().flatten() {
-        for neighbor in router.get_mut("neighbors").and_then(Value::as_array_mut).into_iter().flatten() {
+    for router in content
+        .pointer_mut("/spec/bgp/routers")
+        .and_then(Value::as_array_mut)
+        .into_iter()
+        .flatten()
+    {
+        for neighbor in router
+            .get_mut("neighbors")
+            .and_then(Value::as_array_mut)
+            .into_iter()
+            .flatten()
+        {
             blank(neighbor.get_mut("password"));
             if is_copy {
                 json_patch::merge(neighbor, &json!({"toAdvertise": null, "toReceive": null}));
@@ -185,7 +227,11 @@ pub(super) fn trim(content: &mut Value) {
         }
     }
     // With many networks, a copy also has a router for each one's VRF.
-    if let Some(routers) = content.pointer_mut("/spec/bgp/routers").and_then(Value::as_array_mut).filter(|_| is_copy) {
+    if let Some(routers) = content
+        .pointer_mut("/spec/bgp/routers")
+        .and_then(Value::as_array_mut)
+        .filter(|_| is_copy)
+    {
         routers.retain(|router| router["vrf"].as_str().is_none_or(str::is_empty));
     }
 }

@@ -28,13 +28,24 @@ pub const NAMESPACES: Source = Source {
     labels: Some("cluster-udn,k8s.ovn.org/primary-user-defined-network"),
     ..Source::new("v1", "Namespace", "namespaces")
 };
-pub const FRR_PODS: Source =
-    Source { namespace: Some(FRR_NAMESPACE), labels: Some("app=frr-k8s"), ..Source::new("v1", "Pod", "pods") };
-pub const SESSIONS: Source =
-    Source { namespace: Some(FRR_NAMESPACE), ..Source::new(FRR_API, "BGPSessionState", "bgpsessionstates") };
+pub const FRR_PODS: Source = Source {
+    namespace: Some(FRR_NAMESPACE),
+    labels: Some("app=frr-k8s"),
+    ..Source::new("v1", "Pod", "pods")
+};
+pub const SESSIONS: Source = Source {
+    namespace: Some(FRR_NAMESPACE),
+    ..Source::new(FRR_API, "BGPSessionState", "bgpsessionstates")
+};
 pub const NODE_STATES: Source = Source::new(FRR_API, "FRRNodeState", "frrnodestates");
-pub const INFRASTRUCTURE: Source =
-    Source { name: Some("cluster"), ..Source::new("config.openshift.io/v1", "Infrastructure", "infrastructures") };
+pub const INFRASTRUCTURE: Source = Source {
+    name: Some("cluster"),
+    ..Source::new(
+        "config.openshift.io/v1",
+        "Infrastructure",
+        "infrastructures",
+    )
+};
 pub const NETWORK: Source = Source {
     name: Some("cluster"),
     trim: Some(ovn::trim_operator),
@@ -45,13 +56,25 @@ pub const FRR_CONFIGURATIONS: Source = Source {
     trim: Some(frr::trim),
     ..Source::new(FRR_API, "FRRConfiguration", "frrconfigurations")
 };
-pub const CUDNS: Source = Source::new("k8s.ovn.org/v1", "ClusterUserDefinedNetwork", "clusteruserdefinednetworks");
-pub const ADVERTISEMENTS: Source = Source::new("k8s.ovn.org/v1", "RouteAdvertisements", "routeadvertisements");
+pub const CUDNS: Source = Source::new(
+    "k8s.ovn.org/v1",
+    "ClusterUserDefinedNetwork",
+    "clusteruserdefinednetworks",
+);
+pub const ADVERTISEMENTS: Source = Source::new(
+    "k8s.ovn.org/v1",
+    "RouteAdvertisements",
+    "routeadvertisements",
+);
 pub const CREDENTIALS_REQUESTS: Source = Source {
     namespace: Some("openshift-cloud-credential-operator"),
     name: Some(CREDENTIALS_REQUEST),
     on_demand: true,
-    ..Source::new("cloudcredential.openshift.io/v1", "CredentialsRequest", "credentialsrequests")
+    ..Source::new(
+        "cloudcredential.openshift.io/v1",
+        "CredentialsRequest",
+        "credentialsrequests",
+    )
 };
 
 /// The labels, annotations and owners of an owned object.
@@ -73,17 +96,23 @@ impl Metadata {
     }
 
     pub fn is_managed_by(&self, manager: &str) -> bool {
-        self.labels.get(MANAGED_BY).is_some_and(|label| label == manager)
+        self.labels
+            .get(MANAGED_BY)
+            .is_some_and(|label| label == manager)
     }
 
     pub fn is_set(&self, annotation: &str) -> bool {
-        self.annotations.get(annotation).is_some_and(|value| value.trim().eq_ignore_ascii_case("true"))
+        self.annotations
+            .get(annotation)
+            .is_some_and(|value| value.trim().eq_ignore_ascii_case("true"))
     }
 }
 
 /// Whether all of `selector`'s labels are among `labels`.
 pub fn selects(selector: &Labels, labels: &Labels) -> bool {
-    selector.iter().all(|(key, value)| labels.get(key) == Some(value))
+    selector
+        .iter()
+        .all(|(key, value)| labels.get(key) == Some(value))
 }
 
 fn items(list: &Value) -> impl Iterator<Item = &Value> {

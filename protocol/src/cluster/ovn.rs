@@ -48,10 +48,26 @@ const OVN_RANGES: [(Reserved, &str, &str); 8] = [
     (Reserved::Join, "/ipv6/internalJoinSubnet", "fd98::/64"),
     (Reserved::Join, "/", "100.65.0.0/16"),
     (Reserved::Join, "/", "fd99::/64"),
-    (Reserved::Masquerade, "/gatewayConfig/ipv4/internalMasqueradeSubnet", "169.254.0.0/16"),
-    (Reserved::Masquerade, "/gatewayConfig/ipv6/internalMasqueradeSubnet", "fd69::/112"),
-    (Reserved::Transit, "/ipv4/internalTransitSwitchSubnet", "100.88.0.0/16"),
-    (Reserved::Transit, "/ipv6/internalTransitSwitchSubnet", "fd97::/64"),
+    (
+        Reserved::Masquerade,
+        "/gatewayConfig/ipv4/internalMasqueradeSubnet",
+        "169.254.0.0/16",
+    ),
+    (
+        Reserved::Masquerade,
+        "/gatewayConfig/ipv6/internalMasqueradeSubnet",
+        "fd69::/112",
+    ),
+    (
+        Reserved::Transit,
+        "/ipv4/internalTransitSwitchSubnet",
+        "100.88.0.0/16",
+    ),
+    (
+        Reserved::Transit,
+        "/ipv6/internalTransitSwitchSubnet",
+        "fd97::/64",
+    ),
 ];
 
 /// `Network.operator.openshift.io/cluster`.
@@ -67,13 +83,21 @@ impl NetworkOperator {
     pub fn read(object: &Object) -> Self {
         let spec = &object.content.value()["spec"];
         let ovn = &spec["defaultNetwork"]["ovnKubernetesConfig"];
-        let cluster = items(&spec["clusterNetwork"]).map(|entry| (entry["cidr"].as_str(), Reserved::Cluster));
-        let service = items(&spec["serviceNetwork"]).map(|entry| (entry.as_str(), Reserved::Service));
-        let legacy_join = ["v4InternalSubnet", "v6InternalSubnet"].map(|field| (ovn[field].as_str(), Reserved::Join));
-        let own = OVN_RANGES
-            .map(|(what, field, default)| (ovn.pointer(field).and_then(Value::as_str).or(Some(default)), what));
+        let cluster =
+            items(&spec["clusterNetwork"]).map(|entry| (entry["cidr"].as_str(), Reserved::Cluster));
+        let service =
+            items(&spec["serviceNetwork"]).map(|entry| (entry.as_str(), Reserved::Service));
+        let legacy_join = ["v4InternalSubnet", "v6InternalSubnet"]
+            .map(|field| (ovn[field].as_str(), Reserved::Join));
+        let own = OVN_RANGES.map(|(what, field, default)| {
+            (
+                ovn.pointer(field).and_then(Value::as_str).or(Some(default)),
+                what,
+            )
+        });
         Self {
-            frr_enabled: items(&spec["additionalRoutingCapabilities"]["providers"]).any(|provider| provider == "FRR"),
+            frr_enabled: items(&spec["additionalRoutingCapabilities"]["providers"])
+                .any(|provider| provider == "FRR"),
             advertisements_enabled: ovn["routeAdvertisements"] == "Enabled",
             unmanaged: spec["managementState"] == "Unmanaged",
             reserved: cluster
@@ -117,16 +141,32 @@ impl Verdict {
         struct Status {
             conditions: Vec<Condition>,
         }
-        let current =
-            |condition: &Condition| condition.observed_generation.is_none_or(|seen| seen >= object.generation);
+        let current = |condition: &Condition| {
+            condition
+                .observed_generation
+                .is_none_or(|seen| seen >= object.generation)
+        };
         let conditions = object.status.lenient::<Status>().conditions;
-        let Some(condition) = conditions.into_iter().find(|condition| condition.kind == kind).filter(current) else {
+        let Some(condition) = conditions
+            .into_iter()
+            .find(|condition| condition.kind == kind)
+            .filter(current)
+        else {
             return Self::Awaited;
         };
-        let words = clip(if condition.message.is_empty() { &condition.reason } else { &condition.message }, 400);
+        let words = clip(
+            if condition.message.is_empty() {
+                &condition.reason
+            } else {
+                &condition.message
+            },
+            400,
+        );
         match condition.status {
             ConditionStatus::True => Self::Accepted,
-            ConditionStatus::False if condition.reason == "ConfigurationPending" => Self::Pending(words),
+            ConditionStatus::False if condition.reason == "ConfigurationPending" => {
+                Self::Pending(words)
+            }
             ConditionStatus::False => Self::Refused(words),
             ConditionStatus::Unknown => Self::Awaited,
         }
@@ -155,10 +195,17 @@ impl Network {
         let content = object.content.value();
         let metadata = Metadata::deserialize(&content["metadata"]).unwrap_or_default();
         let network = &content["spec"]["network"];
-        let subnets =
-            ["layer2", "layer3", "localnet"].into_iter().flat_map(|topology| items(&network[topology]["subnets"]));
-        let labelled_to_advertise = metadata.labels.get(ADVERTISE_LABEL).is_some_and(|label| label == "true");
-        let verdict = match (Verdict::of(object, "NetworkCreated"), Verdict::of(object, "NetworkAllocationSucceeded")) {
+        let subnets = ["layer2", "layer3", "localnet"]
+            .into_iter()
+            .flat_map(|topology| items(&network[topology]["subnets"]));
+        let labelled_to_advertise = metadata
+            .labels
+            .get(ADVERTISE_LABEL)
+            .is_some_and(|label| label == "true");
+        let verdict = match (
+            Verdict::of(object, "NetworkCreated"),
+            Verdict::of(object, "NetworkAllocationSucceeded"),
+        ) {
             (Verdict::Accepted, refused @ Verdict::Refused(_)) => refused,
             (created, _) => created,
         };
@@ -166,17 +213,30 @@ impl Network {
             uid: object.uid.clone(),
             deleting: object.deleting,
             ours: metadata.is_managed_by(manager),
-            advertised: labelled_to_advertise || selectors.iter().any(|selector| selector.matches(&metadata.labels)),
+            advertised: labelled_to_advertise
+                || selectors
+                    .iter()
+                    .any(|selector| selector.matches(&metadata.labels)),
             labelled_to_advertise,
-            holder: metadata.annotations.get(ROUTING_UID).map(|uid| uid.as_str().into()),
-            subnets: subnets.filter_map(|subnet| subnet.get("cidr").unwrap_or(subnet).as_str()?.parse().ok()).collect(),
+            holder: metadata
+                .annotations
+                .get(ROUTING_UID)
+                .map(|uid| uid.as_str().into()),
+            subnets: subnets
+                .filter_map(|subnet| subnet.get("cidr").unwrap_or(subnet).as_str()?.parse().ok())
+                .collect(),
             adoptable: network["topology"] == "Layer2" && network["layer2"]["role"] == "Primary",
             verdict,
         }
     }
 
     /// With no `subnets`, a network that is absent stays absent.
-    pub fn shape(name: &NetworkName, manager: &str, holder: &Uid, subnets: Option<&[IpNet]>) -> Shape {
+    pub fn shape(
+        name: &NetworkName,
+        manager: &str,
+        holder: &Uid,
+        subnets: Option<&[IpNet]>,
+    ) -> Shape {
         let shape = Shape::amend(&json!({
             "metadata": {"labels": {ADVERTISE_LABEL: "true", MANAGED_BY: manager}, "annotations": {ROUTING_UID: holder}},
             "spec": {"namespaceSelector": {"matchLabels": {NETWORK_LABEL: name}}},

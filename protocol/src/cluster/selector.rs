@@ -40,6 +40,10 @@ impl Selector {
     }
 
     pub fn keys(&self) -> impl Iterator<Item = &String> {
-        self.match_labels.keys().chain(self.match_expressions.iter().map(|requirement| &requirement.key))
+        self.match_labels.keys().chain(
+            self.match_expressions
+                .iter()
+                .map(|requirement| &requirement.key),
+        )
     }
 }

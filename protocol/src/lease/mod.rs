@@ -154,7 +154,10 @@ impl Election {
         let Role::Leader { until } = self.role else {
             return None;
         };
-        Some(Term { until, after_expiry: self.after_expiry.unwrap_or(true) })
+        Some(Term {
+            until,
+            after_expiry: self.after_expiry.unwrap_or(true),
+        })
     }
 
     /// The holder that the Lease named when last seen.
@@ -211,7 +214,9 @@ impl Election {
             Role::Ended(_) | Role::Resigning { .. } => {}
             _ if self.after_expiry.is_none() => self.end(Ending::Released),
             _ => {
-                self.role = Role::Resigning { until: now + RELEASE_TIMEOUT };
+                self.role = Role::Resigning {
+                    until: now + RELEASE_TIMEOUT,
+                };
                 self.current &= self.is_ours();
                 self.sent = None;
                 self.next_call = now;
@@ -237,7 +242,8 @@ impl Election {
     }
 
     fn observe(&mut self, now: Time, lease: Option<Lease>) {
-        let changed = self.lease.as_ref().map(|old| &old.spec) != lease.as_ref().map(|new| &new.spec);
+        let changed =
+            self.lease.as_ref().map(|old| &old.spec) != lease.as_ref().map(|new| &new.spec);
         self.lease = lease;
         if !changed {
             return;
@@ -248,12 +254,18 @@ impl Election {
             Some(_) if self.holder().is_none() || self.is_ours() => None,
             Some(lease) => Some(recorded_duration(lease)),
         };
-        self.rival = duration.map(|duration| Rival { unchanged_since: now, duration });
+        self.rival = duration.map(|duration| Rival {
+            unchanged_since: now,
+            duration,
+        });
     }
 
     fn on_read(&mut self, now: Time, lease: Option<Lease>) {
         self.observe(now, lease);
-        let expiry = self.rival.as_ref().map(|rival| rival.unchanged_since + rival.duration);
+        let expiry = self
+            .rival
+            .as_ref()
+            .map(|rival| rival.unchanged_since + rival.duration);
         match (&self.role, expiry) {
             (Role::Leader { .. }, _) if self.lease.is_some() && !self.is_ours() => {
                 self.end(Ending::Deposed(self.holder().map(str::to_owned)));
@@ -289,7 +301,8 @@ impl Election {
         spec.renew_time = Some(MicroTime(wall));
         if !self.is_ours() {
             let transitions = spec.lease_transitions.unwrap_or(0);
-            spec.lease_transitions = Some(transitions.saturating_add(i32::from(self.lease.is_some())));
+            spec.lease_transitions =
+                Some(transitions.saturating_add(i32::from(self.lease.is_some())));
             spec.acquire_time = Some(MicroTime(wall));
         }
         if matches!(self.role, Role::Resigning { .. }) {
@@ -302,8 +315,11 @@ impl Election {
         }
         if matches!(self.role, Role::Candidate) {
             // A Lease that already names us is a claim whose reply was lost.
-            self.after_expiry =
-                Some(if self.is_ours() { self.after_expiry.unwrap_or(true) } else { self.rival.is_some() });
+            self.after_expiry = Some(if self.is_ours() {
+                self.after_expiry.unwrap_or(true)
+            } else {
+                self.rival.is_some()
+            });
         }
         match self.lease {
             Some(_) => Call::Update(lease),

@@ -88,7 +88,9 @@ impl World {
     }
 
     fn finish(&mut self, election: &mut Election) -> Ending {
-        (0..100).find_map(|_| self.exchange(election).err()).unwrap()
+        (0..100)
+            .find_map(|_| self.exchange(election).err())
+            .unwrap()
     }
 }
 
@@ -132,7 +134,10 @@ fn a_leader_that_finds_another_holder_stops() {
     let (mut world, mut leader) = (World::default(), candidate("a"));
     world.win(&mut leader);
     world.store(World::held_by("b", 15).lease.unwrap());
-    assert_eq!(world.finish(&mut leader), Ending::Deposed(Some("b".to_owned())));
+    assert_eq!(
+        world.finish(&mut leader),
+        Ending::Deposed(Some("b".to_owned()))
+    );
 }
 
 #[test]
@@ -193,11 +198,21 @@ fn terms_never_overlap_whatever_is_lost_or_frozen() {
                 Step::Call(..) if rng.u8(0..4) == 0 => {}
                 Step::Call(call, _) => {
                     let reply = world.serve(call);
-                    election.answer(world.time(), if rng.u8(0..4) == 0 { Reply::Failed } else { reply });
+                    election.answer(
+                        world.time(),
+                        if rng.u8(0..4) == 0 {
+                            Reply::Failed
+                        } else {
+                            reply
+                        },
+                    );
                 }
             }
             let terms = elections.iter().filter_map(Election::term);
-            assert!(terms.filter(|term| term.until > world.time()).count() <= 1, "seed {seed}");
+            assert!(
+                terms.filter(|term| term.until > world.time()).count() <= 1,
+                "seed {seed}"
+            );
         }
     }
     assert!(takeovers > 0);

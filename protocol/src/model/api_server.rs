@@ -32,16 +32,26 @@ pub struct ApiServer {
     changes: Vec<Change>,
 }
 
-fn of_kind<'a, T>(map: &'a BTreeMap<ObjectKey, T>, kind: &'a str) -> impl Iterator<Item = (&'a ObjectKey, &'a T)> {
-    map.range(ObjectKey::new(kind, None, "")..).take_while(move |(key, _)| key.kind() == kind)
+fn of_kind<'a, T>(
+    map: &'a BTreeMap<ObjectKey, T>,
+    kind: &'a str,
+) -> impl Iterator<Item = (&'a ObjectKey, &'a T)> {
+    map.range(ObjectKey::new(kind, None, "")..)
+        .take_while(move |(key, _)| key.kind() == kind)
 }
 
 impl ApiServer {
-    pub fn objects_of<'a>(&'a self, kind: &'a str) -> impl Iterator<Item = (&'a ObjectKey, &'a Arc<Object>)> {
+    pub fn objects_of<'a>(
+        &'a self,
+        kind: &'a str,
+    ) -> impl Iterator<Item = (&'a ObjectKey, &'a Arc<Object>)> {
         of_kind(&self.objects, kind)
     }
 
-    pub fn facts_of<'a>(&'a self, kind: &'a str) -> impl Iterator<Item = (&'a ObjectKey, &'a Fact)> {
+    pub fn facts_of<'a>(
+        &'a self,
+        kind: &'a str,
+    ) -> impl Iterator<Item = (&'a ObjectKey, &'a Fact)> {
         of_kind(&self.facts, kind)
     }
 
@@ -134,7 +144,9 @@ impl ApiServer {
         let held = self.objects.get(key).cloned();
         let is_other = |body: &Value, held: &Object| body["metadata"]["uid"] != held.uid.as_str();
         let new = match (request, &held) {
-            _ if self.unlisted.get(key.kind()) == Some(&Availability::Missing) => return Reply::Gone,
+            _ if self.unlisted.get(key.kind()) == Some(&Availability::Missing) => {
+                return Reply::Gone;
+            }
             (Request::Create(_), Some(_)) => return Reply::Conflict,
             (Request::Create(body), None) => self.new_object(&body.value(), now),
             (_, None) => return Reply::Gone,
@@ -142,22 +154,32 @@ impl ApiServer {
             (Request::Delete(uid), Some(held)) if *uid != held.uid => return Reply::Conflict,
             (Request::Delete(_), Some(_)) => {
                 self.delete(key);
-                return self.objects.get(key).cloned().map_or(Reply::Deleted, Reply::Object);
+                return self
+                    .objects
+                    .get(key)
+                    .cloned()
+                    .map_or(Reply::Deleted, Reply::Object);
             }
-            (Request::Merge(body) | Request::ApplyStatus(body), Some(held)) if is_other(&body.value(), held) => {
+            (Request::Merge(body) | Request::ApplyStatus(body), Some(held))
+                if is_other(&body.value(), held) =>
+            {
                 return Reply::Conflict;
             }
             (Request::Merge(body), Some(held)) => merged(held, &body.value()),
             (Request::ApplyStatus(body), Some(held)) => applied(held, &body.value()["status"]),
-            (Request::Finalize(patch) | Request::TrimStatus(patch), Some(held)) => match patched(held, patch) {
-                Some(object) => object,
-                None => {
-                    return Reply::Refused {
-                        code: 422,
-                        message: "the server rejected our request due to an error in our request".into(),
-                    };
+            (Request::Finalize(patch) | Request::TrimStatus(patch), Some(held)) => {
+                match patched(held, patch) {
+                    Some(object) => object,
+                    None => {
+                        return Reply::Refused {
+                            code: 422,
+                            message:
+                                "the server rejected our request due to an error in our request"
+                                    .into(),
+                        };
+                    }
                 }
-            },
+            }
         };
         let new = Arc::new(new);
         if held.is_none_or(|held| held.content != new.content)
@@ -186,27 +208,50 @@ fn applied(held: &Object, wanted: &Value) -> Object {
     let list = |status: &Value| status["conditions"].as_array().cloned().unwrap_or_default();
     let kind = |condition: &Value| condition["type"].as_str().unwrap_or_default().to_owned();
     let fields = wanted.as_object().cloned().unwrap_or_default();
-    let ours: BTreeSet<String> =
-        fields.keys().filter(|name| *name != "conditions").cloned().chain(list(wanted).iter().map(kind)).collect();
+    let ours: BTreeSet<String> = fields
+        .keys()
+        .filter(|name| *name != "conditions")
+        .cloned()
+        .chain(list(wanted).iter().map(kind))
+        .collect();
     let stays = |name: &String| !ours.contains(name) && !held.applied.contains(name);
 
     let stored = held.status.value();
-    let conditions: Vec<Value> =
-        list(&stored).into_iter().filter(|condition| stays(&kind(condition))).chain(list(wanted)).collect();
+    let conditions: Vec<Value> = list(&stored)
+        .into_iter()
+        .filter(|condition| stays(&kind(condition)))
+        .chain(list(wanted))
+        .collect();
     let others = stored
         .as_object()
         .into_iter()
         .flatten()
         .filter(|(name, _)| stays(name))
         .map(|(name, value)| (name.clone(), value.clone()));
-    let status: Value = others.chain(fields).chain([("conditions".to_owned(), conditions.into())]).collect();
-    Object { status: status.into(), applied: ours.into_iter().collect(), ..held.clone() }
+    let status: Value = others
+        .chain(fields)
+        .chain([("conditions".to_owned(), conditions.into())])
+        .collect();
+    Object {
+        status: status.into(),
+        applied: ours.into_iter().collect(),
+        ..held.clone()
+    }
 }
 
 fn patched(held: &Object, patch: &Json) -> Option<Object> {
     let finalizers = (!held.finalizers.is_empty()).then_some(&held.finalizers);
     let mut document = json!({"metadata": {"uid": held.uid, "finalizers": finalizers}, "status": held.status.value()});
-    json_patch::patch(&mut document, &serde_json::from_str::<json_patch::Patch>(patch.as_str()).ok()?).ok()?;
-    let finalizers = serde_json::from_value(document["metadata"]["finalizers"].take()).unwrap_or_default();
-    Some(Object { finalizers, status: document["status"].take().into(), ..held.clone() })
+    json_patch::patch(
+        &mut document,
+        &serde_json::from_str::<json_patch::Patch>(patch.as_str()).ok()?,
+    )
+    .ok()?;
+    let finalizers =
+        serde_json::from_value(document["metadata"]["finalizers"].take()).unwrap_or_default();
+    Some(Object {
+        finalizers,
+        status: document["status"].take().into(),
+        ..held.clone()
+    })
 }

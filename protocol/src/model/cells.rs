@@ -37,8 +37,16 @@ impl<M: Machine> Cells<M> {
         now: Time,
         weather: &mut impl Weather,
     ) -> (Vec<M::Command>, Option<Time>) {
-        let is_due = |cell: &&mut Cell<M>| if timer.is_some() { cell.timer == timer } else { !cell.mailbox.is_empty() };
-        let Some(cell) = self.0.get_mut(key).filter(is_due) else { return (Vec::new(), None) };
+        let is_due = |cell: &&mut Cell<M>| {
+            if timer.is_some() {
+                cell.timer == timer
+            } else {
+                !cell.mailbox.is_empty()
+            }
+        };
+        let Some(cell) = self.0.get_mut(key).filter(is_due) else {
+            return (Vec::new(), None);
+        };
         let events = cell.mailbox.drain();
         weather.before_step(key, &cell.machine, now, &events);
         let commands = cell.machine.step(now, events);

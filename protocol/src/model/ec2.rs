@@ -5,8 +5,9 @@ use ipnet::IpNet;
 use crate::{
     Time,
     cloud::{
-        Action, CloudError, CredentialSource, EndpointId, EndpointRow, InstanceId, Interface, Page, PeerId, PeerRow,
-        Query, RouteRow, RouteServerId, Row, Server, State, SubnetId, Write, Written, Zone,
+        Action, CloudError, CredentialSource, EndpointId, EndpointRow, InstanceId, Interface, Page,
+        PeerId, PeerRow, Query, RouteRow, RouteServerId, Row, Server, State, SubnetId, Write,
+        Written, Zone,
     },
 };
 
@@ -48,7 +49,11 @@ impl Ec2 {
             Row::Peer(row) => {
                 _ = self.peers.insert(
                     row.id.clone(),
-                    ModelPeer { row, settles_at: Time::default(), lag: (Time::default(), None) },
+                    ModelPeer {
+                        row,
+                        settles_at: Time::default(),
+                        lag: (Time::default(), None),
+                    },
                 )
             }
             Row::Instance(id, interface) => _ = self.instances.insert(id, interface),
@@ -57,68 +62,133 @@ impl Ec2 {
     }
 
     pub fn live_peers(&self) -> impl Iterator<Item = &PeerRow> {
-        self.peers.values().map(|peer| &peer.row).filter(|row| row.state.is_alive())
+        self.peers
+            .values()
+            .map(|peer| &peer.row)
+            .filter(|row| row.state.is_alive())
     }
 
     /// Moves on the peers whose time has come, and says when the next one's will.
     pub(super) fn settle(&mut self, now: Time) -> Option<Time> {
-        let changing =
-            self.peers.values_mut().filter(|peer| matches!(peer.row.state, State::Pending | State::Deleting));
+        let changing = self
+            .peers
+            .values_mut()
+            .filter(|peer| matches!(peer.row.state, State::Pending | State::Deleting));
         let unsettled = changing.filter_map(|peer| {
             if peer.settles_at > now {
                 return Some(peer.settles_at);
             }
-            peer.row.state = if peer.row.state == State::Pending { State::Available } else { State::Absent };
+            peer.row.state = if peer.row.state == State::Pending {
+                State::Available
+            } else {
+                State::Absent
+            };
             None
         });
         unsettled.min()
     }
 
     pub fn read(&self, query: &Query, token: Option<&str>, now: Time) -> Result<Page, CloudError> {
-        self.failing.get(&query.action()).cloned().map_or(Ok(()), Err)?;
-        let listed = |peer: &ModelPeer| if now < peer.lag.0 { peer.lag.1.clone() } else { Some(peer.row.clone()) };
+        self.failing
+            .get(&query.action())
+            .cloned()
+            .map_or(Ok(()), Err)?;
+        let listed = |peer: &ModelPeer| {
+            if now < peer.lag.0 {
+                peer.lag.1.clone()
+            } else {
+                Some(peer.row.clone())
+            }
+        };
         let mut rows: Vec<Row> = match query {
-            Query::Servers => self.servers.iter().map(|(id, server)| Row::Server(id.clone(), server.clone())).collect(),
-            Query::Endpoints => self.endpoints.values().cloned().map(Row::Endpoint).collect(),
+            Query::Servers => self
+                .servers
+                .iter()
+                .map(|(id, server)| Row::Server(id.clone(), server.clone()))
+                .collect(),
+            Query::Endpoints => self
+                .endpoints
+                .values()
+                .cloned()
+                .map(Row::Endpoint)
+                .collect(),
             Query::Subnets(_) => self
                 .subnets
                 .iter()
-                .map(|(id, (zone, ranges))| Row::Subnet { id: id.clone(), zone: zone.clone(), ranges: ranges.clone() })
+                .map(|(id, (zone, ranges))| Row::Subnet {
+                    id: id.clone(),
+                    zone: zone.clone(),
+                    ranges: ranges.clone(),
+                })
                 .collect(),
-            Query::Peers => self.peers.values().filter_map(listed).map(Row::Peer).collect(),
-            Query::Instances(ids) => {
-                ids.iter().filter_map(|id| Some(Row::Instance(id.clone(), self.instances.get(id)?.clone()))).collect()
-            }
-            Query::Routes(server) => {
-                self.routes.iter().filter(|(of, _)| of == server).map(|(_, route)| Row::Route(route.clone())).collect()
-            }
+            Query::Peers => self
+                .peers
+                .values()
+                .filter_map(listed)
+                .map(Row::Peer)
+                .collect(),
+            Query::Instances(ids) => ids
+                .iter()
+                .filter_map(|id| Some(Row::Instance(id.clone(), self.instances.get(id)?.clone())))
+                .collect(),
+            Query::Routes(server) => self
+                .routes
+                .iter()
+                .filter(|(of, _)| of == server)
+                .map(|(_, route)| Row::Route(route.clone()))
+                .collect(),
             Query::Propagations(_) | Query::Associations(_) => Vec::new(),
         };
-        let start = token.and_then(|token| token.parse().ok()).unwrap_or(0).min(rows.len());
-        let end = if self.page_size == 0 { rows.len() } else { rows.len().min(start + self.page_size) };
+        let start = token
+            .and_then(|token| token.parse().ok())
+            .unwrap_or(0)
+            .min(rows.len());
+        let end = if self.page_size == 0 {
+            rows.len()
+        } else {
+            rows.len().min(start + self.page_size)
+        };
         let next = (end < rows.len()).then(|| end.to_string());
-        Ok(Page { rows: rows.drain(start..end).collect(), next })
+        Ok(Page {
+            rows: rows.drain(start..end).collect(),
+            next,
+        })
     }
 
     pub fn write(&mut self, write: &Write, now: Time) -> Written {
         let refuse = |code| Err(CloudError::new(write.action(), code));
-        self.failing.get(&write.action()).cloned().map_or(Ok(()), Err)?;
+        self.failing
+            .get(&write.action())
+            .cloned()
+            .map_or(Ok(()), Err)?;
         let (settles_at, lag_until) = (now + self.settle_time, now + self.listing_lag);
         match write {
-            Write::CreatePeer { endpoint, address, options, tag } => {
+            Write::CreatePeer {
+                endpoint,
+                address,
+                options,
+                tag,
+            } => {
                 let taken = |row: &PeerRow| {
                     row.endpoint == *endpoint
                         && row.address == *address
                         && (row.state.is_alive() || row.state == State::Deleting)
                 };
-                if self.endpoints.get(endpoint).is_none_or(|endpoint| endpoint.state != State::Available) {
+                if self
+                    .endpoints
+                    .get(endpoint)
+                    .is_none_or(|endpoint| endpoint.state != State::Available)
+                {
                     return refuse("IncorrectState");
-                } else if self.refuses_duplicates && self.peers.values().any(|peer| taken(&peer.row)) {
+                } else if self.refuses_duplicates
+                    && self.peers.values().any(|peer| taken(&peer.row))
+                {
                     return refuse("InvalidParameterValue");
                 }
                 self.created += 1;
                 let id = PeerId::from(format!("rsp-new{:04}", self.created));
-                let (endpoint, options, tag) = (endpoint.clone(), Some(*options), Some(tag.clone()));
+                let (endpoint, options, tag) =
+                    (endpoint.clone(), Some(*options), Some(tag.clone()));
                 let row = PeerRow {
                     id: id.clone(),
                     endpoint,
@@ -129,11 +199,20 @@ impl Ec2 {
                     bgp_up: false,
                     bfd_up: None,
                 };
-                self.peers.insert(id.clone(), ModelPeer { row, settles_at, lag: (lag_until, None) });
+                self.peers.insert(
+                    id.clone(),
+                    ModelPeer {
+                        row,
+                        settles_at,
+                        lag: (lag_until, None),
+                    },
+                );
                 return Ok(Some(id));
             }
             Write::DeletePeer { peer, .. } | Write::TagPeer { peer, .. } => {
-                let Some(peer) = self.peers.get_mut(peer) else { return refuse("InvalidRouteServerPeerId.NotFound") };
+                let Some(peer) = self.peers.get_mut(peer) else {
+                    return refuse("InvalidRouteServerPeerId.NotFound");
+                };
                 let before = peer.row.clone();
                 match write {
                     Write::TagPeer { tag, .. } => peer.row.tag = Some(tag.clone()),

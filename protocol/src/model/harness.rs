@@ -11,8 +11,12 @@ use crate::{
     Time,
     cloud::{CloudError, Failure, Survey},
     cluster::Fact,
-    object::{Kind, News, Object, ObjectKey, Owner, OwnerCommand, OwnerEvent, Reply, Request, Sighting},
-    operator::{Actor, Address, CloudWrite, Command, Event, Input, Intent, Reading, Settings, inputs},
+    object::{
+        Kind, News, Object, ObjectKey, Owner, OwnerCommand, OwnerEvent, Reply, Request, Sighting,
+    },
+    operator::{
+        Actor, Address, CloudWrite, Command, Event, Input, Intent, Reading, Settings, inputs,
+    },
     runtime::{Availability, Feed, Pool, PoolEvent},
 };
 
@@ -34,7 +38,13 @@ enum Job {
     Deliver(Event),
     Survey(Box<Survey>),
     List(usize, u64),
-    Listed(usize, u64, Availability, BTreeMap<ObjectKey, Arc<Object>>, BTreeMap<ObjectKey, Fact>),
+    Listed(
+        usize,
+        u64,
+        Availability,
+        BTreeMap<ObjectKey, Arc<Object>>,
+        BTreeMap<ObjectKey, Fact>,
+    ),
     Watched(usize, u64, Change),
     React,
 }
@@ -70,7 +80,11 @@ pub struct Harness<W> {
 impl<W: Weather> Harness<W> {
     /// A world with no operator running in it.
     pub fn new(world: World, settings: Settings, weather: W) -> Self {
-        let (owners, pools, actors) = (Cells(BTreeMap::new()), Cells(BTreeMap::new()), Cells(BTreeMap::new()));
+        let (owners, pools, actors) = (
+            Cells(BTreeMap::new()),
+            Cells(BTreeMap::new()),
+            Cells(BTreeMap::new()),
+        );
         Self {
             world,
             weather,
@@ -124,7 +138,10 @@ impl<W: Weather> Harness<W> {
             watching: false,
             busy_until: Time::default(),
         };
-        self.followers = inputs(self.settings.api).into_iter().map(follower).collect();
+        self.followers = inputs(self.settings.api)
+            .into_iter()
+            .map(follower)
+            .collect();
         self.break_watches(|_| true, Duration::ZERO);
         self.stir();
     }
@@ -157,7 +174,11 @@ impl<W: Weather> Harness<W> {
 
     /// Runs the next job if it is due by `limit`, and else moves the clock there.
     pub fn advance(&mut self, limit: Time) -> bool {
-        let Some(next) = self.agenda.first_entry().filter(|next| next.key().0 <= limit) else {
+        let Some(next) = self
+            .agenda
+            .first_entry()
+            .filter(|next| next.key().0 <= limit)
+        else {
             self.world.now = self.world.now.max(limit);
             return false;
         };
@@ -190,7 +211,9 @@ impl<W: Weather> Harness<W> {
 
     fn tell(&mut self, event: Event) {
         let address = event.address();
-        let asleep = self.actors.post(&address, event, || Actor::new(&address, &self.settings));
+        let asleep = self
+            .actors
+            .post(&address, event, || Actor::new(&address, &self.settings));
         self.wake(asleep, || Who::Actor(address));
     }
 
@@ -206,22 +229,32 @@ impl<W: Weather> Harness<W> {
     }
 
     fn follower(&self, kind: &str) -> Option<usize> {
-        self.followers.iter().position(|follower| follower.input.source.kind == kind)
+        self.followers
+            .iter()
+            .position(|follower| follower.input.source.kind == kind)
     }
 
     fn broadcast(&mut self) {
         for change in self.world.api.take_changes() {
             let (Change::Object(key, _) | Change::Fact(key, _)) = &change;
-            if let Some(at) = self.follower(key.kind()).filter(|at| self.followers[*at].watching) {
+            if let Some(at) = self
+                .follower(key.kind())
+                .filter(|at| self.followers[*at].watching)
+            {
                 for _ in 0..=usize::from(self.weather.repeats()) {
-                    self.deliver_in_order(at, Job::Watched(at, self.followers[at].epoch, change.clone()));
+                    self.deliver_in_order(
+                        at,
+                        Job::Watched(at, self.followers[at].epoch, change.clone()),
+                    );
                 }
             }
         }
     }
 
     fn deliver_in_order(&mut self, at: usize, job: Job) {
-        let time = self.followers[at].busy_until.max(self.world.now + self.weather.delay(Leg::Watch));
+        let time = self.followers[at]
+            .busy_until
+            .max(self.world.now + self.weather.delay(Leg::Watch));
         self.followers[at].busy_until = time;
         self.at(time, job);
     }
@@ -238,10 +271,18 @@ impl<W: Weather> Harness<W> {
             Job::Deliver(event) => self.tell(event),
             Job::Survey(mut survey) => match survey.next_call() {
                 Some((query, token)) => {
-                    let reply = self.weather.cloud_read(&self.world, survey.region(), query, token);
-                    let hung = reply.as_ref().is_err_and(|error| error.failure.code == Failure::TIMEOUT);
+                    let reply = self
+                        .weather
+                        .cloud_read(&self.world, survey.region(), query, token);
+                    let hung = reply
+                        .as_ref()
+                        .is_err_and(|error| error.failure.code == Failure::TIMEOUT);
                     survey.accept(reply);
-                    self.after(Leg::Call, if hung { CALL_DEADLINE } else { Duration::ZERO }, Job::Survey(survey));
+                    self.after(
+                        Leg::Call,
+                        if hung { CALL_DEADLINE } else { Duration::ZERO },
+                        Job::Survey(survey),
+                    );
                 }
                 None => self.tell(Event::surveyed(survey.finish(self.world.ec2.credentials))),
             },
@@ -249,25 +290,50 @@ impl<W: Weather> Harness<W> {
                 if self.followers[at].epoch != epoch => {}
             Job::List(at, epoch) => {
                 let (api, kind) = (&self.world.api, self.followers[at].input.source.kind);
-                let availability = api.unlisted.get(kind).cloned().unwrap_or(Availability::Listed);
-                let objects = api.objects_of(kind).map(|(key, object)| (key.clone(), object.clone())).collect();
-                let facts = api.facts_of(kind).map(|(key, fact)| (key.clone(), fact.clone())).collect();
+                let availability = api
+                    .unlisted
+                    .get(kind)
+                    .cloned()
+                    .unwrap_or(Availability::Listed);
+                let objects = api
+                    .objects_of(kind)
+                    .map(|(key, object)| (key.clone(), object.clone()))
+                    .collect();
+                let facts = api
+                    .facts_of(kind)
+                    .map(|(key, fact)| (key.clone(), fact.clone()))
+                    .collect();
                 self.followers[at].watching = true;
                 self.deliver_in_order(at, Job::Listed(at, epoch, availability, objects, facts));
             }
-            Job::Listed(at, _, availability, objects, facts) => self.listed(at, availability, objects, facts),
-            Job::Watched(_, _, Change::Object(key, sighting)) => self.tell_owner(&key, OwnerEvent::Saw(sighting)),
+            Job::Listed(at, _, availability, objects, facts) => {
+                self.listed(at, availability, objects, facts)
+            }
+            Job::Watched(_, _, Change::Object(key, sighting)) => {
+                self.tell_owner(&key, OwnerEvent::Saw(sighting))
+            }
             Job::Watched(at, _, Change::Fact(key, fact)) => {
                 let follower = &mut self.followers[at];
-                let event = follower.facts.put(key, fact).map(|observed| follower.input.observed(observed));
+                let event = follower
+                    .facts
+                    .put(key, fact)
+                    .map(|observed| follower.input.observed(observed));
                 if let Some(event) = event {
                     self.tell(event);
                 }
             }
             Job::React if self.reaction == Some(self.world.now) => {
-                let World { now, api, ec2, openshift } = &mut self.world;
+                let World {
+                    now,
+                    api,
+                    ec2,
+                    openshift,
+                } = &mut self.world;
                 let next_settling = ec2.settle(*now);
-                let Reaction { installed, next_poll } = openshift.react(api, ec2, *now);
+                let Reaction {
+                    installed,
+                    next_poll,
+                } = openshift.react(api, ec2, *now);
                 self.reaction = None;
                 self.break_watches(|kind| installed.contains(&kind), Duration::ZERO);
                 self.broadcast();
@@ -289,7 +355,10 @@ impl<W: Weather> Harness<W> {
         let input = self.followers[at].input.clone();
         let kind = input.source.kind;
         if let Reading::Facts(_) = input.reading {
-            for observed in self.followers[at].facts.relist(kind.into(), availability, facts) {
+            for observed in self.followers[at]
+                .facts
+                .relist(kind.into(), availability, facts)
+            {
                 self.tell(input.observed(observed));
             }
             return;
@@ -337,10 +406,16 @@ impl<W: Weather> Harness<W> {
             OwnerCommand::Done => self.tell_pool(key, PoolEvent::Done(key.clone())),
             OwnerCommand::Call { request, .. } => {
                 self.weather.sent(&self.world, key, &request);
-                self.after(Leg::Call, Duration::ZERO, Job::ApiCall(key.clone(), request));
+                self.after(
+                    Leg::Call,
+                    Duration::ZERO,
+                    Job::ApiCall(key.clone(), request),
+                );
             }
             OwnerCommand::Report(report) => {
-                let event = self.follower(key.kind()).map(|at| self.followers[at].input.news(News::Report(report)));
+                let event = self
+                    .follower(key.kind())
+                    .map(|at| self.followers[at].input.news(News::Report(report)));
                 if let Some(event) = event {
                     self.tell(event);
                 }
@@ -361,7 +436,11 @@ impl<W: Weather> Harness<W> {
                 self.break_watches(|other| other == kind.as_str(), Duration::ZERO);
             }
             Command::Tell(event) => self.tell(event),
-            Command::Survey(plan) => self.after(Leg::Call, Duration::ZERO, Job::Survey(Survey::new(plan).into())),
+            Command::Survey(plan) => self.after(
+                Leg::Call,
+                Duration::ZERO,
+                Job::Survey(Survey::new(plan).into()),
+            ),
             Command::Write(order) => {
                 self.intents.extend(order.intent());
                 self.after(Leg::Call, Duration::ZERO, Job::CloudWrite(order));
@@ -375,14 +454,29 @@ impl<W: Weather> Harness<W> {
         let fate = self.weather.api_call(&mut self.world, &key, request);
         let answer = fate.takes_effect().then(|| self.world.call(&key, request));
         if let Some(answer) = &answer {
-            self.weather.done(&mut self.world, matches!(answer, Reply::Object(_) | Reply::Deleted));
-            if request.is_status() || *request == Request::Read { self.broadcast() } else { self.stir() }
+            self.weather.done(
+                &mut self.world,
+                matches!(answer, Reply::Object(_) | Reply::Deleted),
+            );
+            if request.is_status() || *request == Request::Read {
+                self.broadcast()
+            } else {
+                self.stir()
+            }
         }
         let (wait, reply) = match (fate, answer) {
             (Fate::Withheld, _) => return,
             (Fate::Answered, Some(answer)) => (Duration::ZERO, answer),
-            (Fate::Rejected(message), _) => (Duration::ZERO, Reply::Refused { code: 429, message: message.into() }),
-            (Fate::Hung | Fate::Overdue, _) => (CALL_DEADLINE, Reply::Failed("no answer in time".into())),
+            (Fate::Rejected(message), _) => (
+                Duration::ZERO,
+                Reply::Refused {
+                    code: 429,
+                    message: message.into(),
+                },
+            ),
+            (Fate::Hung | Fate::Overdue, _) => {
+                (CALL_DEADLINE, Reply::Failed("no answer in time".into()))
+            }
             _ => (Duration::ZERO, Reply::Failed("connection reset".into())),
         };
         self.after(Leg::Call, wait, Job::ApiReply(key, reply));
@@ -390,12 +484,19 @@ impl<W: Weather> Harness<W> {
 
     fn cloud_write(&mut self, order: CloudWrite) {
         let fate = self.weather.cloud_write(&mut self.world, &order);
-        let answer = fate.takes_effect().then(|| self.world.ec2.write(&order.write, self.world.now));
+        let answer = fate
+            .takes_effect()
+            .then(|| self.world.ec2.write(&order.write, self.world.now));
         if let Some(answer) = &answer {
             self.weather.done(&mut self.world, answer.is_ok());
             self.stir();
         }
-        let error = |code, uncertain| Err(CloudError { uncertain, ..CloudError::new(order.write.action(), code) });
+        let error = |code, uncertain| {
+            Err(CloudError {
+                uncertain,
+                ..CloudError::new(order.write.action(), code)
+            })
+        };
         let (wait, outcome) = match (fate, answer) {
             (Fate::Withheld, _) => return,
             (Fate::Answered, Some(answer)) => (Duration::ZERO, answer),
@@ -403,6 +504,10 @@ impl<W: Weather> Harness<W> {
             (Fate::Hung | Fate::Overdue, _) => (CALL_DEADLINE, error(Failure::TIMEOUT, true)),
             _ => (Duration::ZERO, error(Failure::UNREACHABLE, true)),
         };
-        self.after(Leg::Call, wait, Job::Deliver(Event::written(order.write, outcome)));
+        self.after(
+            Leg::Call,
+            wait,
+            Job::Deliver(Event::written(order.write, outcome)),
+        );
     }
 }

@@ -10,7 +10,10 @@ use super::{Ec2, Fate, Harness, Sessions, Weather, World};
 use crate::{
     Api, Time,
     api::NetworkName,
-    cloud::{CloudError, Failure, InstanceId, InterfaceId, Page, PeerId, Query, Region, Route, Topology, Write},
+    cloud::{
+        CloudError, Failure, InstanceId, InterfaceId, Page, PeerId, Query, Region, Route, Topology,
+        Write,
+    },
     object::{ObjectKey, Request},
     operator::{Actor, Address, CloudWrite, Settings, config, explain},
     status::{Phase, Problem},
@@ -83,7 +86,10 @@ impl Weather for Looking<'_> {
         query: &Query,
         token: Option<&str>,
     ) -> Result<Page, CloudError> {
-        if let Some((.., reply)) = self.reads.iter().find(|(asked, page, _)| asked == query && page.as_deref() == token)
+        if let Some((.., reply)) = self
+            .reads
+            .iter()
+            .find(|(asked, page, _)| asked == query && page.as_deref() == token)
         {
             return reply.clone();
         }
@@ -92,11 +98,17 @@ impl Weather for Looking<'_> {
             error.failure.is_bad_credentials()
                 || [Failure::TIMEOUT, Failure::UNREACHABLE].contains(&error.failure.code.as_str())
         };
-        let reply = match self.reads.iter().filter_map(|(.., reply)| reply.as_ref().err()).find(is_total) {
+        let reply = match self
+            .reads
+            .iter()
+            .filter_map(|(.., reply)| reply.as_ref().err())
+            .find(is_total)
+        {
             Some(error) => Err(CloudError::new(query.action(), &error.failure.code)),
             None => (self.reader)(region, query, token),
         };
-        self.reads.push((query.clone(), token.map(str::to_owned), reply.clone()));
+        self.reads
+            .push((query.clone(), token.map(str::to_owned), reply.clone()));
         reply
     }
 }
@@ -113,7 +125,12 @@ struct Recording {
 
 impl Recording {
     fn expect(&mut self, world: &mut World, action: &'static str, target: &str, reason: &str) {
-        let step = Step { action, target: printable(target), reason: printable(reason), drops_session: false };
+        let step = Step {
+            action,
+            target: printable(target),
+            reason: printable(reason),
+            drops_session: false,
+        };
         self.pending = Some((step, world.sessions()));
     }
 }
@@ -123,22 +140,37 @@ impl Weather for Recording {
         let names = self.api.names();
         let bookkeeping = [names.config_kind, names.routing_kind].contains(&key.kind());
         if let Some((action, reason)) =
-            explain(request, key, world.api.objects.get(key).map(AsRef::as_ref)).filter(|_| !bookkeeping)
+            explain(request, key, world.api.objects.get(key).map(AsRef::as_ref))
+                .filter(|_| !bookkeeping)
         {
-            self.expect(world, action, &format!("{}/{}", key.kind(), key.name()), &reason);
+            self.expect(
+                world,
+                action,
+                &format!("{}/{}", key.kind(), key.name()),
+                &reason,
+            );
         }
         Fate::Answered
     }
 
     fn cloud_write(&mut self, world: &mut World, order: &CloudWrite) -> Fate {
         let (action, target) = match &order.write {
-            Write::CreatePeer { endpoint, address, .. } => ("create-peer", format!("{endpoint}/{address}")),
-            Write::DeletePeer { endpoint, address, .. } => ("delete-peer", format!("{endpoint}/{address}")),
-            Write::TagPeer { endpoint, address, .. } => ("tag-peer", format!("{endpoint}/{address}")),
-            Write::DisableCheck { interface, .. } => ("disable-source-dest-check", interface.to_string()),
+            Write::CreatePeer {
+                endpoint, address, ..
+            } => ("create-peer", format!("{endpoint}/{address}")),
+            Write::DeletePeer {
+                endpoint, address, ..
+            } => ("delete-peer", format!("{endpoint}/{address}")),
+            Write::TagPeer {
+                endpoint, address, ..
+            } => ("tag-peer", format!("{endpoint}/{address}")),
+            Write::DisableCheck { interface, .. } => {
+                ("disable-source-dest-check", interface.to_string())
+            }
         };
         self.expect(world, action, &target, &order.why.to_string());
-        if let (Write::DeletePeer { peer, .. }, Some((step, _))) = (&order.write, &mut self.pending) {
+        if let (Write::DeletePeer { peer, .. }, Some((step, _))) = (&order.write, &mut self.pending)
+        {
             step.drops_session = self.unmodelled.contains(peer);
         }
         Fate::Answered
@@ -147,9 +179,13 @@ impl Weather for Recording {
     fn done(&mut self, world: &mut World, worked: bool) {
         if let Some((step, before)) = self.pending.take().filter(|_| worked) {
             let after = world.sessions();
-            let drops_session =
-                before.iter().any(|(session, up)| up.is_some() && after.get(session).is_none_or(Option::is_none));
-            self.steps.push(Step { drops_session: drops_session || step.drops_session, ..step });
+            let drops_session = before.iter().any(|(session, up)| {
+                up.is_some() && after.get(session).is_none_or(Option::is_none)
+            });
+            self.steps.push(Step {
+                drops_session: drops_session || step.drops_session,
+                ..step
+            });
             self.last_write = world.now;
         }
     }
@@ -163,7 +199,10 @@ fn problems<W: Weather>(harness: &Harness<W>, api: Api) -> Vec<(ObjectKey, Probl
     if let Some(Actor::Networks(networks)) = harness.actor(&Address::Networks) {
         for routing in networks.overview() {
             problems.extend(
-                routing.problems.iter().map(|problem| (api.names().routings().key(routing.name), problem.clone())),
+                routing
+                    .problems
+                    .iter()
+                    .map(|problem| (api.names().routings().key(routing.name), problem.clone())),
             );
         }
     }
@@ -174,7 +213,14 @@ impl Inspection {
     /// `world` holds the cluster. The cloud is read through `reader`, as the machines ask for it.
     pub fn of(mut world: World, settings: Settings, reader: Reader) -> Self {
         world.api.take_changes();
-        let mut harness = Harness::new(world, settings.clone(), Looking { reader, reads: Vec::new() });
+        let mut harness = Harness::new(
+            world,
+            settings.clone(),
+            Looking {
+                reader,
+                reads: Vec::new(),
+            },
+        );
         harness.frozen = true;
         harness.start(false);
         harness.run_for(QUIET);
@@ -199,12 +245,24 @@ impl Inspection {
                 }
             }
         }
-        Self { peering, topology, networks, problems, unseen, world, settings }
+        Self {
+            peering,
+            topology,
+            networks,
+            problems,
+            unseen,
+            world,
+            settings,
+        }
     }
 
     /// The primary interface of some router node.
     pub(crate) fn an_interface(&self) -> Option<(InstanceId, InterfaceId)> {
-        self.world.ec2.instances.first_key_value().map(|(id, interface)| (id.clone(), interface.id.clone()))
+        self.world
+            .ec2
+            .instances
+            .first_key_value()
+            .map(|(id, interface)| (id.clone(), interface.id.clone()))
     }
 
     /// All that the operator would do, if everything that works now went on working.
@@ -212,26 +270,50 @@ impl Inspection {
         let mut world = self.world.clone();
         world.ec2.settle_time = Duration::from_millis(500);
         world.openshift.calibrate(&world.api, &world.ec2);
-        let unmodelled =
-            world.ec2.live_peers().filter(|peer| peer.bgp_up && !world.ec2.endpoints.contains_key(&peer.endpoint));
+        let unmodelled = world
+            .ec2
+            .live_peers()
+            .filter(|peer| peer.bgp_up && !world.ec2.endpoints.contains_key(&peer.endpoint));
         let unmodelled = unmodelled.map(|peer| peer.id.clone()).collect();
         let (began, api) = (world.now, self.settings.api);
         let mut harness = Harness::new(
             world,
             self.settings.clone(),
-            Recording { api, steps: Vec::new(), pending: None, last_write: began, unmodelled },
+            Recording {
+                api,
+                steps: Vec::new(),
+                pending: None,
+                last_write: began,
+                unmodelled,
+            },
         );
         harness.start(false);
         while harness.advance((harness.weather.last_write + QUIET).min(began + LONGEST_PLAN)) {}
         // The model's routes are always installed, so with nothing to do it is the live problems that remain.
-        let problems = if harness.weather.steps.is_empty() { self.problems.clone() } else { problems(&harness, api) };
-        Plan { steps: harness.weather.steps, problems }
+        let problems = if harness.weather.steps.is_empty() {
+            self.problems.clone()
+        } else {
+            problems(&harness, api)
+        };
+        Plan {
+            steps: harness.weather.steps,
+            problems,
+        }
     }
 }
 
 impl From<crate::operator::networks::Overview<'_>> for NetworkView {
     fn from(routing: crate::operator::networks::Overview) -> Self {
-        let subnets = routing.subnets.into_iter().map(|(subnet, route)| (subnet, route.cloned())).collect();
-        Self { routing: routing.name.into(), network: routing.network.cloned(), phase: routing.phase, subnets }
+        let subnets = routing
+            .subnets
+            .into_iter()
+            .map(|(subnet, route)| (subnet, route.cloned()))
+            .collect();
+        Self {
+            routing: routing.name.into(),
+            network: routing.network.cloned(),
+            phase: routing.phase,
+            subnets,
+        }
     }
 }

@@ -37,7 +37,11 @@ impl World {
     /// One call to the API server, through frr-k8s's webhook.
     pub fn call(&mut self, key: &ObjectKey, request: &Request) -> Reply {
         let admit = |api: &ApiServer, object: &Arc<Object>| {
-            if key.kind() == FRR_CONFIGURATIONS.kind { self.openshift.admit(api, key, object) } else { Ok(()) }
+            if key.kind() == FRR_CONFIGURATIONS.kind {
+                self.openshift.admit(api, key, object)
+            } else {
+                Ok(())
+            }
         };
         self.api.execute(key, request, self.now, admit)
     }

@@ -54,8 +54,14 @@ struct Parts<'a> {
 impl<'a> Parts<'a> {
     fn of(status: &'a Json) -> Self {
         let mut fields: BTreeMap<String, Text> = status.lenient();
-        let conditions = fields.remove("conditions").flatten().and_then(|list| serde_json::from_str(list.get()).ok());
-        Self { fields, conditions: conditions.unwrap_or_default() }
+        let conditions = fields
+            .remove("conditions")
+            .flatten()
+            .and_then(|list| serde_json::from_str(list.get()).ok());
+        Self {
+            fields,
+            conditions: conditions.unwrap_or_default(),
+        }
     }
 
     fn absorb(mut self, later: Self) -> Self {
@@ -66,7 +72,9 @@ impl<'a> Parts<'a> {
     }
 
     fn like(&self, other: &Line) -> Option<&Line<'a>> {
-        self.conditions.iter().find(|line| line.r#type == other.r#type)
+        self.conditions
+            .iter()
+            .find(|line| line.r#type == other.r#type)
     }
 
     fn any_line_differs(&self, stored: &Self, agree: impl Fn(&Line, &Line) -> bool) -> bool {
@@ -79,24 +87,43 @@ impl<'a> Parts<'a> {
             value.is_some() && !same(*value, stored.fields.get(name).copied().flatten())
         };
         let agree = |a: &Line, b: &Line| {
-            same(a.status, b.status) && same(a.reason, b.reason) && same(a.observed_generation, b.observed_generation)
+            same(a.status, b.status)
+                && same(a.reason, b.reason)
+                && same(a.observed_generation, b.observed_generation)
         };
         self.fields.iter().any(field_differs) || self.any_line_differs(stored, agree)
     }
 }
 
 /// `accepted`: the server has already had these wishes applied, and made the present status of them.
-pub(super) fn next_write(object: &Object, wishes: &[&Wish], accepted: bool, now: Time) -> Option<StatusWrite> {
-    let wanted = wishes.iter().filter_map(|wish| wish.status.as_ref()).map(Parts::of).reduce(Parts::absorb)?;
+pub(super) fn next_write(
+    object: &Object,
+    wishes: &[&Wish],
+    accepted: bool,
+    now: Time,
+) -> Option<StatusWrite> {
+    let wanted = wishes
+        .iter()
+        .filter_map(|wish| wish.status.as_ref())
+        .map(Parts::of)
+        .reduce(Parts::absorb)?;
     let stored = Parts::of(&object.status);
     let leftovers = trim(object, &wanted, &stored);
 
     let substantial = !accepted && wanted.differs_in_substance(&stored);
-    if substantial || (!accepted && wanted.any_line_differs(&stored, |a, b| same(a.message, b.message))) {
+    if substantial
+        || (!accepted && wanted.any_line_differs(&stored, |a, b| same(a.message, b.message)))
+    {
         let message_only = !substantial && leftovers.is_none();
-        return Some(StatusWrite { request: apply(object, wanted, stored, now), message_only });
+        return Some(StatusWrite {
+            request: apply(object, wanted, stored, now),
+            message_only,
+        });
     }
-    leftovers.map(|request| StatusWrite { request, message_only: false })
+    leftovers.map(|request| StatusWrite {
+        request,
+        message_only: false,
+    })
 }
 
 /// An apply removes whatever we applied before and now leave out, so the parts of a contributor that has not spoken
@@ -110,30 +137,55 @@ fn apply(object: &Object, wanted: Parts, stored: Parts, now: Time) -> Request {
     let now = to_raw_value(&now.to_string()).unwrap_or_default();
     let (mut wanted, mut stored) = (wanted, stored);
     for line in &mut wanted.conditions {
-        let unchanged = stored.like(line).filter(|held| same(held.status, line.status));
-        line.last_transition_time = unchanged.and_then(|held| held.last_transition_time).or(Some(&now));
+        let unchanged = stored
+            .like(line)
+            .filter(|held| same(held.status, line.status));
+        line.last_transition_time = unchanged
+            .and_then(|held| held.last_transition_time)
+            .or(Some(&now));
     }
-    stored.fields.retain(|name, _| object.applied.contains(name));
-    stored.conditions.retain(|line| object.applied.contains(&line.r#type));
+    stored
+        .fields
+        .retain(|name, _| object.applied.contains(name));
+    stored
+        .conditions
+        .retain(|line| object.applied.contains(&line.r#type));
 
     let mut status = stored.absorb(wanted);
     status.fields.retain(|_, value| value.is_some());
     status.conditions.retain(|line| line.status.is_some());
-    Request::ApplyStatus(Json::of(&Body { metadata: [("uid", &object.uid)].into(), status }))
+    Request::ApplyStatus(Json::of(&Body {
+        metadata: [("uid", &object.uid)].into(),
+        status,
+    }))
 }
 
 /// An apply cannot remove what another manager wrote; a JSON patch can.
 fn trim(object: &Object, wanted: &Parts, stored: &Parts) -> Option<Request> {
     let mut operations = Vec::new();
     for (at, line) in stored.conditions.iter().enumerate().rev() {
-        if wanted.like(line).is_some_and(|wanted| wanted.status.is_none()) {
+        if wanted
+            .like(line)
+            .is_some_and(|wanted| wanted.status.is_none())
+        {
             operations
                 .push(json!({"op": "test", "path": format!("/status/conditions/{at}/type"), "value": line.r#type}));
             operations.push(json!({"op": "remove", "path": format!("/status/conditions/{at}")}));
         }
     }
-    let leftovers = stored.fields.keys().filter(|name| wanted.fields.get(*name).is_some_and(Option::is_none));
-    operations.extend(leftovers.map(|name| json!({"op": "remove", "path": format!("/status/{name}")})));
-    (!operations.is_empty())
-        .then(|| Request::TrimStatus([same_object(object)].into_iter().chain(operations).collect::<Value>().into()))
+    let leftovers = stored
+        .fields
+        .keys()
+        .filter(|name| wanted.fields.get(*name).is_some_and(Option::is_none));
+    operations
+        .extend(leftovers.map(|name| json!({"op": "remove", "path": format!("/status/{name}")})));
+    (!operations.is_empty()).then(|| {
+        Request::TrimStatus(
+            [same_object(object)]
+                .into_iter()
+                .chain(operations)
+                .collect::<Value>()
+                .into(),
+        )
+    })
 }

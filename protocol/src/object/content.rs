@@ -5,19 +5,33 @@ use serde_json::{Map, Value, json};
 use super::{Object, Request, Shape, Wish};
 
 /// `accepted`: the server has already had this shape, and made the present content of it.
-pub(super) fn next_write(object: Option<&Object>, wishes: &[&Wish], accepted: bool) -> Option<Request> {
-    let shapes: Vec<&Shape> = wishes.iter().filter_map(|wish| wish.shape.as_ref()).collect();
+pub(super) fn next_write(
+    object: Option<&Object>,
+    wishes: &[&Wish],
+    accepted: bool,
+) -> Option<Request> {
+    let shapes: Vec<&Shape> = wishes
+        .iter()
+        .filter_map(|wish| wish.shape.as_ref())
+        .collect();
     let Some(object) = object else {
         return create(&shapes);
     };
     let finalizers = || wishes.iter().filter_map(|wish| wish.finalizer.as_ref());
     let delete = !object.deleting && shapes.is_empty() && wishes.iter().any(|wish| wish.delete);
 
-    let mut missing =
-        finalizers().filter(|(name, present)| *present && !object.deleting && !object.has_finalizer(name));
-    let mut unwanted = finalizers().filter(|(name, _)| !finalizers().any(|other| other.0 == *name && other.1));
+    let mut missing = finalizers()
+        .filter(|(name, present)| *present && !object.deleting && !object.has_finalizer(name));
+    let mut unwanted =
+        finalizers().filter(|(name, _)| !finalizers().any(|other| other.0 == *name && other.1));
     (missing.next().map(|(name, _)| add_finalizer(object, name)))
-        .or_else(|| if accepted { None } else { merge(object, &shapes) })
+        .or_else(|| {
+            if accepted {
+                None
+            } else {
+                merge(object, &shapes)
+            }
+        })
         .or_else(|| delete.then(|| Request::Delete(object.uid.clone())))
         .or_else(|| unwanted.find_map(|(name, _)| remove_finalizer(object, name)))
 }
@@ -25,7 +39,10 @@ pub(super) fn next_write(object: Option<&Object>, wishes: &[&Wish], accepted: bo
 fn create(shapes: &[&Shape]) -> Option<Request> {
     shapes.iter().any(|shape| shape.seed.is_some()).then(|| {
         let mut body = json!({});
-        for part in shapes.iter().flat_map(|shape| shape.seed.iter().chain([&shape.content])) {
+        for part in shapes
+            .iter()
+            .flat_map(|shape| shape.seed.iter().chain([&shape.content]))
+        {
             json_patch::merge(&mut body, &part.value());
         }
         Request::Create(body.into())
@@ -56,17 +73,25 @@ fn overlay(base: &mut Value, top: Value) {
 
 fn add_finalizer(object: &Object, name: &str) -> Request {
     let (held, add) = match object.finalizers.as_slice() {
-        [] => (Value::Null, json!({"op": "add", "path": "/metadata/finalizers", "value": [name]})),
-        held => (json!(held), json!({"op": "add", "path": "/metadata/finalizers/-", "value": name})),
+        [] => (
+            Value::Null,
+            json!({"op": "add", "path": "/metadata/finalizers", "value": [name]}),
+        ),
+        held => (
+            json!(held),
+            json!({"op": "add", "path": "/metadata/finalizers/-", "value": name}),
+        ),
     };
     let unchanged = json!({"op": "test", "path": "/metadata/finalizers", "value": held});
     Request::Finalize(json!([same_object(object), unchanged, add]).into())
 }
 
 fn remove_finalizer(object: &Object, name: &str) -> Option<Request> {
-    let path = format!("/metadata/finalizers/{}", object.finalizers.iter().position(|held| held == name)?);
-    let patch =
-        json!([same_object(object), {"op": "test", "path": path, "value": name}, {"op": "remove", "path": path}]);
+    let path = format!(
+        "/metadata/finalizers/{}",
+        object.finalizers.iter().position(|held| held == name)?
+    );
+    let patch = json!([same_object(object), {"op": "test", "path": path, "value": name}, {"op": "remove", "path": path}]);
     Some(Request::Finalize(patch.into()))
 }
 
@@ -79,7 +104,8 @@ struct Rules<'a>(&'a [&'a Shape]);
 impl Rules<'_> {
     fn is_exact(&self, path: &str) -> bool {
         let covers = |exact: &String| {
-            path.strip_prefix(exact.as_str()).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+            path.strip_prefix(exact.as_str())
+                .is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
         };
         self.0.iter().any(|shape| shape.exact.iter().any(covers))
     }
@@ -87,7 +113,9 @@ impl Rules<'_> {
     /// The merge patch that mends every difference at `path`, if there is one.
     fn patch(&self, path: &str, wanted: &Value, stored: &Value) -> Option<Value> {
         let same = match (wanted, stored) {
-            (Value::Object(wanted), Value::Object(stored)) => return self.patch_map(path, wanted, stored),
+            (Value::Object(wanted), Value::Object(stored)) => {
+                return self.patch_map(path, wanted, stored);
+            }
             // A map that is absent needs no write merely to lack something.
             (Value::Object(wanted), Value::Null) if !wanted.is_empty() => {
                 return self.patch_map(path, wanted, &Map::new());
@@ -98,15 +126,35 @@ impl Rules<'_> {
         (!same).then(|| wanted.clone())
     }
 
-    fn patch_map(&self, path: &str, wanted: &Map<String, Value>, stored: &Map<String, Value>) -> Option<Value> {
-        let below = |name: &str| if path.is_empty() { name.to_owned() } else { format!("{path}.{name}") };
+    fn patch_map(
+        &self,
+        path: &str,
+        wanted: &Map<String, Value>,
+        stored: &Map<String, Value>,
+    ) -> Option<Value> {
+        let below = |name: &str| {
+            if path.is_empty() {
+                name.to_owned()
+            } else {
+                format!("{path}.{name}")
+            }
+        };
         let changed = wanted.iter().filter_map(|(name, value)| {
-            Some((name.clone(), self.patch(&below(name), value, stored.get(name).unwrap_or(&Value::Null))?))
+            Some((
+                name.clone(),
+                self.patch(
+                    &below(name),
+                    value,
+                    stored.get(name).unwrap_or(&Value::Null),
+                )?,
+            ))
         });
-        let extra = stored
-            .iter()
-            .filter(|(name, value)| !wanted.contains_key(*name) && !is_blank(value) && self.is_exact(&below(name)));
-        let patch: Map<_, _> = changed.chain(extra.map(|(name, _)| (name.clone(), Value::Null))).collect();
+        let extra = stored.iter().filter(|(name, value)| {
+            !wanted.contains_key(*name) && !is_blank(value) && self.is_exact(&below(name))
+        });
+        let patch: Map<_, _> = changed
+            .chain(extra.map(|(name, _)| (name.clone(), Value::Null)))
+            .collect();
         (!patch.is_empty()).then_some(Value::Object(patch))
     }
 
@@ -115,12 +163,23 @@ impl Rules<'_> {
         if wanted.len() != stored.len() {
             return false;
         }
-        if !self.0.iter().any(|shape| shape.unordered.iter().any(|unordered| unordered == path)) {
-            return wanted.iter().zip(stored).all(|(wanted, stored)| same(wanted, stored));
+        if !self
+            .0
+            .iter()
+            .any(|shape| shape.unordered.iter().any(|unordered| unordered == path))
+        {
+            return wanted
+                .iter()
+                .zip(stored)
+                .all(|(wanted, stored)| same(wanted, stored));
         }
         let mut unmatched: Vec<&Value> = stored.iter().collect();
         wanted.iter().all(|wanted| {
-            unmatched.iter().position(|stored| same(wanted, stored)).map(|at| unmatched.swap_remove(at)).is_some()
+            unmatched
+                .iter()
+                .position(|stored| same(wanted, stored))
+                .map(|at| unmatched.swap_remove(at))
+                .is_some()
         })
     }
 }
@@ -142,8 +201,9 @@ mod tests {
     use super::*;
 
     fn patch(wanted: &Value, stored: &Value) -> Option<Value> {
-        let shape =
-            Shape::create(wanted).exact(&["a", "spec.selector", "spec.peers.password"]).unordered(&["spec.peers"]);
+        let shape = Shape::create(wanted)
+            .exact(&["a", "spec.selector", "spec.peers.password"])
+            .unordered(&["spec.peers"]);
         Rules(&[&shape]).patch("", wanted, stored)
     }
 
@@ -157,20 +217,33 @@ mod tests {
     #[test]
     fn an_added_item_or_an_exact_field_is_a_difference() {
         let wanted = json!({"spec": {"selector": {"zone": "a"}, "peers": [{"ip": 1}]}});
-        for peers in [json!([{"ip": 1}, {"ip": 9}]), json!([{"ip": 1, "password": "x"}])] {
+        for peers in [
+            json!([{"ip": 1}, {"ip": 9}]),
+            json!([{"ip": 1, "password": "x"}]),
+        ] {
             let stored = json!({"spec": {"selector": {"zone": "a"}, "peers": peers}});
-            assert_eq!(patch(&wanted, &stored), Some(json!({"spec": {"peers": [{"ip": 1}]}})));
+            assert_eq!(
+                patch(&wanted, &stored),
+                Some(json!({"spec": {"peers": [{"ip": 1}]}}))
+            );
         }
         let stored = json!({"spec": {"selector": {"zone": "a", "rack": ""}, "peers": [{"ip": 1}]}});
-        assert_eq!(patch(&wanted, &stored), Some(json!({"spec": {"selector": {"rack": null}}})));
+        assert_eq!(
+            patch(&wanted, &stored),
+            Some(json!({"spec": {"selector": {"rack": null}}}))
+        );
     }
 
     fn tree() -> impl Strategy<Value = Value> {
-        let leaf = prop_oneof![any::<bool>().prop_map(Value::from), (0..3).prop_map(Value::from)];
+        let leaf = prop_oneof![
+            any::<bool>().prop_map(Value::from),
+            (0..3).prop_map(Value::from)
+        ];
         leaf.prop_recursive(3, 20, 3, |inner| {
             prop_oneof![
                 prop::collection::vec(inner.clone(), 0..3).prop_map(Value::from),
-                prop::collection::btree_map("[abc]", inner, 0..3).prop_map(|fields| fields.into_iter().collect()),
+                prop::collection::btree_map("[abc]", inner, 0..3)
+                    .prop_map(|fields| fields.into_iter().collect()),
             ]
         })
     }

@@ -84,42 +84,70 @@ impl Object {
     /// A field too deeply nested to read becomes null, so that its object is still there to be reported on.
     pub fn decode(text: &str, source: &Source, manager: &str) -> Result<Self, Undecodable> {
         let mut fields: BTreeMap<String, &RawValue> = serde_json::from_str(text)?;
-        let metadata = fields.remove("metadata").ok_or_else(|| Undecodable("it has no metadata".into()))?;
+        let metadata = fields
+            .remove("metadata")
+            .ok_or_else(|| Undecodable("it has no metadata".into()))?;
         let metadata: Metadata = serde_json::from_str(metadata.get())?;
-        let version = metadata.resource_version.parse().map_err(|_| Undecodable("its version is no number".into()))?;
+        let version = metadata
+            .resource_version
+            .parse()
+            .map_err(|_| Undecodable("its version is no number".into()))?;
         let tree = |raw: &RawValue| serde_json::from_str::<Value>(raw.get()).unwrap_or_default();
 
         let status = fields.remove("status").map(tree).unwrap_or_default();
         fields.retain(|name, _| name != "apiVersion" && name != "kind");
-        let mut content = Value::Object(fields.into_iter().map(|(name, raw)| (name, tree(raw))).collect());
+        let mut content = Value::Object(
+            fields
+                .into_iter()
+                .map(|(name, raw)| (name, tree(raw)))
+                .collect(),
+        );
         let annotations = metadata.annotations.map(|mut annotations| {
             annotations.remove(LAST_APPLIED);
             Value::Object(annotations)
         });
-        let kept =
-            [("labels", metadata.labels), ("annotations", annotations), ("ownerReferences", metadata.owner_references)];
-        content["metadata"] = kept.into_iter().filter_map(|(name, value)| Some((name, value?))).collect();
+        let kept = [
+            ("labels", metadata.labels),
+            ("annotations", annotations),
+            ("ownerReferences", metadata.owner_references),
+        ];
+        content["metadata"] = kept
+            .into_iter()
+            .filter_map(|(name, value)| Some((name, value?)))
+            .collect();
         if let Some(trim) = source.trim {
             trim(&mut content);
         }
 
-        let ours = |entry: &&Managed| entry.manager.as_deref() == Some(manager) && entry.operation == Some("Apply");
+        let ours = |entry: &&Managed| {
+            entry.manager.as_deref() == Some(manager) && entry.operation == Some("Apply")
+        };
         let managed = metadata.managed_fields.iter().flatten().filter(ours);
         let fields: Vec<&RawValue> = managed.filter_map(|entry| entry.fields_v1).collect();
-        let mut applied_by_us: Vec<String> = fields.iter().flat_map(|raw| applied(&tree(raw))).collect();
+        let mut applied_by_us: Vec<String> =
+            fields.iter().flat_map(|raw| applied(&tree(raw))).collect();
         // Where the CRD does not key its conditions, an apply replaces the whole list, so all must be sent again.
-        let mut all_fields = metadata.managed_fields.iter().flatten().filter_map(|entry| entry.fields_v1);
+        let mut all_fields = metadata
+            .managed_fields
+            .iter()
+            .flatten()
+            .filter_map(|entry| entry.fields_v1);
         if all_fields.any(|raw| raw.get().contains(r#""f:conditions":{}"#))
             && fields.iter().all(|raw| !raw.get().contains(r#""k:"#))
         {
             let conditions = status["conditions"].as_array().into_iter().flatten();
-            applied_by_us.extend(conditions.filter_map(|condition| condition["type"].as_str().map(str::to_owned)));
+            applied_by_us.extend(
+                conditions.filter_map(|condition| condition["type"].as_str().map(str::to_owned)),
+            );
         }
         Ok(Self {
             uid: metadata.uid,
             version: Version(version),
             generation: metadata.generation,
-            created: metadata.creation_timestamp.and_then(Time::parse).unwrap_or_default(),
+            created: metadata
+                .creation_timestamp
+                .and_then(Time::parse)
+                .unwrap_or_default(),
             deleting: metadata.deletion_timestamp.is_some(),
             finalizers: metadata.finalizers.unwrap_or_default(),
             content: content.into(),
@@ -141,21 +169,36 @@ impl Object {
         if !self.finalizers.is_empty() {
             identity["finalizers"] = json!(self.finalizers);
         }
-        json_patch::merge(&mut object, &json!({"metadata": identity, "status": self.status.value()}));
+        json_patch::merge(
+            &mut object,
+            &json!({"metadata": identity, "status": self.status.value()}),
+        );
         object
     }
 }
 
 /// The status fields and condition types that one entry of `managedFields` names.
 fn applied(fields: &Value) -> Vec<String> {
-    let keys = |value: &Value| value.as_object().into_iter().flat_map(Map::keys).cloned().collect::<Vec<_>>();
+    let keys = |value: &Value| {
+        value
+            .as_object()
+            .into_iter()
+            .flat_map(Map::keys)
+            .cloned()
+            .collect::<Vec<_>>()
+    };
     let status = &fields["f:status"];
-    let names = keys(status).into_iter().filter_map(|key| key.strip_prefix("f:").map(str::to_owned));
+    let names = keys(status)
+        .into_iter()
+        .filter_map(|key| key.strip_prefix("f:").map(str::to_owned));
     let types = keys(&status["f:conditions"]).into_iter().filter_map(|key| {
         let identity: Value = serde_json::from_str(key.strip_prefix("k:")?).ok()?;
         identity["type"].as_str().map(str::to_owned)
     });
-    names.filter(|name| name != "conditions").chain(types).collect()
+    names
+        .filter(|name| name != "conditions")
+        .chain(types)
+        .collect()
 }
 
 #[cfg(test)]
@@ -181,13 +224,25 @@ mod tests {
     fn a_list_of_conditions_that_is_not_keyed_must_be_sent_whole() {
         let text = json!({"status": {"conditions": [{"type": "Audited"}]}, "metadata": {"uid": "u", "resourceVersion": "7",
             "managedFields": [{"manager": "them", "fieldsV1": {"f:status": {"f:conditions": {}}}}]}});
-        assert_eq!(Object::decode(&text.to_string(), &SOURCE, "us").unwrap().applied, ["Audited"]);
+        assert_eq!(
+            Object::decode(&text.to_string(), &SOURCE, "us")
+                .unwrap()
+                .applied,
+            ["Audited"]
+        );
     }
 
     #[test]
     fn a_spec_nested_too_deeply_loses_only_the_spec() {
         let deep = format!("{}{}", "[".repeat(500), "]".repeat(500));
-        let text = format!(r#"{{"metadata": {{"uid": "u", "resourceVersion": "7"}}, "spec": {deep}}}"#);
-        assert!(Object::decode(&text, &SOURCE, "us").unwrap().content.value()["spec"].is_null());
+        let text =
+            format!(r#"{{"metadata": {{"uid": "u", "resourceVersion": "7"}}, "spec": {deep}}}"#);
+        assert!(
+            Object::decode(&text, &SOURCE, "us")
+                .unwrap()
+                .content
+                .value()["spec"]
+                .is_null()
+        );
     }
 }

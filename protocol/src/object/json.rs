@@ -9,7 +9,11 @@ pub struct Json(Arc<RawValue>);
 
 impl Json {
     pub(super) fn of(value: &impl Serialize) -> Self {
-        Self(serde_json::value::to_raw_value(value).unwrap_or_default().into())
+        Self(
+            serde_json::value::to_raw_value(value)
+                .unwrap_or_default()
+                .into(),
+        )
     }
 
     /// The tree.

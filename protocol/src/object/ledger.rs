@@ -57,15 +57,30 @@ pub struct Ledger {
 impl Ledger {
     /// The ledger of this contributor, which no other may share.
     pub fn new(contributor: Contributor) -> Self {
-        Self { contributor, kinds: BTreeMap::new(), entries: BTreeMap::new(), revision: 0, outbox: BTreeMap::new() }
+        Self {
+            contributor,
+            kinds: BTreeMap::new(),
+            entries: BTreeMap::new(),
+            revision: 0,
+            outbox: BTreeMap::new(),
+        }
     }
 
     /// Takes in news.
     pub fn fold(&mut self, news: News) {
         match news {
             News::Kind(kind, availability, keys) => {
-                let awaited = keys.into_iter().filter(|key| self.get(key).is_none()).collect();
-                self.kinds.insert(kind.to_string(), Listing { availability, awaited });
+                let awaited = keys
+                    .into_iter()
+                    .filter(|key| self.get(key).is_none())
+                    .collect();
+                self.kinds.insert(
+                    kind.to_string(),
+                    Listing {
+                        availability,
+                        awaited,
+                    },
+                );
             }
             News::Report(report) => self.reported(report),
         }
@@ -76,15 +91,17 @@ impl Ledger {
             listing.awaited.remove(&report.key);
         }
         let entry = self.entries.entry(report.key.clone()).or_default();
-        let answered = entry
-            .wished
-            .as_ref()
-            .is_some_and(|wished| report.revisions.contains(&(self.contributor.clone(), wished.revision)));
+        let answered = entry.wished.as_ref().is_some_and(|wished| {
+            report
+                .revisions
+                .contains(&(self.contributor.clone(), wished.revision))
+        });
         entry.object = report.object;
         entry.settled = answered && report.settled;
         entry.trouble = report.trouble.filter(|_| answered);
         if let Some(Contribution { wish, .. }) = &entry.wished {
-            let lapsed = wish.uid.is_some() && wish.uid.as_ref() != entry.object.as_ref().map(|object| &object.uid);
+            let lapsed = wish.uid.is_some()
+                && wish.uid.as_ref() != entry.object.as_ref().map(|object| &object.uid);
             if lapsed || (entry.settled && *wish == Wish::default()) {
                 entry.wished = None;
                 self.outbox.insert(report.key.clone(), None);
@@ -116,23 +133,30 @@ impl Ledger {
     /// Every object of a kind that exists or is wished, in order.
     pub fn keys(&self, kind: &str) -> impl Iterator<Item = &ObjectKey> {
         let first = ObjectKey::new(kind, None, "");
-        self.entries.range(first..).map(|(key, _)| key).take_while(move |key| key.kind() == kind)
+        self.entries
+            .range(first..)
+            .map(|(key, _)| key)
+            .take_while(move |key| key.kind() == kind)
     }
 
     /// Every object of a kind that exists, in order.
     pub fn objects(&self, kind: &str) -> impl Iterator<Item = (&ObjectKey, &Arc<Object>)> {
-        self.keys(kind).filter_map(|key| Some((key, self.get(key)?)))
+        self.keys(kind)
+            .filter_map(|key| Some((key, self.get(key)?)))
     }
 
     /// Replaces the wish about an object. Repeating a wish costs nothing, and the default wish withdraws.
     /// Returns whether the wish is new.
     pub fn wish(&mut self, key: &ObjectKey, wish: Wish) -> bool {
-        let former = self.entries.get(key).and_then(|entry| entry.wished.as_ref());
+        let former = self
+            .entries
+            .get(key)
+            .and_then(|entry| entry.wished.as_ref());
         if former.map_or(wish == Wish::default(), |former| former.wish == wish) {
             return false;
         }
-        let answered_already =
-            former.filter(|former| former.wish.same_but_for_status(&wish) && wish != Wish::default());
+        let answered_already = former
+            .filter(|former| former.wish.same_but_for_status(&wish) && wish != Wish::default());
         let kept_revision = answered_already.map(|former| former.revision);
         let entry = self.entries.entry(key.clone()).or_default();
         let revision = kept_revision.unwrap_or_else(|| {
@@ -148,7 +172,9 @@ impl Ledger {
     /// Whether the owner has seen the latest wish or its withdrawal, has nothing but status left to write, and has no
     /// call of unknown outcome. Only then does an absent object stay absent.
     pub fn is_settled(&self, key: &ObjectKey) -> bool {
-        self.entries.get(key).is_none_or(|entry| entry.wished.is_none() || entry.settled)
+        self.entries
+            .get(key)
+            .is_none_or(|entry| entry.wished.is_none() || entry.settled)
     }
 
     /// The wish that stands.
@@ -158,8 +184,12 @@ impl Ledger {
 
     /// Whether the object has this shape, or as much of it as the API server lets it have.
     pub fn has_shape(&self, key: &ObjectKey, shape: &Shape) -> bool {
-        let granted = self.is_settled(key) && self.wished(key).is_some_and(|wish| wish.shape.as_ref() == Some(shape));
-        self.get(key).is_some_and(|object| !object.deleting && (granted || shape.fits(object)))
+        let granted = self.is_settled(key)
+            && self
+                .wished(key)
+                .is_some_and(|wish| wish.shape.as_ref() == Some(shape));
+        self.get(key)
+            .is_some_and(|object| !object.deleting && (granted || shape.fits(object)))
     }
 
     /// Why the latest wish is not fulfilled, if it has been tried.

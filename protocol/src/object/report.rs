@@ -34,7 +34,10 @@ impl Trouble {
             Reply::Refused { code, message } => (Some(code), message),
             Reply::Failed(message) => (None, message),
         };
-        Some(Self { code, message: clip(&message, 600) })
+        Some(Self {
+            code,
+            message: clip(&message, 600),
+        })
     }
 }
 

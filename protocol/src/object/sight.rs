@@ -33,8 +33,13 @@ impl Sighting {
     ) -> (News, BTreeMap<ObjectKey, Self>) {
         let news = News::Kind(kind.into(), availability, listed.keys().cloned().collect());
         let owned = owned.into_iter().filter(|key| key.kind() == kind);
-        let mut sightings: BTreeMap<_, _> = owned.map(|key| (key.clone(), Self::Listed(None))).collect();
-        sightings.extend(listed.into_iter().map(|(key, object)| (key, Self::Listed(Some(object)))));
+        let mut sightings: BTreeMap<_, _> =
+            owned.map(|key| (key.clone(), Self::Listed(None))).collect();
+        sightings.extend(
+            listed
+                .into_iter()
+                .map(|(key, object)| (key, Self::Listed(Some(object)))),
+        );
         (news, sightings)
     }
 }
@@ -71,19 +76,28 @@ impl Belief {
                 self.buried.retain(|_, grave| grave.last > seen.version);
             }
             Sighting::Deleted(seen)
-                if self.object.as_ref().is_none_or(|held| held.uid == seen.uid || held.version < seen.version) =>
+                if self
+                    .object
+                    .as_ref()
+                    .is_none_or(|held| held.uid == seen.uid || held.version < seen.version) =>
             {
                 self.overtaken |= self.object.is_some() || !self.buried.contains_key(&seen.uid);
                 self.object = None;
                 self.buried.remove(&seen.uid);
             }
             Sighting::Listed(listed) => self.doubted |= *listed != self.object,
-            Sighting::Changed(_) | Sighting::Deleted(_) => self.dropped = calling.then_some(sighting),
+            Sighting::Changed(_) | Sighting::Deleted(_) => {
+                self.dropped = calling.then_some(sighting)
+            }
         }
     }
 
     fn is_news(&self, seen: &Object) -> bool {
-        !self.buried.contains_key(&seen.uid) && self.object.as_ref().is_none_or(|held| held.version < seen.version)
+        !self.buried.contains_key(&seen.uid)
+            && self
+                .object
+                .as_ref()
+                .is_none_or(|held| held.version < seen.version)
     }
 
     pub fn call_sent(&mut self) {
@@ -117,10 +131,18 @@ impl Belief {
     }
 
     fn hold(&mut self, object: Option<Arc<Object>>, now: Time) {
-        if let Some(former) =
-            self.object.take().filter(|former| object.as_ref().is_none_or(|new| new.uid != former.uid))
+        if let Some(former) = self
+            .object
+            .take()
+            .filter(|former| object.as_ref().is_none_or(|new| new.uid != former.uid))
         {
-            self.buried.insert(former.uid.clone(), Grave { last: former.version, until: now + MOURNING });
+            self.buried.insert(
+                former.uid.clone(),
+                Grave {
+                    last: former.version,
+                    until: now + MOURNING,
+                },
+            );
         }
         if let Some(object) = &object {
             self.buried.remove(&object.uid);
@@ -130,7 +152,8 @@ impl Belief {
 
     /// A grave that lasts so long is one that the watch never confirmed, and may rest on a stray 404.
     pub fn forget_old_graves(&mut self, now: Time) {
-        self.doubted |= self.object.is_none() && self.buried.values().any(|grave| grave.until <= now);
+        self.doubted |=
+            self.object.is_none() && self.buried.values().any(|grave| grave.until <= now);
         self.buried.retain(|_, grave| grave.until > now);
     }
 

@@ -27,27 +27,43 @@ pub struct Wish {
 impl Wish {
     /// A wish about one object, which lapses with it and never applies to a successor of the same name.
     pub fn about(uid: &Uid) -> Self {
-        Self { uid: Some(uid.clone()), ..Self::default() }
+        Self {
+            uid: Some(uid.clone()),
+            ..Self::default()
+        }
     }
 
     /// That this object be deleted. It yields to any contributor that wishes the object a shape.
     pub fn delete(uid: &Uid) -> Self {
-        Self { delete: true, ..Self::about(uid) }
+        Self {
+            delete: true,
+            ..Self::about(uid)
+        }
     }
 
     /// That the object have this shape.
     pub fn shaped(self, shape: Shape) -> Self {
-        Self { shape: Some(shape), ..self }
+        Self {
+            shape: Some(shape),
+            ..self
+        }
     }
 
     /// That the object carry this finalizer, or not.
     pub fn finalizer(self, name: &str, present: bool) -> Self {
-        Self { finalizer: Some((name.to_owned(), present)), ..self }
+        Self {
+            finalizer: Some((name.to_owned(), present)),
+            ..self
+        }
     }
 
     /// That the object's status hold these fields and conditions.
     pub fn status(self, status: Status) -> Self {
-        Self { status: Some(Json::of(&status)), provisional: status.provisional, ..self }
+        Self {
+            status: Some(Json::of(&status)),
+            provisional: status.provisional,
+            ..self
+        }
     }
 
     pub(super) fn same_but_for_status(&self, other: &Self) -> bool {
@@ -83,17 +99,28 @@ impl Shape {
 
     /// Changes the object only if it exists.
     pub fn amend(content: &Value) -> Self {
-        Self { content: content.into(), seed: None, exact: Vec::new(), unordered: Vec::new() }
+        Self {
+            content: content.into(),
+            seed: None,
+            exact: Vec::new(),
+            unordered: Vec::new(),
+        }
     }
 
     /// Creates the object with these fields too, and never looks at them again. For immutable fields.
     pub fn seeded(self, seed: &Value) -> Self {
-        Self { seed: Some(seed.into()), ..self }
+        Self {
+            seed: Some(seed.into()),
+            ..self
+        }
     }
 
     /// At and below these paths, a field that is not wished is a difference, unless it is empty or false.
     pub fn exact(self, paths: &[&str]) -> Self {
-        Self { exact: paths.iter().map(|&path| path.to_owned()).collect(), ..self }
+        Self {
+            exact: paths.iter().map(|&path| path.to_owned()).collect(),
+            ..self
+        }
     }
 
     /// Whether the object has this shape already.
@@ -103,7 +130,10 @@ impl Shape {
 
     /// The order of the lists at these paths is no difference.
     pub fn unordered(self, paths: &[&str]) -> Self {
-        Self { unordered: paths.iter().map(|&path| path.to_owned()).collect(), ..self }
+        Self {
+            unordered: paths.iter().map(|&path| path.to_owned()).collect(),
+            ..self
+        }
     }
 }
 
@@ -139,7 +169,9 @@ impl Status {
 
     /// Removes a condition, whoever wrote it.
     pub fn without_condition(mut self, kind: &str) -> Self {
-        self.conditions.push(Line::Removed { r#type: kind.to_owned() });
+        self.conditions.push(Line::Removed {
+            r#type: kind.to_owned(),
+        });
         self
     }
 
@@ -149,7 +181,10 @@ impl Status {
 
     /// Marks a report of progress, which may wait in the hope that the result overtakes it.
     pub fn provisional(self, provisional: bool) -> Self {
-        Self { provisional, ..self }
+        Self {
+            provisional,
+            ..self
+        }
     }
 }
 

@@ -13,7 +13,10 @@ use crate::{
     text::clip,
 };
 
-const RATE: Rate = Rate { burst: 25, interval: Duration::from_secs(5) };
+const RATE: Rate = Rate {
+    burst: 25,
+    interval: Duration::from_secs(5),
+};
 const QUIET_AFTER_A_WARNING: Duration = Duration::from_secs(300);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -43,7 +46,9 @@ impl Event {
     pub(super) fn slot(&self) -> Slot {
         match self {
             Self::Configuration(_) => Slot::new("configuration"),
-            Self::Warning(subject, problem) => Slot::per("warning", &format!("{} {}", subject.key, problem.reason)),
+            Self::Warning(subject, problem) => {
+                Slot::per("warning", &format!("{} {}", subject.key, problem.reason))
+            }
             Self::Wrote(order, _) => Slot::per("write", &order.write.to_string()),
         }
     }
@@ -86,20 +91,24 @@ impl Announcer {
                     Write::TagPeer { .. } => "PeerAdopted",
                     Write::DisableCheck { .. } => "SourceDestCheckDisabled",
                 };
-                let created = created.map(|id| format!(" It is {id}.")).unwrap_or_default();
+                let created = created
+                    .map(|id| format!(" It is {id}."))
+                    .unwrap_or_default();
                 let message = format!("Asked EC2 to {}: {}.{created}", order.write, order.why);
-                self.waiting.extend(self.configuration.clone().map(|subject| Notice {
-                    subject,
-                    warning: false,
-                    reason: reason.into(),
-                    message,
-                }));
+                self.waiting
+                    .extend(self.configuration.clone().map(|subject| Notice {
+                        subject,
+                        warning: false,
+                        reason: reason.into(),
+                        message,
+                    }));
             }
         }
     }
 
     pub(super) fn decide(&mut self, now: Time) -> Vec<Command> {
-        self.recent.retain(|(at, ..)| now.since(*at) < QUIET_AFTER_A_WARNING);
+        self.recent
+            .retain(|(at, ..)| now.since(*at) < QUIET_AFTER_A_WARNING);
         mem::take(&mut self.waiting)
             .into_iter()
             .filter(|notice| self.admit(notice, now))
@@ -111,11 +120,14 @@ impl Announcer {
         if !notice.warning {
             return self.writes.take(RATE, now);
         }
-        let repeated =
-            self.recent.iter().any(|(_, uid, reason)| *uid == notice.subject.uid && *reason == notice.reason);
+        let repeated = self
+            .recent
+            .iter()
+            .any(|(_, uid, reason)| *uid == notice.subject.uid && *reason == notice.reason);
         let admitted = !repeated && self.warnings.take(RATE, now);
         if admitted {
-            self.recent.push((now, notice.subject.uid.clone(), notice.reason.clone()));
+            self.recent
+                .push((now, notice.subject.uid.clone(), notice.reason.clone()));
         }
         admitted
     }

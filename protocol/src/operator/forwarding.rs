@@ -11,7 +11,10 @@ use crate::{
 };
 
 const IN_FLIGHT: usize = 4;
-const RETRY: Backoff = Backoff { first: Duration::from_secs(1), most: Duration::from_secs(60) };
+const RETRY: Backoff = Backoff {
+    first: Duration::from_secs(1),
+    most: Duration::from_secs(60),
+};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Orders {
@@ -91,20 +94,27 @@ impl Forwarding {
         match event {
             Event::Orders(orders) => {
                 let resumed = self.orders.region != orders.region;
-                for id in orders.nodes.keys().filter(|id| resumed || !self.orders.nodes.contains_key(id)) {
+                for id in orders
+                    .nodes
+                    .keys()
+                    .filter(|id| resumed || !self.orders.nodes.contains_key(id))
+                {
                     self.attempts.entry(id.clone()).or_default().look_from = now;
                 }
                 self.orders = orders;
             }
             Event::Listing(listing) => {
-                self.sent_waiting.after.take_if(|after| *after <= listing.began);
+                self.sent_waiting
+                    .after
+                    .take_if(|after| *after <= listing.began);
                 self.listing = Some(listing);
             }
             Event::Turn => (self.asked, self.turn) = (false, true),
             Event::Written(id, outcome) => {
                 let attempt = self.attempts.entry(id).or_default();
                 let order = attempt.flight.take().filter(|_| outcome.is_ok());
-                self.commands.extend(order.map(|order| announcer::Event::Wrote(order, None).told()));
+                self.commands
+                    .extend(order.map(|order| announcer::Event::Wrote(order, None).told()));
                 attempt.count += 1;
                 attempt.look_from = now + RETRY.after(attempt.count);
                 attempt.outcome = Some(outcome.map(drop).map_err(|error| error.failure));
@@ -113,16 +123,28 @@ impl Forwarding {
     }
 
     pub(super) fn decide(&mut self, now: Time) -> Vec<Command> {
-        self.attempts.retain(|id, attempt| attempt.flight.is_some() || self.orders.nodes.contains_key(id));
+        self.attempts
+            .retain(|id, attempt| attempt.flight.is_some() || self.orders.nodes.contains_key(id));
         let (mut report, mut due, mut after) = (Report::new(), Vec::new(), None::<Time>);
         for (id, node) in &self.orders.nodes {
             let attempt = self.attempts.entry(id.clone()).or_default();
-            let fresh = self.listing.as_ref().is_some_and(|listing| listing.began >= attempt.look_from);
+            let fresh = self
+                .listing
+                .as_ref()
+                .is_some_and(|listing| listing.began >= attempt.look_from);
             let mut look_again = |at: Time| after = Some(after.map_or(at, |after| after.min(at)));
-            let interface = match self.listing.as_ref().and_then(|listing| listing.instances.get(id)) {
+            let interface = match self
+                .listing
+                .as_ref()
+                .and_then(|listing| listing.instances.get(id))
+            {
                 None => {
                     // A listing that was planned before the instance was named says nothing of it.
-                    attempt.look_from = if fresh { now + Duration::from_millis(1) } else { attempt.look_from };
+                    attempt.look_from = if fresh {
+                        now + Duration::from_millis(1)
+                    } else {
+                        attempt.look_from
+                    };
                     look_again(attempt.look_from);
                     continue;
                 }
@@ -142,11 +164,18 @@ impl Forwarding {
                 (attempt.count, attempt.outcome) = (0, None);
             } else if let (Some(region), None) = (&self.orders.region, &attempt.flight) {
                 if fresh {
-                    let write = Write::DisableCheck { instance: id.clone(), interface: interface.id.clone() };
+                    let write = Write::DisableCheck {
+                        instance: id.clone(),
+                        interface: interface.id.clone(),
+                    };
                     due.push((
                         attempt.count,
                         id.clone(),
-                        CloudWrite { region: region.clone(), write, why: Why::Forwards(node.clone()) },
+                        CloudWrite {
+                            region: region.clone(),
+                            write,
+                            why: Why::Forwards(node.clone()),
+                        },
                     ));
                 } else {
                     look_again(attempt.look_from);
@@ -158,14 +187,19 @@ impl Forwarding {
         due.sort_by_key(|(count, ..)| *count);
         self.write(due.into_iter().map(|(_, id, order)| (id, order)));
 
-        let waiting =
-            peer_sync::Waiting { after, instances: self.orders.nodes.keys().cloned().collect(), ..Default::default() };
+        let waiting = peer_sync::Waiting {
+            after,
+            instances: self.orders.nodes.keys().cloned().collect(),
+            ..Default::default()
+        };
         self.commands.extend(
             changed(&mut self.sent_waiting, waiting)
                 .map(|waiting| peer_sync::Event::Waiting(Address::Forwarding, waiting).told()),
         );
-        self.commands
-            .extend(changed(&mut self.sent_report, report).map(|report| config::Event::Forwarding(report).told()));
+        self.commands.extend(
+            changed(&mut self.sent_report, report)
+                .map(|report| config::Event::Forwarding(report).told()),
+        );
         mem::take(&mut self.commands)
     }
 
@@ -176,9 +210,14 @@ impl Forwarding {
             self.attempts.entry(id).or_default().flight = Some(order.clone());
             self.commands.push(Command::Write(order));
         }
-        let in_flight = self.attempts.values().filter(|attempt| attempt.flight.is_some()).count();
+        let in_flight = self
+            .attempts
+            .values()
+            .filter(|attempt| attempt.flight.is_some())
+            .count();
         if in_flight < IN_FLIGHT && due.next().is_some() && !mem::replace(&mut self.asked, true) {
-            self.commands.push(Command::Tell(super::Event::Throttle(Address::Forwarding)));
+            self.commands
+                .push(Command::Tell(super::Event::Throttle(Address::Forwarding)));
         }
     }
 }

@@ -42,7 +42,10 @@ pub fn inputs(api: Api) -> Vec<Input> {
     use Address::{Config, Networks};
     use Reading::{Facts, Owned};
     let (served, unserved) = (api.names(), api.other().names());
-    let on_demand = |source| Source { on_demand: true, ..source };
+    let on_demand = |source| Source {
+        on_demand: true,
+        ..source
+    };
     let table = [
         (served.configs(), Owned, Config),
         (cluster::NETWORK, Owned, Config),
@@ -58,7 +61,18 @@ pub fn inputs(api: Api) -> Vec<Input> {
         (cluster::CUDNS, Owned, Networks),
         (cluster::ADVERTISEMENTS, Owned, Networks),
         (cluster::NAMESPACES, Facts(Fact::namespace), Networks),
-        (on_demand(unserved.routings()), Facts(Fact::unserved), Networks),
+        (
+            on_demand(unserved.routings()),
+            Facts(Fact::unserved),
+            Networks,
+        ),
     ];
-    table.into_iter().map(|(source, reading, listener)| Input { source, reading, listener }).collect()
+    table
+        .into_iter()
+        .map(|(source, reading, listener)| Input {
+            source,
+            reading,
+            listener,
+        })
+        .collect()
 }

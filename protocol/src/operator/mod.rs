@@ -65,7 +65,11 @@ impl Settings {
 
     /// From when a listing shows every peer that an earlier run made.
     pub fn past_is_listed_at(&self) -> Time {
-        if self.after_expiry || !self.unfinished.is_empty() { self.started + LISTING_LAG } else { Time::default() }
+        if self.after_expiry || !self.unfinished.is_empty() {
+            self.started + LISTING_LAG
+        } else {
+            Time::default()
+        }
     }
 }
 
@@ -177,9 +181,12 @@ pub struct CloudWrite {
 impl CloudWrite {
     pub fn intent(&self) -> Option<Intent> {
         match &self.write {
-            Write::CreatePeer { endpoint, address, .. } => {
-                Some(Intent { endpoint: endpoint.clone(), address: *address })
-            }
+            Write::CreatePeer {
+                endpoint, address, ..
+            } => Some(Intent {
+                endpoint: endpoint.clone(),
+                address: *address,
+            }),
             _ => None,
         }
     }
@@ -211,7 +218,9 @@ impl Actor {
             Address::Config => Self::Config(config::Config::new(settings.clone()).into()),
             Address::Networks => Self::Networks(networks::Networks::new(settings.api).into()),
             Address::PeerSync => Self::PeerSync(peer_sync::PeerSync::new(settings.resync).into()),
-            Address::Endpoint(id) => Self::Endpoint(endpoint::Endpoint::new(id.clone(), settings).into()),
+            Address::Endpoint(id) => {
+                Self::Endpoint(endpoint::Endpoint::new(id.clone(), settings).into())
+            }
             Address::Forwarding => Self::Forwarding(Box::default()),
             Address::Throttle => Self::Throttle(throttle::Throttle::default()),
             Address::Announcer => Self::Announcer(announcer::Announcer::default()),
@@ -282,11 +291,13 @@ impl Machine for Actor {
         match self {
             Self::Config(machine) => {
                 !events.is_empty()
-                    && events.iter().all(|event| matches!(event, Event::Config(event) if machine.is_noise(event)))
+                    && events.iter().all(
+                        |event| matches!(event, Event::Config(event) if machine.is_noise(event)),
+                    )
             }
-            Self::PeerSync(machine) => {
-                events.iter().all(|event| matches!(event, Event::PeerSync(event) if machine.is_routine(event)))
-            }
+            Self::PeerSync(machine) => events
+                .iter()
+                .all(|event| matches!(event, Event::PeerSync(event) if machine.is_routine(event))),
             Self::Throttle(_) => true,
             _ => false,
         }

@@ -11,15 +11,21 @@ use super::{Address, Command, changed, config, endpoint, forwarding, networks};
 use crate::{
     Backoff, Time,
     cloud::{
-        CloudError, CredentialSource, EndpointId, Failure, Findings, InstanceId, Instances, OwnerTag, Peer, PeerId,
-        Peers, Region, RouteServerId, Routes, State, SurveyPlan, Topology,
+        CloudError, CredentialSource, EndpointId, Failure, Findings, InstanceId, Instances,
+        OwnerTag, Peer, PeerId, Peers, Region, RouteServerId, Routes, State, SurveyPlan, Topology,
     },
     runtime::Slot,
 };
 
 const SOONEST: Duration = Duration::from_secs(1);
-const IN_TRANSITION: Backoff = Backoff { first: SOONEST, most: Duration::from_secs(8) };
-const IN_TROUBLE: Backoff = Backoff { first: SOONEST, most: Duration::from_secs(30) };
+const IN_TRANSITION: Backoff = Backoff {
+    first: SOONEST,
+    most: Duration::from_secs(8),
+};
+const IN_TROUBLE: Backoff = Backoff {
+    first: SOONEST,
+    most: Duration::from_secs(30),
+};
 
 /// Where to look, and for what.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -83,7 +89,10 @@ pub struct Part<T> {
 
 impl<T> Default for Part<T> {
     fn default() -> Self {
-        Self { value: None, failure: None }
+        Self {
+            value: None,
+            failure: None,
+        }
     }
 }
 
@@ -98,8 +107,11 @@ impl<T: PartialEq> Part<T> {
     /// Returns whether a new value was read.
     fn take(&mut self, found: Result<T, CloudError>) -> bool {
         self.failure = found.as_ref().err().map(|error| error.failure.clone());
-        let new = found.ok().filter(|value| self.value.as_deref() != Some(value));
-        new.map(|value| self.value = Some(Arc::new(value))).is_some()
+        let new = found
+            .ok()
+            .filter(|value| self.value.as_deref() != Some(value));
+        new.map(|value| self.value = Some(Arc::new(value)))
+            .is_some()
     }
 }
 
@@ -160,7 +172,10 @@ pub struct PeerSync {
 
 impl PeerSync {
     pub(super) fn new(resync: Duration) -> Self {
-        Self { resync, ..Self::default() }
+        Self {
+            resync,
+            ..Self::default()
+        }
     }
 
     pub(super) fn fold(&mut self, now: Time, event: Event) {
@@ -172,7 +187,11 @@ impl PeerSync {
                     .zip(scope.as_ref())
                     .is_some_and(|(old, new)| (&old.region, &old.tag) == (&new.region, &new.tag));
                 self.known = match mem::take(&mut self.known) {
-                    known if same_place => Knowledge { topology: Part::default(), whole_at: None, ..known },
+                    known if same_place => Knowledge {
+                        topology: Part::default(),
+                        whole_at: None,
+                        ..known
+                    },
                     _ => Knowledge::default(),
                 };
                 self.scope = scope;
@@ -213,10 +232,13 @@ impl PeerSync {
         self.ended = now;
         let is_current = |plan: &SurveyPlan| {
             self.scope.as_ref().is_some_and(|scope| {
-                (&scope.region, &scope.tag, &scope.servers) == (&plan.region, &plan.tag, &plan.servers)
+                (&scope.region, &scope.tag, &scope.servers)
+                    == (&plan.region, &plan.tag, &plan.servers)
             })
         };
-        let Some(plan) = self.flight.take().filter(is_current) else { return };
+        let Some(plan) = self.flight.take().filter(is_current) else {
+            return;
+        };
         let known = &mut self.known;
         known.credentials = findings.credentials;
         known.whole_at.get_or_insert(now);
@@ -229,23 +251,48 @@ impl PeerSync {
         }
         let news = [
             known.peers.take(peers),
-            findings.topology.is_some_and(|found| known.topology.take(found)),
-            findings.instances.is_some_and(|found| known.instances.take(found)),
-            findings.routes.filter(|_| self.prefixes.wanted).is_some_and(|found| known.routes.take(found)),
+            findings
+                .topology
+                .is_some_and(|found| known.topology.take(found)),
+            findings
+                .instances
+                .is_some_and(|found| known.instances.take(found)),
+            findings
+                .routes
+                .filter(|_| self.prefixes.wanted)
+                .is_some_and(|found| known.routes.take(found)),
         ];
-        self.idle_ticks = if news.contains(&true) { 1 } else { self.idle_ticks.saturating_add(1) };
+        self.idle_ticks = if news.contains(&true) {
+            1
+        } else {
+            self.idle_ticks.saturating_add(1)
+        };
     }
 
     pub(super) fn is_routine(&self, event: &Event) -> bool {
-        let (Event::Surveyed(found), known) = (event, &self.known) else { return false };
+        let (Event::Surveyed(found), known) = (event, &self.known) else {
+            return false;
+        };
         let answers_nobody = found.peers.is_err()
-            || self.waiting.iter().all(|(_, waiting)| waiting.after.is_none_or(|after| after > self.began));
+            || self
+                .waiting
+                .iter()
+                .all(|(_, waiting)| waiting.after.is_none_or(|after| after > self.began));
         answers_nobody
             && found.credentials == known.credentials
             && known.peers.is(&found.peers)
-            && found.topology.as_ref().is_none_or(|found| known.topology.is(found))
-            && found.instances.as_ref().is_none_or(|found| known.instances.is(found))
-            && found.routes.as_ref().is_none_or(|found| known.routes.is(found))
+            && found
+                .topology
+                .as_ref()
+                .is_none_or(|found| known.topology.is(found))
+            && found
+                .instances
+                .as_ref()
+                .is_none_or(|found| known.instances.is(found))
+            && found
+                .routes
+                .as_ref()
+                .is_none_or(|found| known.routes.is(found))
     }
 
     pub(super) fn decide(&mut self, now: Time) -> Vec<Command> {
@@ -265,16 +312,27 @@ impl PeerSync {
     /// Whether `who` waits for a listing that began at `listed`. It is about to get it.
     fn serve(&mut self, who: &Address, listed: Option<Time>) -> bool {
         let waiting = self.waiting.iter_mut().find(|(other, _)| other == who);
-        waiting.and_then(|(_, waiting)| waiting.after.take_if(|after| Some(*after) <= listed)).is_some()
+        waiting
+            .and_then(|(_, waiting)| waiting.after.take_if(|after| Some(*after) <= listed))
+            .is_some()
     }
 
     fn publish_slices(&mut self) -> Vec<Command> {
-        let told =
-            |id: &EndpointId, slice| Command::Tell(super::Event::Endpoint(id.clone(), endpoint::Event::Slice(slice)));
-        let (Some(scope), Some(peers), Some(began)) =
-            (self.scope.clone(), self.known.peers.value.clone(), self.known.listed_at)
-        else {
-            return mem::take(&mut self.sent_slices).keys().map(|id| told(id, None)).collect();
+        let told = |id: &EndpointId, slice| {
+            Command::Tell(super::Event::Endpoint(
+                id.clone(),
+                endpoint::Event::Slice(slice),
+            ))
+        };
+        let (Some(scope), Some(peers), Some(began)) = (
+            self.scope.clone(),
+            self.known.peers.value.clone(),
+            self.known.listed_at,
+        ) else {
+            return mem::take(&mut self.sent_slices)
+                .keys()
+                .map(|id| told(id, None))
+                .collect();
         };
         let wanted: BTreeSet<EndpointId> = self
             .known
@@ -284,14 +342,31 @@ impl PeerSync {
             .flat_map(|topology| topology.available())
             .map(|found| found.id.clone())
             .collect();
-        let holding =
-            peers.iter().filter(|(_, peers)| peers.iter().any(|peer| peer.tenure.is_ours())).map(|(id, _)| id);
-        let waiting =
-            self.waiting.iter().filter_map(|(who, _)| if let Address::Endpoint(id) = who { Some(id) } else { None });
-        let concerned: BTreeSet<EndpointId> = wanted.iter().chain(holding).chain(waiting).cloned().collect();
+        let holding = peers
+            .iter()
+            .filter(|(_, peers)| peers.iter().any(|peer| peer.tenure.is_ours()))
+            .map(|(id, _)| id);
+        let waiting = self.waiting.iter().filter_map(|(who, _)| {
+            if let Address::Endpoint(id) = who {
+                Some(id)
+            } else {
+                None
+            }
+        });
+        let concerned: BTreeSet<EndpointId> = wanted
+            .iter()
+            .chain(holding)
+            .chain(waiting)
+            .cloned()
+            .collect();
 
         let mut commands = Vec::new();
-        for id in concerned.iter().chain(self.sent_slices.keys()).cloned().collect::<BTreeSet<_>>() {
+        for id in concerned
+            .iter()
+            .chain(self.sent_slices.keys())
+            .cloned()
+            .collect::<BTreeSet<_>>()
+        {
             let peers = peers.get(&id).cloned().unwrap_or_default();
             let slice = endpoint::Slice {
                 began,
@@ -300,7 +375,10 @@ impl PeerSync {
                 last: !concerned.contains(&id),
                 peers,
             };
-            let same = self.sent_slices.get(&id).is_some_and(|sent| sent.peers == slice.peers && !slice.last);
+            let same = self
+                .sent_slices
+                .get(&id)
+                .is_some_and(|sent| sent.peers == slice.peers && !slice.last);
             if self.serve(&Address::Endpoint(id.clone()), Some(began)) || !same {
                 commands.push(told(&id, Some(slice.clone())));
                 self.sent_slices.insert(id, slice);
@@ -313,9 +391,13 @@ impl PeerSync {
     fn publish_instances(&mut self) -> Option<Command> {
         let awaited = self.serve(&Address::Forwarding, self.known.instances_at);
         let news = changed(&mut self.sent_instances, self.known.instances.value.clone()).is_some();
-        let listing =
-            forwarding::Listing { began: self.known.instances_at?, instances: self.known.instances.value.clone()? };
-        (awaited || news).then_some(Command::Tell(super::Event::Forwarding(forwarding::Event::Listing(listing))))
+        let listing = forwarding::Listing {
+            began: self.known.instances_at?,
+            instances: self.known.instances.value.clone()?,
+        };
+        (awaited || news).then_some(Command::Tell(super::Event::Forwarding(
+            forwarding::Event::Listing(listing),
+        )))
     }
 
     fn publish_view(&mut self) -> Option<Command> {
@@ -325,29 +407,63 @@ impl PeerSync {
             credentials: self.known.credentials,
             topology: self.known.topology.clone(),
             peers_failure: self.known.peers.failure.clone(),
-            instances_failure: self.known.instances.failure.clone().filter(|_| !self.instances().is_empty()),
-            listed: self.sent_view.as_ref().and_then(|sent| sent.listed).filter(|_| self.known.listed_at.is_some()),
-            slices: self.sent_slices.iter().map(|(id, slice)| (id.clone(), slice.began)).collect(),
+            instances_failure: self
+                .known
+                .instances
+                .failure
+                .clone()
+                .filter(|_| !self.instances().is_empty()),
+            listed: self
+                .sent_view
+                .as_ref()
+                .and_then(|sent| sent.listed)
+                .filter(|_| self.known.listed_at.is_some()),
+            slices: self
+                .sent_slices
+                .iter()
+                .map(|(id, slice)| (id.clone(), slice.began))
+                .collect(),
         });
-        let first_listing = view.as_ref().is_some_and(|view| view.listed.is_none() && self.known.listed_at.is_some());
+        let first_listing = view
+            .as_ref()
+            .is_some_and(|view| view.listed.is_none() && self.known.listed_at.is_some());
         if !awaited && !first_listing && view == self.sent_view {
             return None;
         }
-        self.sent_view = view.map(|view| View { listed: self.known.listed_at, ..view });
-        self.sent_view.clone().map(|view| config::Event::Cloud(Box::new(view)).told())
+        self.sent_view = view.map(|view| View {
+            listed: self.known.listed_at,
+            ..view
+        });
+        self.sent_view
+            .clone()
+            .map(|view| config::Event::Cloud(Box::new(view)).told())
     }
 
     fn instances(&self) -> &[InstanceId] {
-        self.waiting.iter().find(|(who, _)| *who == Address::Forwarding).map_or(&[], |(_, waiting)| &waiting.instances)
+        self.waiting
+            .iter()
+            .find(|(who, _)| *who == Address::Forwarding)
+            .map_or(&[], |(_, waiting)| &waiting.instances)
     }
 
     fn plan(&mut self, now: Time) -> Option<SurveyPlan> {
         let (scope, known) = (self.scope.clone()?, &self.known);
-        let whole = mem::take(&mut self.replanned) || known.whole_at.is_none_or(|at| now.since(at) >= self.resync);
-        let awaited = self.waiting.iter().any(|(_, waiting)| waiting.after.is_some_and(|after| after <= now));
+        let whole = mem::take(&mut self.replanned)
+            || known.whole_at.is_none_or(|at| now.since(at) >= self.resync);
+        let awaited = self
+            .waiting
+            .iter()
+            .any(|(_, waiting)| waiting.after.is_some_and(|after| after <= now));
         let instances = whole || awaited || known.instances_in_trouble();
-        let denied = known.routes.failure.as_ref().is_some_and(Failure::is_denied);
-        let alive = known.all_peers().filter(|peer| peer.state.is_alive()).map(|peer| &peer.id);
+        let denied = known
+            .routes
+            .failure
+            .as_ref()
+            .is_some_and(Failure::is_denied);
+        let alive = known
+            .all_peers()
+            .filter(|peer| peer.state.is_alive())
+            .map(|peer| &peer.id);
         let plan = SurveyPlan {
             began: now,
             topology: !scope.servers.is_empty()
@@ -355,9 +471,19 @@ impl PeerSync {
                     || known.topology.value.is_none()
                     || known.peers.failure.is_some()
                     || known.topology_in_trouble()),
-            instances: if instances { self.instances().to_vec() } else { Vec::new() },
+            instances: if instances {
+                self.instances().to_vec()
+            } else {
+                Vec::new()
+            },
             routes: self.prefixes.wanted && !scope.servers.is_empty() && (whole || !denied),
-            expected: self.waiting.iter().flat_map(|(_, waiting)| &waiting.peers).chain(alive).cloned().collect(),
+            expected: self
+                .waiting
+                .iter()
+                .flat_map(|(_, waiting)| &waiting.peers)
+                .chain(alive)
+                .cloned()
+                .collect(),
             routers: known
                 .instances
                 .value
@@ -389,7 +515,11 @@ impl PeerSync {
             || known.topology_in_trouble()
             || (known.instances_in_trouble() && !self.instances().is_empty())
             || ours().any(|peer| peer.state == State::Available && !peer.bgp_up)
-            || known.routes.failure.as_ref().map_or(self.prefixes.missing, |failure| !failure.is_denied());
+            || known
+                .routes
+                .failure
+                .as_ref()
+                .map_or(self.prefixes.missing, |failure| !failure.is_denied());
         let pause = match (in_transition && known.peers.failure.is_none(), in_trouble) {
             (true, _) => IN_TRANSITION.after(self.idle_ticks),
             (_, true) => IN_TROUBLE.after(self.idle_ticks),
@@ -402,15 +532,26 @@ impl PeerSync {
             .filter_map(|(_, waiting)| waiting.after)
             .filter(|after| *after > self.began || !in_trouble)
             .min();
-        let urgent = if self.hinted { Some(Time::default()) } else { awaited };
+        let urgent = if self.hinted {
+            Some(Time::default())
+        } else {
+            awaited
+        };
         let regular = (self.ended + pause).min(known.whole_at.unwrap_or(self.ended) + self.resync);
-        urgent.map(|at| at.max(self.began + SOONEST)).into_iter().chain([regular]).min()
+        urgent
+            .map(|at| at.max(self.began + SOONEST))
+            .into_iter()
+            .chain([regular])
+            .min()
     }
 }
 
 impl Knowledge {
     fn all_peers(&self) -> impl Iterator<Item = &Peer> {
-        self.peers.value.iter().flat_map(|peers| peers.values().flatten())
+        self.peers
+            .value
+            .iter()
+            .flat_map(|peers| peers.values().flatten())
     }
 
     fn topology_in_trouble(&self) -> bool {
@@ -424,16 +565,21 @@ impl Knowledge {
 
     fn instances_in_trouble(&self) -> bool {
         self.instances.failure.is_some()
-            || self.instances.value.as_ref().is_some_and(|found| found.values().any(Option::is_none))
+            || self
+                .instances
+                .value
+                .as_ref()
+                .is_some_and(|found| found.values().any(Option::is_none))
     }
 
     fn with_doubted(&mut self, mut listed: Peers) -> Peers {
         let already_doubted = mem::take(&mut self.doubted);
         for (endpoint, peers) in self.peers.value.iter().flat_map(|peers| peers.iter()) {
-            for peer in peers
-                .iter()
-                .filter(|peer| peer.state.is_alive() && peer.tenure.is_ours() && !already_doubted.contains(&peer.id))
-            {
+            for peer in peers.iter().filter(|peer| {
+                peer.state.is_alive()
+                    && peer.tenure.is_ours()
+                    && !already_doubted.contains(&peer.id)
+            }) {
                 let slice = listed.entry(endpoint.clone()).or_default();
                 if let Err(at) = slice.binary_search_by(|other| other.id.cmp(&peer.id)) {
                     slice.insert(at, peer.clone());

@@ -37,9 +37,18 @@ impl Life {
         }
     }
 
-    pub fn warnings(&self, key: &ObjectKey, problems: Vec<Problem>) -> impl Iterator<Item = Command> + use<> {
-        let subject = announcer::Subject { key: key.clone(), uid: self.uid.clone() };
-        problems.into_iter().map(move |problem| announcer::Event::Warning(subject.clone(), problem).told())
+    pub fn warnings(
+        &self,
+        key: &ObjectKey,
+        problems: Vec<Problem>,
+    ) -> impl Iterator<Item = Command> + use<> {
+        let subject = announcer::Subject {
+            key: key.clone(),
+            uid: self.uid.clone(),
+        };
+        problems
+            .into_iter()
+            .map(move |problem| announcer::Event::Warning(subject.clone(), problem).told())
     }
 }
 
@@ -47,16 +56,22 @@ impl Life {
 pub(super) fn unread(what: &'static str, availability: &Availability) -> Cause {
     match availability {
         Availability::Failing(why) => Cause::Unread(what, Some(why.clone())),
-        Availability::Forbidden => Cause::Unread(what, Some("the operator's RBAC does not allow it.".into())),
+        Availability::Forbidden => {
+            Cause::Unread(what, Some("the operator's RBAC does not allow it.".into()))
+        }
         _ => Cause::Unread(what, None),
     }
 }
 
 /// That the wish about `key` cannot be carried out, if so.
 pub(super) fn unwritable(ledger: &Ledger, key: &ObjectKey, reason: Reason) -> Option<Cause> {
-    ledger.trouble(key).map(|trouble| Cause::Unwritable(reason, key.clone(), trouble.message.clone()))
+    ledger
+        .trouble(key)
+        .map(|trouble| Cause::Unwritable(reason, key.clone(), trouble.message.clone()))
 }
 
 pub(super) fn wishes(ledger: &mut Ledger) -> impl Iterator<Item = Command> + use<> {
-    ledger.drain().map(|(key, contribution)| Command::Wish(key, contribution))
+    ledger
+        .drain()
+        .map(|(key, contribution)| Command::Wish(key, contribution))
 }

@@ -61,12 +61,27 @@ pub struct Narrator {
 
 impl Narrator {
     fn say(&mut self, voice: Voice, text: &str, mut subjects: Vec<String>) {
-        let nodes: Vec<String> = subjects.iter().filter_map(|subject| self.owners.get(subject)).cloned().collect();
-        let addresses = nodes.iter().filter_map(|name| self.nodes.get(name)).flat_map(|node| &node.addresses);
-        subjects.extend(addresses.map(ToString::to_string).chain(nodes.iter().cloned()));
+        let nodes: Vec<String> = subjects
+            .iter()
+            .filter_map(|subject| self.owners.get(subject))
+            .cloned()
+            .collect();
+        let addresses = nodes
+            .iter()
+            .filter_map(|name| self.nodes.get(name))
+            .flat_map(|node| &node.addresses);
+        subjects.extend(
+            addresses
+                .map(ToString::to_string)
+                .chain(nodes.iter().cloned()),
+        );
         subjects.sort();
         subjects.dedup();
-        self.entries.push(Entry { voice, text: clip(text, 600), subjects });
+        self.entries.push(Entry {
+            voice,
+            text: clip(text, 600),
+            subjects,
+        });
     }
 
     /// Forgets what an earlier run had in flight.
@@ -77,9 +92,15 @@ impl Narrator {
     pub fn operator(&mut self, events: &[Event], commands: &[Command]) -> Vec<Entry> {
         for event in events {
             match event {
-                Event::Config(config::Event::Observed(Observed::Fact(key, fact))) => self.fact(key, fact.as_ref()),
-                Event::Endpoint(id, endpoint::Event::Slice(Some(slice))) => self.slice(id, &slice.peers),
-                Event::Endpoint(_, endpoint::Event::Written(write, outcome)) => self.written(write, outcome),
+                Event::Config(config::Event::Observed(Observed::Fact(key, fact))) => {
+                    self.fact(key, fact.as_ref())
+                }
+                Event::Endpoint(id, endpoint::Event::Slice(Some(slice))) => {
+                    self.slice(id, &slice.peers)
+                }
+                Event::Endpoint(_, endpoint::Event::Written(write, outcome)) => {
+                    self.written(write, outcome)
+                }
                 Event::Forwarding(forwarding::Event::Listing(listing)) => self.instances(listing),
                 Event::Forwarding(forwarding::Event::Written(instance, outcome)) => {
                     self.outcome(
@@ -90,10 +111,15 @@ impl Narrator {
                 }
                 Event::Networks(networks::Event::Routes(routes)) => self.routes(routes),
                 Event::PeerSync(super::peer_sync::Event::Surveyed(found)) => {
-                    let errors =
-                        [found.topology.as_ref().and_then(|part| part.as_ref().err()), found.peers.as_ref().err()];
+                    let errors = [
+                        found.topology.as_ref().and_then(|part| part.as_ref().err()),
+                        found.peers.as_ref().err(),
+                    ];
                     let more = [
-                        found.instances.as_ref().and_then(|part| part.as_ref().err()),
+                        found
+                            .instances
+                            .as_ref()
+                            .and_then(|part| part.as_ref().err()),
                         found.routes.as_ref().and_then(|part| part.as_ref().err()),
                     ];
                     let errors: Vec<_> = errors.into_iter().chain(more).flatten().collect();
@@ -101,7 +127,10 @@ impl Narrator {
                         &mut self.failures,
                         errors.iter().map(|error| error.failure.clone()).collect(),
                     );
-                    for error in errors.into_iter().filter(|error| !told.contains(&error.failure)) {
+                    for error in errors
+                        .into_iter()
+                        .filter(|error| !told.contains(&error.failure))
+                    {
                         self.say(
                             Voice::Saw,
                             &format!("{}: {}", error.failure, error.detail),
@@ -114,7 +143,11 @@ impl Narrator {
         }
         for command in commands {
             if let Command::Write(order) = command {
-                self.say(Voice::Decided, &format!("{}: {}", order.write, order.why), subjects(&order.write));
+                self.say(
+                    Voice::Decided,
+                    &format!("{}: {}", order.write, order.why),
+                    subjects(&order.write),
+                );
             }
         }
         std::mem::take(&mut self.entries)
@@ -131,8 +164,14 @@ impl Narrator {
         };
         match fact {
             Some(Fact::Node(node)) => {
-                self.owners.extend(identity(node).into_iter().map(|alias| (alias, name.clone())));
-                let zone = node.zone().map_or("no zone".into(), |zone| zone.to_string());
+                self.owners.extend(
+                    identity(node)
+                        .into_iter()
+                        .map(|alias| (alias, name.clone())),
+                );
+                let zone = node
+                    .zone()
+                    .map_or("no zone".into(), |zone| zone.to_string());
                 let text = match self.nodes.insert(name.clone(), node.clone()) {
                     Some(former) if former == *node => return,
                     Some(former) if identity(&former) == identity(node) => {
@@ -151,32 +190,57 @@ impl Narrator {
                 self.say(Voice::Saw, &text, [identity(node), vec![name]].concat());
             }
             None if key.kind() == cluster::NODES.kind => {
-                let aliases = self.nodes.remove(&name).map(|node| identity(&node)).unwrap_or_default();
-                self.say(Voice::Saw, &format!("node {name} is gone"), [aliases, vec![name]].concat());
-            }
-            Some(Fact::Session(session)) => {
-                let state = if session.established { "established" } else { "not established" };
+                let aliases = self
+                    .nodes
+                    .remove(&name)
+                    .map(|node| identity(&node))
+                    .unwrap_or_default();
                 self.say(
                     Voice::Saw,
-                    &format!("frr-k8s on {}: the session to {} is {state}", session.node, session.peer),
+                    &format!("node {name} is gone"),
+                    [aliases, vec![name]].concat(),
+                );
+            }
+            Some(Fact::Session(session)) => {
+                let state = if session.established {
+                    "established"
+                } else {
+                    "not established"
+                };
+                self.say(
+                    Voice::Saw,
+                    &format!(
+                        "frr-k8s on {}: the session to {} is {state}",
+                        session.node, session.peer
+                    ),
                     vec![session.node.to_string(), session.peer.to_string()],
                 );
             }
-            Some(Fact::ReloadFailed(why)) => {
-                self.say(Voice::Saw, &format!("FRR on {name} did not take its configuration: {why}"), vec![name])
-            }
+            Some(Fact::ReloadFailed(why)) => self.say(
+                Voice::Saw,
+                &format!("FRR on {name} did not take its configuration: {why}"),
+                vec![name],
+            ),
             _ => {}
         }
     }
 
     fn slice(&mut self, endpoint: &EndpointId, peers: &[Peer]) {
         let describe = |peer: &Peer| match (peer.state, &peer.tenure) {
-            (State::Absent | State::Deleting | State::Pending, _) | (State::Failed, _) => peer.state.to_string(),
+            (State::Absent | State::Deleting | State::Pending, _) | (State::Failed, _) => {
+                peer.state.to_string()
+            }
             (_, Tenure::Foreign(tag)) => format!("available, and belongs to {tag}"),
             _ => format!("available, BGP {}", if peer.bgp_up { "up" } else { "down" }),
         };
-        let listed: BTreeMap<_, _> = peers.iter().map(|peer| (peer.id.clone(), peer.clone())).collect();
-        let former = self.peers.insert(endpoint.clone(), listed.clone()).unwrap_or_default();
+        let listed: BTreeMap<_, _> = peers
+            .iter()
+            .map(|peer| (peer.id.clone(), peer.clone()))
+            .collect();
+        let former = self
+            .peers
+            .insert(endpoint.clone(), listed.clone())
+            .unwrap_or_default();
         let vanished = former
             .values()
             .filter(|peer| peer.state != State::Absent && !listed.contains_key(&peer.id))
@@ -186,20 +250,46 @@ impl Narrator {
             .map(|peer| (peer, describe(peer)))
             .filter(|(peer, now)| former.get(&peer.id).map(describe).as_ref() != Some(now));
         for (peer, state) in vanished.chain(changed) {
-            let subjects = vec![peer.id.to_string(), peer.address.to_string(), endpoint.to_string()];
-            self.say(Voice::Saw, &format!("peer {} of {} on {endpoint} is {state}", peer.id, peer.address), subjects);
+            let subjects = vec![
+                peer.id.to_string(),
+                peer.address.to_string(),
+                endpoint.to_string(),
+            ];
+            self.say(
+                Voice::Saw,
+                &format!(
+                    "peer {} of {} on {endpoint} is {state}",
+                    peer.id, peer.address
+                ),
+                subjects,
+            );
         }
     }
 
     fn instances(&mut self, listing: &forwarding::Listing) {
-        for (id, interface) in listing.instances.iter().filter_map(|(id, interface)| Some((id, interface.as_ref()?))) {
-            if self.checks.insert(id.to_string(), interface.source_dest_check) != Some(interface.source_dest_check) {
+        for (id, interface) in listing
+            .instances
+            .iter()
+            .filter_map(|(id, interface)| Some((id, interface.as_ref()?)))
+        {
+            if self
+                .checks
+                .insert(id.to_string(), interface.source_dest_check)
+                != Some(interface.source_dest_check)
+            {
                 let subjects = [id.to_string(), interface.id.to_string()]
                     .into_iter()
                     .chain(interface.address.map(|address| address.to_string()));
                 self.say(
                     Voice::Saw,
-                    &format!("SourceDestCheck of {id} is {}", if interface.source_dest_check { "on" } else { "off" }),
+                    &format!(
+                        "SourceDestCheck of {id} is {}",
+                        if interface.source_dest_check {
+                            "on"
+                        } else {
+                            "off"
+                        }
+                    ),
                     subjects.collect(),
                 );
             }
@@ -207,7 +297,9 @@ impl Narrator {
     }
 
     fn routes(&mut self, routes: &Part<Routes>) {
-        let Some(new) = routes.value.clone() else { return };
+        let Some(new) = routes.value.clone() else {
+            return;
+        };
         let old = self.routes.replace(new.clone()).unwrap_or_default();
         for prefix in old
             .keys()
@@ -227,9 +319,16 @@ impl Narrator {
                         hop,
                     )
                 }
-                route => (crate::status::Cause::RouteMissing(*prefix, route.cloned()).to_string(), None),
+                route => (
+                    crate::status::Cause::RouteMissing(*prefix, route.cloned()).to_string(),
+                    None,
+                ),
             };
-            self.say(Voice::Saw, &text, hop.into_iter().chain([prefix.to_string()]).collect());
+            self.say(
+                Voice::Saw,
+                &text,
+                hop.into_iter().chain([prefix.to_string()]).collect(),
+            );
         }
     }
 
@@ -245,25 +344,47 @@ impl Narrator {
             }
             Ok(None) => format!("EC2 agreed to {what}"),
             Err(error) if error.uncertain => {
-                format!("no telling whether EC2 did {what}: {} {}", error.failure.code, error.detail)
+                format!(
+                    "no telling whether EC2 did {what}: {} {}",
+                    error.failure.code, error.detail
+                )
             }
-            Err(error) => format!("EC2 refused to {what}: {} {}", error.failure.code, error.detail),
+            Err(error) => format!(
+                "EC2 refused to {what}: {} {}",
+                error.failure.code, error.detail
+            ),
         };
         self.say(Voice::Result, &text, subjects);
     }
 
-    pub fn owner(&mut self, key: &ObjectKey, events: &[OwnerEvent], commands: &[OwnerCommand]) -> Vec<Entry> {
-        let mut subjects = vec![key.name().to_owned(), format!("{}/{}", key.kind(), key.name())];
-        subjects.extend(key.name().strip_prefix(ovn::NETWORK_PREFIX).map(str::to_owned));
+    pub fn owner(
+        &mut self,
+        key: &ObjectKey,
+        events: &[OwnerEvent],
+        commands: &[OwnerCommand],
+    ) -> Vec<Entry> {
+        let mut subjects = vec![
+            key.name().to_owned(),
+            format!("{}/{}", key.kind(), key.name()),
+        ];
+        subjects.extend(
+            key.name()
+                .strip_prefix(ovn::NETWORK_PREFIX)
+                .map(str::to_owned),
+        );
         let object = format!("{} {}", key.kind(), key.name());
         for event in events {
             let (voice, text) = match event {
-                OwnerEvent::Saw(sighting) => {
-                    (Voice::Saw, self.sighted(key, sighting).map(|change| format!("{object} {change}")))
-                }
-                OwnerEvent::Replied(reply) => {
-                    (Voice::Result, self.replied(key, reply).map(|result| format!("{object} {result}")))
-                }
+                OwnerEvent::Saw(sighting) => (
+                    Voice::Saw,
+                    self.sighted(key, sighting)
+                        .map(|change| format!("{object} {change}")),
+                ),
+                OwnerEvent::Replied(reply) => (
+                    Voice::Result,
+                    self.replied(key, reply)
+                        .map(|result| format!("{object} {result}")),
+                ),
                 _ => continue,
             };
             if let Some(text) = text {
@@ -273,8 +394,14 @@ impl Narrator {
         for command in commands {
             if let OwnerCommand::Call { request, .. } = command {
                 self.calls.insert(key.clone(), request.clone());
-                if let Some((verb, why)) = explain(request, key, self.objects.get(key).map(AsRef::as_ref)) {
-                    self.say(Voice::Decided, &format!("{verb} {object}: {why}"), subjects.clone());
+                if let Some((verb, why)) =
+                    explain(request, key, self.objects.get(key).map(AsRef::as_ref))
+                {
+                    self.say(
+                        Voice::Decided,
+                        &format!("{verb} {object}: {why}"),
+                        subjects.clone(),
+                    );
                 }
             }
         }
@@ -287,11 +414,18 @@ impl Narrator {
             _ => return self.objects.remove(key).map(|_| "is gone".into()),
         };
         if matches!(sighting, Sighting::Changed(_))
-            && self.objects.get(key).is_some_and(|held| held.version >= seen.version)
+            && self
+                .objects
+                .get(key)
+                .is_some_and(|held| held.version >= seen.version)
         {
             return None;
         }
-        match self.objects.insert(key.clone(), seen.clone()).filter(|held| held.uid == seen.uid) {
+        match self
+            .objects
+            .insert(key.clone(), seen.clone())
+            .filter(|held| held.uid == seen.uid)
+        {
             // The echo of a create can come before its reply.
             None => (!self.calls.contains_key(key)).then(|| "exists".into()),
             Some(_) if self.calls.get(key).is_some_and(|call| !call.is_status()) => None,
@@ -299,8 +433,12 @@ impl Narrator {
             Some(held) if held.generation != seen.generation => {
                 Some(format!("was edited: {}", seen.content.value()["spec"]))
             }
-            Some(held) => (held.content != seen.content)
-                .then(|| format!("had its metadata edited: {}", seen.content.value()["metadata"])),
+            Some(held) => (held.content != seen.content).then(|| {
+                format!(
+                    "had its metadata edited: {}",
+                    seen.content.value()["metadata"]
+                )
+            }),
         }
     }
 
@@ -309,8 +447,11 @@ impl Narrator {
         match reply {
             Reply::Object(object) => {
                 self.objects.insert(key.clone(), object.clone());
-                matches!(request, Request::Create(_) | Request::Merge(_) | Request::Delete(_))
-                    .then(|| "was written".into())
+                matches!(
+                    request,
+                    Request::Create(_) | Request::Merge(_) | Request::Delete(_)
+                )
+                .then(|| "was written".into())
             }
             Reply::Deleted | Reply::Gone => self.objects.remove(key).map(|_| "is gone".into()),
             Reply::Conflict => Some("had changed meanwhile, so it is read again".into()),
@@ -322,10 +463,25 @@ impl Narrator {
 
 fn subjects(write: &Write) -> Vec<String> {
     match write {
-        Write::CreatePeer { endpoint, address, .. } => vec![endpoint.to_string(), address.to_string()],
-        Write::DeletePeer { endpoint, address, peer } | Write::TagPeer { endpoint, address, peer, .. } => {
+        Write::CreatePeer {
+            endpoint, address, ..
+        } => vec![endpoint.to_string(), address.to_string()],
+        Write::DeletePeer {
+            endpoint,
+            address,
+            peer,
+        }
+        | Write::TagPeer {
+            endpoint,
+            address,
+            peer,
+            ..
+        } => {
             vec![endpoint.to_string(), address.to_string(), peer.to_string()]
         }
-        Write::DisableCheck { instance, interface } => vec![instance.to_string(), interface.to_string()],
+        Write::DisableCheck {
+            instance,
+            interface,
+        } => vec![instance.to_string(), interface.to_string()],
     }
 }

@@ -9,7 +9,10 @@ use crate::{
 };
 
 /// A little under EC2's 50 at once and 5 a second, as calls do not arrive as evenly as they leave.
-const WRITES: Rate = Rate { burst: 45, interval: Duration::from_millis(205) };
+const WRITES: Rate = Rate {
+    burst: 45,
+    interval: Duration::from_millis(205),
+};
 
 /// Hands out the turns to write to EC2, first come first served.
 ///
@@ -29,12 +32,18 @@ impl Throttle {
     }
 
     pub(super) fn decide(&mut self, now: Time) -> Vec<Command> {
-        let granted = (0..self.waiting.len()).take_while(|_| self.bucket.take(WRITES, now)).count();
+        let granted = (0..self.waiting.len())
+            .take_while(|_| self.bucket.take(WRITES, now))
+            .count();
         let turn = |asker| match asker {
             Address::Endpoint(id) => Event::Endpoint(id, endpoint::Event::Turn),
             _ => Event::Forwarding(forwarding::Event::Turn),
         };
-        self.waiting.drain(..granted).map(turn).map(Command::Tell).collect()
+        self.waiting
+            .drain(..granted)
+            .map(turn)
+            .map(Command::Tell)
+            .collect()
     }
 
     pub(super) fn deadline(&self) -> Option<Time> {

@@ -29,20 +29,34 @@ pub enum Why {
 impl fmt::Display for Why {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Forwards(node) => write!(f, "{node} must forward traffic that is not addressed to it"),
+            Self::Forwards(node) => {
+                write!(f, "{node} must forward traffic that is not addressed to it")
+            }
             Self::Missing(node) => write!(f, "{node} has no peer there"),
             Self::Lost(node, peer) => write!(f, "{node} no longer has its peer {peer}"),
             Self::Adopted(node) => write!(f, "it is at the address of {node}, and nobody owns it"),
-            Self::Inherited(node) => write!(f, "it serves {node} under the tag of the previous API"),
+            Self::Inherited(node) => {
+                write!(f, "it serves {node} under the tag of the previous API")
+            }
             Self::Unwanted(Some(node)) => write!(f, "{node} is no longer to peer there"),
-            Self::Unwanted(None) => f.write_str("no router node is to peer there from that address"),
+            Self::Unwanted(None) => {
+                f.write_str("no router node is to peer there from that address")
+            }
             Self::Failed(node) => write!(f, "AWS marked this peer of {node} as failed"),
             Self::Duplicate(kept) => write!(f, "it duplicates {kept}"),
             Self::Replaced { node, from, to } if from.asn != to.asn => {
-                write!(f, "{node} moves from ASN {} to {}, and peers cannot be edited", from.asn, to.asn)
+                write!(
+                    f,
+                    "{node} moves from ASN {} to {}, and peers cannot be edited",
+                    from.asn, to.asn
+                )
             }
             Self::Replaced { node, from, to } => {
-                write!(f, "{node} moves from {} to {}, and peers cannot be edited", from.liveness, to.liveness)
+                write!(
+                    f,
+                    "{node} moves from {} to {}, and peers cannot be edited",
+                    from.liveness, to.liveness
+                )
             }
         }
     }

@@ -31,12 +31,24 @@ pub struct Source {
 impl Source {
     /// Every object of a kind.
     pub const fn new(api_version: &'static str, kind: &'static str, plural: &'static str) -> Self {
-        Self { api_version, kind, plural, namespace: None, labels: None, name: None, on_demand: false, trim: None }
+        Self {
+            api_version,
+            kind,
+            plural,
+            namespace: None,
+            labels: None,
+            name: None,
+            on_demand: false,
+            trim: None,
+        }
     }
 
     /// Only what this label selector matches.
     pub const fn labelled(self, selector: &'static str) -> Self {
-        Self { labels: Some(selector), ..self }
+        Self {
+            labels: Some(selector),
+            ..self
+        }
     }
 
     /// The key of the object with this name, in the source's namespace if it has one.
@@ -117,11 +129,19 @@ impl<T: Clone + PartialEq> Feed<T> {
         availability: Availability,
         listed: BTreeMap<ObjectKey, T>,
     ) -> Vec<Observed<T>> {
-        let gone: Vec<_> =
-            self.0.keys().filter(|key| !listed.contains_key(key)).map(|key| (key.clone(), None)).collect();
+        let gone: Vec<_> = self
+            .0
+            .keys()
+            .filter(|key| !listed.contains_key(key))
+            .map(|key| (key.clone(), None))
+            .collect();
         let present = listed.into_iter().map(|(key, fact)| (key, Some(fact)));
-        let changes = present.chain(gone).filter_map(|(key, fact)| self.put(key, fact));
-        changes.chain([Observed::Kind(kind, availability)]).collect()
+        let changes = present
+            .chain(gone)
+            .filter_map(|(key, fact)| self.put(key, fact));
+        changes
+            .chain([Observed::Kind(kind, availability)])
+            .collect()
     }
 
     /// The last facts of an object, which stand in while it cannot be decoded.
@@ -145,7 +165,11 @@ mod tests {
         );
         assert_eq!(feed.put(key("same"), Some(1)), None);
         assert_eq!(
-            feed.relist("Node".into(), Availability::Listed, [(key("same"), 1), (key("changed"), 2)].into()),
+            feed.relist(
+                "Node".into(),
+                Availability::Listed,
+                [(key("same"), 1), (key("changed"), 2)].into()
+            ),
             [
                 Observed::Fact(key("changed"), Some(2)),
                 Observed::Fact(key("gone"), None),

@@ -15,7 +15,10 @@ use crate::{Backoff, Time, object::ObjectKey, printable};
 
 /// How long the server is asked to keep a watch open.
 const WATCH: Duration = Duration::from_secs(75);
-const RETRY: Backoff = Backoff { first: Duration::from_millis(200), most: Duration::from_secs(10) };
+const RETRY: Backoff = Backoff {
+    first: Duration::from_millis(200),
+    most: Duration::from_secs(10),
+};
 /// A watch that ends sooner, having shown nothing, is taken to have failed.
 const SHORTEST_WATCH: Duration = Duration::from_secs(2);
 /// So many failures in a row, which take most of a minute, are no longer a passing matter.
@@ -35,7 +38,8 @@ pub struct ReadError {
 
 impl ReadError {
     fn turns_us_away(&self) -> bool {
-        self.code.map_or(self.message.contains("certificate"), |code| code == 401)
+        self.code
+            .map_or(self.message.contains("certificate"), |code| code == 401)
     }
 }
 
@@ -68,7 +72,9 @@ impl Versions {
     pub fn put(&mut self, key: &ObjectKey, version: Option<&str>) {
         let hasher = BuildHasherDefault::<DefaultHasher>::default();
         match version {
-            Some(version) => self.0.insert(hasher.hash_one(key), hasher.hash_one(version)),
+            Some(version) => self
+                .0
+                .insert(hasher.hash_one(key), hasher.hash_one(version)),
             None => self.0.remove(&hasher.hash_one(key)),
         };
     }
@@ -93,7 +99,13 @@ impl Default for Course {
 
 impl Course {
     pub fn new(watch: Duration) -> Self {
-        Self { watch, rounds: 0, failed_lists: 0, listed: false, complaint: None }
+        Self {
+            watch,
+            rounds: 0,
+            failed_lists: 0,
+            listed: false,
+            complaint: None,
+        }
     }
 
     fn grace(&self) -> Duration {
@@ -117,7 +129,11 @@ impl Course {
     }
 
     pub fn listed(&mut self) {
-        *self = Self { rounds: self.rounds, listed: true, ..Self::new(self.watch) };
+        *self = Self {
+            rounds: self.rounds,
+            listed: true,
+            ..Self::new(self.watch)
+        };
     }
 
     /// The kind is not served.
@@ -175,7 +191,11 @@ impl Outages {
     /// Returns the kinds to list at once. If the API server is back, kinds that are read far apart in time would tell
     /// different stories.
     pub fn worked(&mut self, kind: &str) -> Vec<&'static str> {
-        if self.0.remove(kind).is_some() { self.0.keys().copied().collect() } else { Vec::new() }
+        if self.0.remove(kind).is_some() {
+            self.0.keys().copied().collect()
+        } else {
+            Vec::new()
+        }
     }
 
     pub fn count(&self) -> usize {
@@ -184,7 +204,10 @@ impl Outages {
 
     /// Whether a restart, which reads the credentials and the CA afresh, might help.
     pub fn is_locked_out(&self, now: Time) -> bool {
-        self.0.values().flatten().any(|since| now.since(*since) > LOCKED_OUT)
+        self.0
+            .values()
+            .flatten()
+            .any(|since| now.since(*since) > LOCKED_OUT)
     }
 }
 
@@ -193,7 +216,10 @@ mod tests {
     use super::*;
 
     fn error(code: impl Into<Option<u16>>, message: &str) -> ReadError {
-        ReadError { code: code.into(), message: message.into() }
+        ReadError {
+            code: code.into(),
+            message: message.into(),
+        }
     }
 
     fn at(seconds: u64) -> Time {
@@ -248,10 +274,16 @@ mod tests {
     #[test]
     fn an_error_is_told_once_and_takes_nothing_from_what_was_listed() {
         let mut course = Course::default();
-        assert_eq!(course.failed(&error(403, "no")), Setback::New("no".into(), Some(Availability::Forbidden)));
+        assert_eq!(
+            course.failed(&error(403, "no")),
+            Setback::New("no".into(), Some(Availability::Forbidden))
+        );
         assert_eq!(course.failed(&error(403, "no")), Setback::Repeated);
         course.listed();
-        assert_eq!(course.failed(&error(403, "no")), Setback::New("no".into(), None));
+        assert_eq!(
+            course.failed(&error(403, "no")),
+            Setback::New("no".into(), None)
+        );
     }
 
     #[test]
@@ -261,7 +293,10 @@ mod tests {
             assert_eq!(course.failed(&error(429, "busy")), Setback::Passing);
         }
         let failing = Some(Availability::Failing("busy".into()));
-        assert_eq!(course.failed(&error(429, "busy")), Setback::New("busy".into(), failing));
+        assert_eq!(
+            course.failed(&error(429, "busy")),
+            Setback::New("busy".into(), failing)
+        );
     }
 
     #[test]
@@ -276,7 +311,14 @@ mod tests {
             let mut outages = Outages::default();
             outages.failed("Node", &error, at(0));
             outages.failed("Node", &error, at(100));
-            assert_eq!([outages.is_locked_out(at(100)), outages.is_locked_out(at(121))], [false, helps], "{error}");
+            assert_eq!(
+                [
+                    outages.is_locked_out(at(100)),
+                    outages.is_locked_out(at(121))
+                ],
+                [false, helps],
+                "{error}"
+            );
             outages.worked("Node");
             assert!(!outages.is_locked_out(at(121)));
         }

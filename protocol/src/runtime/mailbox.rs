@@ -26,7 +26,11 @@ pub struct Mailbox<E> {
 
 impl<E> Default for Mailbox<E> {
     fn default() -> Self {
-        Self { posted: 0, events: BTreeMap::new(), slots: BTreeMap::new() }
+        Self {
+            posted: 0,
+            events: BTreeMap::new(),
+            slots: BTreeMap::new(),
+        }
     }
 }
 
@@ -41,7 +45,11 @@ impl<E> Mailbox<E> {
 
     /// Takes every waiting event, oldest first.
     pub fn drain(&mut self) -> Vec<E> {
-        mem::take(self).events.into_values().map(|event| *event).collect()
+        mem::take(self)
+            .events
+            .into_values()
+            .map(|event| *event)
+            .collect()
     }
 
     /// Whether nothing waits.

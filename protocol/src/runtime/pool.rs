@@ -15,7 +15,10 @@ use crate::{
 const TURNS: usize = 16;
 /// Objects whose calls hang hold their turn until the deadline, and must not hold all of them.
 const RETRY_TURNS: usize = TURNS / 2;
-const PROGRESS: Rate = Rate { burst: 10, interval: Duration::from_millis(250) };
+const PROGRESS: Rate = Rate {
+    burst: 10,
+    interval: Duration::from_millis(250),
+};
 
 /// What an owner wants a turn for, most urgent first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -61,8 +64,15 @@ impl Pool {
     }
 
     fn next(&mut self, now: Time) -> Option<(Lane, ObjectKey)> {
-        let retries = self.granted.values().filter(|lane| **lane == Lane::Retry).count();
-        let (lane, _, key) = self.queue.iter().find(|(lane, ..)| *lane != Lane::Retry || retries < RETRY_TURNS)?;
+        let retries = self
+            .granted
+            .values()
+            .filter(|lane| **lane == Lane::Retry)
+            .count();
+        let (lane, _, key) = self
+            .queue
+            .iter()
+            .find(|(lane, ..)| *lane != Lane::Retry || retries < RETRY_TURNS)?;
         if *lane == Lane::Progress && !self.progress.take(PROGRESS, now) {
             self.deadline = Some(self.progress.ready_at(PROGRESS));
             return None;
@@ -129,7 +139,9 @@ mod tests {
     use super::*;
 
     fn asks(lane: Lane, count: usize) -> Vec<PoolEvent> {
-        (0..count).map(|n| PoolEvent::Ask(ObjectKey::new("K", None, &format!("{lane:?}{n}")), lane)).collect()
+        (0..count)
+            .map(|n| PoolEvent::Ask(ObjectKey::new("K", None, &format!("{lane:?}{n}")), lane))
+            .collect()
     }
 
     #[test]

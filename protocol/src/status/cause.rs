@@ -127,7 +127,9 @@ pub enum Cause {
 impl Cause {
     pub fn reason(&self) -> Reason {
         match self {
-            Self::Fine(reason) | Self::Unwritable(reason, ..) | Self::NotServed(reason, _) => *reason,
+            Self::Fine(reason) | Self::Unwritable(reason, ..) | Self::NotServed(reason, _) => {
+                *reason
+            }
             Self::Unread(..) => Reason::Observing,
             Self::Paused => Reason::Paused,
             Self::Applying(_) => Reason::Applying,
@@ -136,13 +138,21 @@ impl Cause {
             Self::NoNetworkOperator => Reason::PatchFailed,
             Self::NoFrrPod { .. } => Reason::WaitingForFRR,
             Self::PodsUnreadable(_) => Reason::CheckFailed,
-            Self::Discovery(failure) | Self::Cloud(failure, _) if failure.code == Failure::NO_CREDENTIALS => {
+            Self::Discovery(failure) | Self::Cloud(failure, _)
+                if failure.code == Failure::NO_CREDENTIALS =>
+            {
                 Reason::WaitingForCloudCredentials
             }
-            Self::Discovery(failure) if failure.is_bad_credentials() => Reason::CloudCredentialsInvalid,
-            Self::Discovery(_) | Self::NoClusterId | Self::RegionChanged(_) => Reason::CloudDiscoveryFailed,
+            Self::Discovery(failure) if failure.is_bad_credentials() => {
+                Reason::CloudCredentialsInvalid
+            }
+            Self::Discovery(_) | Self::NoClusterId | Self::RegionChanged(_) => {
+                Reason::CloudDiscoveryFailed
+            }
             Self::ServersMissing(_) => Reason::RouteServerNotFound,
-            Self::InvalidSpec(_) | Self::SameAsn(_) | Self::ClashingGroups { .. } => Reason::ApplyFailed,
+            Self::InvalidSpec(_) | Self::SameAsn(_) | Self::ClashingGroups { .. } => {
+                Reason::ApplyFailed
+            }
             Self::Rollout { .. } | Self::Recreating(_) => Reason::RolloutInProgress,
             Self::ReloadFailed(_) => Reason::ReloadFailed,
             Self::NoRouterNodes | Self::SelectorHeld => Reason::NoRouterNodes,
@@ -150,9 +160,11 @@ impl Cause {
             Self::Unserved(_) => Reason::NodesIncomplete,
             Self::Cloud(..) | Self::PeersFailed(_) => Reason::CloudReconcileFailed,
             Self::Contested(_) => Reason::PeerOwnedElsewhere,
-            Self::PeersPending(_) | Self::ChecksOn(_) | Self::Replacing(_) | Self::Removing(_) | Self::PeersKept => {
-                Reason::PeersPending
-            }
+            Self::PeersPending(_)
+            | Self::ChecksOn(_)
+            | Self::Replacing(_)
+            | Self::Removing(_)
+            | Self::PeersKept => Reason::PeersPending,
             Self::Quota(_) => Reason::Reconciled,
             Self::SessionsDown { .. } | Self::SessionsAwaited(_) | Self::NoSessionExpected => {
                 Reason::SessionNotEstablished
@@ -178,6 +190,13 @@ impl Cause {
 
     /// Whether it means that something broke, if the condition held until now.
     pub(super) fn can_be_a_break(&self) -> bool {
-        matches!(self, Self::SessionsDown { reloading: false, .. } | Self::NoSessions | Self::RouteMissing(..))
+        matches!(
+            self,
+            Self::SessionsDown {
+                reloading: false,
+                ..
+            } | Self::NoSessions
+                | Self::RouteMissing(..)
+        )
     }
 }

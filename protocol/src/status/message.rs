@@ -21,14 +21,20 @@ impl Failure {
                 "Give the operator an IAM role, or see why CredentialsRequest {CREDENTIALS_REQUEST} has not yielded Secret {CREDENTIALS_SECRET} (an STS cluster needs ROLEARN)."
             ),
             _ if self.is_bad_credentials() => {
-                "Check the operator's AWS credentials, its role's trust policy and the clock.".into()
+                "Check the operator's AWS credentials, its role's trust policy and the clock."
+                    .into()
             }
-            _ if self.is_denied() => format!("Allow ec2:{} in the operator's IAM policy.", self.action),
+            _ if self.is_denied() => {
+                format!("Allow ec2:{} in the operator's IAM policy.", self.action)
+            }
             Self::TIMEOUT | Self::UNREACHABLE => {
-                "Check the region, and the route, proxy and CA bundle between the operator and EC2.".into()
+                "Check the region, and the route, proxy and CA bundle between the operator and EC2."
+                    .into()
             }
             "RequestLimitExceeded" => "AWS is throttling the account; the call is retried.".into(),
-            code if code.contains("LimitExceeded") => "Ask AWS to raise the quota, or use fewer router nodes.".into(),
+            code if code.contains("LimitExceeded") => {
+                "Ask AWS to raise the quota, or use fewer router nodes.".into()
+            }
             _ => "The call is retried; `peerkeeper history` has AWS's own words.".into(),
         }
     }
@@ -41,9 +47,16 @@ impl Display for Unserved {
             Self::NoZone => write!(f, "has no label {ZONE_LABEL}"),
             Self::NoProviderId => f.write_str("has no providerID that names an EC2 instance"),
             Self::NoInstance(id) => write!(f, "is instance {id}, which EC2 does not list as alive"),
-            Self::NoPrimaryAddress => f.write_str("has several addresses, and none is that of its primary interface"),
-            Self::NoEndpoint(zone) => write!(f, "is in {zone}, which has no available route server endpoint"),
-            Self::GroupsClash(neighbor) => write!(f, "is in two groups that disagree about {neighbor}"),
+            Self::NoPrimaryAddress => {
+                f.write_str("has several addresses, and none is that of its primary interface")
+            }
+            Self::NoEndpoint(zone) => write!(
+                f,
+                "is in {zone}, which has no available route server endpoint"
+            ),
+            Self::GroupsClash(neighbor) => {
+                write!(f, "is in two groups that disagree about {neighbor}")
+            }
         }
     }
 }
@@ -52,13 +65,22 @@ impl Display for Quota {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         match self {
             Self::Endpoint(id, peers) => {
-                write!(f, "{id} would have {peers} peers (default quota {PEERS_PER_ENDPOINT})")
+                write!(
+                    f,
+                    "{id} would have {peers} peers (default quota {PEERS_PER_ENDPOINT})"
+                )
             }
             Self::Prefix(id, peers) => {
-                write!(f, "{peers} peers of {id} would announce each prefix (limit {PEERS_PER_PREFIX})")
+                write!(
+                    f,
+                    "{peers} peers of {id} would announce each prefix (limit {PEERS_PER_PREFIX})"
+                )
             }
             Self::Routes => {
-                write!(f, "the networks have more than {ROUTES_PER_SERVER} prefixes (limit {ROUTES_PER_SERVER})")
+                write!(
+                    f,
+                    "the networks have more than {ROUTES_PER_SERVER} prefixes (limit {ROUTES_PER_SERVER})"
+                )
             }
         }
     }
@@ -113,8 +135,13 @@ fn route_remedy(f: &mut Formatter<'_>, route: Option<&Route>) -> fmt::Result {
 
 impl Display for Cause {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let sessions =
-            |sessions: &[(_, _)]| list(sessions.iter().map(|(node, neighbor)| format!("{node} to {neighbor}")));
+        let sessions = |sessions: &[(_, _)]| {
+            list(
+                sessions
+                    .iter()
+                    .map(|(node, neighbor)| format!("{node} to {neighbor}")),
+            )
+        };
         match self {
             Self::Fine(reason) => f.write_str(fine(*reason)),
             Self::Unread(what, None) => write!(f, "Still reading {what}."),

@@ -51,7 +51,11 @@ impl From<Cause> for Finding {
 impl Finding {
     /// The causes, or if there are none, that the condition holds.
     pub fn or_fine(causes: Vec<Cause>, fine: Reason) -> Self {
-        if causes.is_empty() { Cause::Fine(fine).into() } else { Self::Seen(causes) }
+        if causes.is_empty() {
+            Cause::Fine(fine).into()
+        } else {
+            Self::Seen(causes)
+        }
     }
 }
 
@@ -103,8 +107,24 @@ struct WireCondition {
 
 impl From<WireCondition> for StoredCondition {
     fn from(wire: WireCondition) -> Self {
-        let WireCondition { r#type: kind, status, reason, message, observed_generation, last_transition_time } = wire;
-        Self { condition: Condition { kind, status, reason, message, observed_generation }, last_transition_time }
+        let WireCondition {
+            r#type: kind,
+            status,
+            reason,
+            message,
+            observed_generation,
+            last_transition_time,
+        } = wire;
+        Self {
+            condition: Condition {
+                kind,
+                status,
+                reason,
+                message,
+                observed_generation,
+            },
+            last_transition_time,
+        }
     }
 }
 
@@ -122,63 +142,130 @@ struct Assessor<'a> {
 }
 
 /// Topics without a finding lose their condition.
-pub(crate) fn assess(api: Api, object: &Object, findings: Vec<(Topic, Finding)>, now: Time) -> Assessment {
-    let assessor = Assessor { names: api.names(), generation: object.generation, stored: object.status.lenient() };
-    let mut lines: Vec<Line> = findings.into_iter().map(|(topic, finding)| assessor.line(topic, finding)).collect();
+pub(crate) fn assess(
+    api: Api,
+    object: &Object,
+    findings: Vec<(Topic, Finding)>,
+    now: Time,
+) -> Assessment {
+    let assessor = Assessor {
+        names: api.names(),
+        generation: object.generation,
+        stored: object.status.lenient(),
+    };
+    let mut lines: Vec<Line> = findings
+        .into_iter()
+        .map(|(topic, finding)| assessor.line(topic, finding))
+        .collect();
     // Nothing is on its way while a prerequisite is missing.
     let waiting = lines.iter().any(|line| line.standing == Standing::Lacking);
-    let overdue_at = lines.iter_mut().filter(|_| !waiting).filter_map(|line| assessor.mind_the_clock(line, now)).min();
+    let overdue_at = lines
+        .iter_mut()
+        .filter(|_| !waiting)
+        .filter_map(|line| assessor.mind_the_clock(line, now))
+        .min();
 
     let barring = || lines.iter().filter(|line| line.standing > Standing::Waived);
-    let phase = barring().map(|line| line.standing.phase()).max().unwrap_or(Phase::Ready);
+    let phase = barring()
+        .map(|line| line.standing.phase())
+        .max()
+        .unwrap_or(Phase::Ready);
     let problem = |line: &Line| {
-        let Condition { kind, reason, message, .. } = line.condition.clone();
-        Problem { condition: kind, reason, message }
+        let Condition {
+            kind,
+            reason,
+            message,
+            ..
+        } = line.condition.clone();
+        Problem {
+            condition: kind,
+            reason,
+            message,
+        }
     };
     let stands = assessor.stands(&lines);
-    let warnings = barring().filter(|line| !stands && assessor.is_alarming(line)).map(problem).collect();
+    let warnings = barring()
+        .filter(|line| !stands && assessor.is_alarming(line))
+        .map(problem)
+        .collect();
     let status = (!stands).then(|| assessor.status(&lines, phase));
-    Assessment { phase, status, problems: barring().map(problem).collect(), warnings, overdue_at }
+    Assessment {
+        phase,
+        status,
+        problems: barring().map(problem).collect(),
+        warnings,
+        overdue_at,
+    }
 }
 
 impl Assessor<'_> {
     fn stored(&self, kind: &str) -> Option<&StoredCondition> {
-        self.stored.conditions.iter().find(|stored| stored.condition.kind == kind)
+        self.stored
+            .conditions
+            .iter()
+            .find(|stored| stored.condition.kind == kind)
     }
 
     fn is_current(&self, condition: &Condition) -> bool {
-        condition.observed_generation.or(self.stored.observed_generation) == Some(self.generation)
+        condition
+            .observed_generation
+            .or(self.stored.observed_generation)
+            == Some(self.generation)
     }
 
     /// Whether the stored phase is Degraded on account of this reason.
     fn was_broken(&self, reason: &str) -> bool {
-        self.stored.phase == "Degraded" && self.stored(READY).is_some_and(|ready| ready.condition.reason == reason)
+        self.stored.phase == "Degraded"
+            && self
+                .stored(READY)
+                .is_some_and(|ready| ready.condition.reason == reason)
     }
 
     fn line(&self, topic: Topic, finding: Finding) -> Line {
         let kind = topic.condition(self.names);
-        let stored = self.stored(kind).map(|stored| &stored.condition).filter(|stored| self.is_current(stored));
+        let stored = self
+            .stored(kind)
+            .map(|stored| &stored.condition)
+            .filter(|stored| self.is_current(stored));
         let (mut causes, kept) = match (finding, stored) {
             (Finding::Seen(causes), _) => (causes, false),
             (Finding::Unknown(_), Some(stored)) => {
-                return Line { standing: self.standing_of(stored), condition: stored.clone(), kept: true };
+                return Line {
+                    standing: self.standing_of(stored),
+                    condition: stored.clone(),
+                    kept: true,
+                };
             }
             (Finding::Unknown(cause), None) => (vec![cause], true),
         };
         causes.sort_by_key(|cause| std::cmp::Reverse(cause.reason().standing()));
         let reason = causes.first().map_or(Reason::AsExpected, Cause::reason);
         let held = stored.is_some_and(|stored| stored.status == ConditionStatus::True);
-        let broke = causes.iter().any(Cause::can_be_a_break) && (held || self.was_broken(reason.spelt(self.names)));
-        let standing = if broke { Standing::Broken } else { reason.standing() };
+        let broke = causes.iter().any(Cause::can_be_a_break)
+            && (held || self.was_broken(reason.spelt(self.names)));
+        let standing = if broke {
+            Standing::Broken
+        } else {
+            reason.standing()
+        };
         let status = match standing {
             _ if topic == Topic::DeletionBlocked => ConditionStatus::True,
             Standing::Holds => ConditionStatus::True,
             Standing::Waived | Standing::Awaited => ConditionStatus::Unknown,
             _ => ConditionStatus::False,
         };
-        let message = causes.iter().map(Cause::to_string).collect::<Vec<_>>().join(" ");
+        let message = causes
+            .iter()
+            .map(Cause::to_string)
+            .collect::<Vec<_>>()
+            .join(" ");
         Line {
-            condition: self.condition(kind, status, reason.spelt(self.names), &clip(&message, MESSAGE_LIMIT)),
+            condition: self.condition(
+                kind,
+                status,
+                reason.spelt(self.names),
+                &clip(&message, MESSAGE_LIMIT),
+            ),
             standing,
             kept,
         }
@@ -187,14 +274,22 @@ impl Assessor<'_> {
     fn standing_of(&self, stored: &Condition) -> Standing {
         match Reason::iter().find(|reason| reason.spelt(self.names) == stored.reason) {
             _ if stored.status == ConditionStatus::True => Standing::Holds,
-            Some(reason) if reason.standing() > Standing::Holds && !self.was_broken(&stored.reason) => {
+            Some(reason)
+                if reason.standing() > Standing::Holds && !self.was_broken(&stored.reason) =>
+            {
                 reason.standing()
             }
             _ => Standing::Broken,
         }
     }
 
-    fn condition(&self, kind: &str, status: ConditionStatus, reason: &str, message: &str) -> Condition {
+    fn condition(
+        &self,
+        kind: &str,
+        status: ConditionStatus,
+        reason: &str,
+        message: &str,
+    ) -> Condition {
         Condition {
             kind: kind.into(),
             status,
@@ -206,8 +301,9 @@ impl Assessor<'_> {
 
     /// Breaks a line that has been on its way for too long, or says when it will have been.
     fn mind_the_clock(&self, line: &mut Line, now: Time) -> Option<Time> {
-        let stored =
-            self.stored(&line.condition.kind).filter(|stored| stored.condition.status == line.condition.status)?;
+        let stored = self
+            .stored(&line.condition.kind)
+            .filter(|stored| stored.condition.status == line.condition.status)?;
         let overdue_at = Time::parse(&stored.last_transition_time)
             .filter(|_| line.standing.phase() == Phase::Configuring)?
             + PATIENCE;
@@ -220,7 +316,10 @@ impl Assessor<'_> {
 
     /// Just after a start, a status of ours or of the original stays until something is known against it.
     fn stands(&self, lines: &[Line]) -> bool {
-        let agrees = |line: &Line| match self.stored(&line.condition.kind).map(|stored| &stored.condition) {
+        let agrees = |line: &Line| match self
+            .stored(&line.condition.kind)
+            .map(|stored| &stored.condition)
+        {
             Some(stored) if *stored == line.condition => {
                 line.standing != Standing::Broken || self.stored.phase == "Degraded"
             }
@@ -235,8 +334,9 @@ impl Assessor<'_> {
     }
 
     fn is_alarming(&self, line: &Line) -> bool {
-        let known =
-            self.stored(&line.condition.kind).is_some_and(|stored| stored.condition.reason == line.condition.reason);
+        let known = self
+            .stored(&line.condition.kind)
+            .is_some_and(|stored| stored.condition.reason == line.condition.reason);
         match line.standing {
             Standing::Broken => !known || self.stored.phase != "Degraded",
             Standing::Lacking => !known && !self.is_ordinary_wait(line),
@@ -256,9 +356,15 @@ impl Assessor<'_> {
             .iter()
             .find(|line| phase != Phase::Ready && line.standing.phase() == phase)
             .map(|line| &line.condition);
-        let (reason, message) = chief.map_or((fine, ""), |chief| (chief.reason.as_str(), chief.message.as_str()));
+        let (reason, message) = chief.map_or((fine, ""), |chief| {
+            (chief.reason.as_str(), chief.message.as_str())
+        });
         let summary = |kind, holds: bool, explained: bool| {
-            let status = if holds { ConditionStatus::True } else { ConditionStatus::False };
+            let status = if holds {
+                ConditionStatus::True
+            } else {
+                ConditionStatus::False
+            };
             if explained {
                 self.condition(kind, status, reason, message)
             } else {
@@ -268,16 +374,24 @@ impl Assessor<'_> {
         let mut summaries = vec![summary(READY, phase == Phase::Ready, true)];
         if self.names.summary_conditions {
             let [available, progressing, degraded] = SUMMARY;
-            let (underway, broken) = (matches!(phase, Phase::Pending | Phase::Configuring), phase == Phase::Degraded);
+            let (underway, broken) = (
+                matches!(phase, Phase::Pending | Phase::Configuring),
+                phase == Phase::Degraded,
+            );
             summaries.extend([
                 summary(available, phase == Phase::Ready, true),
                 summary(progressing, underway, underway),
                 summary(degraded, broken, broken),
             ]);
         }
-        let conditions: Vec<&Condition> = lines.iter().map(|line| &line.condition).chain(&summaries).collect();
+        let conditions: Vec<&Condition> = lines
+            .iter()
+            .map(|line| &line.condition)
+            .chain(&summaries)
+            .collect();
 
-        let on_its_way = |line: &Line| line.standing < Standing::Lacking || self.is_ordinary_wait(line);
+        let on_its_way =
+            |line: &Line| line.standing < Standing::Lacking || self.is_ordinary_wait(line);
         let provisional = phase != Phase::Ready
             && !matches!(self.stored.phase.as_str(), "Ready" | "Degraded")
             && lines.iter().all(on_its_way);
@@ -285,11 +399,18 @@ impl Assessor<'_> {
             .field("phase", phase.to_string())
             .field("observedGeneration", self.generation)
             .provisional(provisional);
-        let stale = self.stored.conditions.iter().map(|stored| stored.condition.kind.as_str());
-        let stale =
-            stale.filter(|kind| conditions.iter().all(|condition| condition.kind != *kind) && is_ours_to_remove(kind));
+        let stale = self
+            .stored
+            .conditions
+            .iter()
+            .map(|stored| stored.condition.kind.as_str());
+        let stale = stale.filter(|kind| {
+            conditions.iter().all(|condition| condition.kind != *kind) && is_ours_to_remove(kind)
+        });
         stale.fold(
-            conditions.iter().fold(status, |status, condition| status.condition((*condition).clone())),
+            conditions.iter().fold(status, |status, condition| {
+                status.condition((*condition).clone())
+            }),
             Status::without_condition,
         )
     }

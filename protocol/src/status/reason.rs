@@ -84,7 +84,9 @@ impl Standing {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::EnumIter, strum::IntoStaticStr)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::EnumIter, strum::IntoStaticStr,
+)]
 pub enum Reason {
     AsExpected,
     Patched,
@@ -137,14 +139,18 @@ impl Reason {
     /// As the generation spells it.
     pub fn spelt(self, names: &Names) -> &'static str {
         let own: &'static str = self.into();
-        names.reasons.iter().find(|(from, _)| *from == own).map_or(own, |(_, to)| to)
+        names
+            .reasons
+            .iter()
+            .find(|(from, _)| *from == own)
+            .map_or(own, |(_, to)| to)
     }
 
     pub(crate) fn standing(self) -> Standing {
         use Reason::*;
         match self {
-            AsExpected | Patched | Ready | Discovered | Applied | Complete | Reconciled | Established | Created
-            | Installed => Standing::Holds,
+            AsExpected | Patched | Ready | Discovered | Applied | Complete | Reconciled
+            | Established | Created | Installed => Standing::Holds,
             NotObservable | RoutingCRsExist => Standing::Waived,
             Observing | Applying | WaitingForOVN => Standing::Awaited,
             Deleting

@@ -31,19 +31,39 @@ fn a_crash_at_any_step_of_a_deletion_makes_nothing_again_and_leaves_nothing() {
         cluster.crash();
         cluster.start(false);
         // The configuration is known well before it is known that no routing keeps it.
-        cluster.break_watches(|kind| kind == Api::V1alpha1.names().routing_kind, Duration::from_secs(5));
+        cluster.break_watches(
+            |kind| kind == Api::V1alpha1.names().routing_kind,
+            Duration::from_secs(5),
+        );
         cluster.run_for(MINUTE);
 
         assert_eq!(cluster.weather.created, [], "after {steps} steps");
-        assert!(!cluster.world.api.objects.contains_key(&config()), "after {steps} steps");
-        assert_eq!(cluster.world.api.objects_of(FRR_CONFIGURATIONS.kind).count(), 0, "after {steps} steps");
-        assert_eq!(cluster.world.ec2.live_peers().count(), 0, "after {steps} steps");
+        assert!(
+            !cluster.world.api.objects.contains_key(&config()),
+            "after {steps} steps"
+        );
+        assert_eq!(
+            cluster
+                .world
+                .api
+                .objects_of(FRR_CONFIGURATIONS.kind)
+                .count(),
+            0,
+            "after {steps} steps"
+        );
+        assert_eq!(
+            cluster.world.ec2.live_peers().count(),
+            0,
+            "after {steps} steps"
+        );
     }
 }
 
 /// What the API server does with a DELETE that read the object just before its finalizer was put on.
 fn delete_past_the_finalizer(cluster: &mut Cluster, key: &ObjectKey) {
-    cluster.world.api.edit(key, |object| (object.deleting, object.finalizers) = (true, Vec::new()));
+    cluster.world.api.edit(key, |object| {
+        (object.deleting, object.finalizers) = (true, Vec::new())
+    });
     cluster.stir();
 }
 
@@ -72,7 +92,8 @@ fn a_routing_whose_deletion_outran_its_finalizer_leaves_no_network_in_its_succes
             made = makes_within(&mut cluster, steps, CUDNS);
             delete_past_the_finalizer(&mut cluster, &routing);
             if successor {
-                let spec = json!({"spec": {"network": {"name": "blue", "subnets": ["10.2.0.0/16"]}}});
+                let spec =
+                    json!({"spec": {"network": {"name": "blue", "subnets": ["10.2.0.0/16"]}}});
                 cluster.world.api.put(&routing, &spec, cluster.world.now);
             }
             after(&mut cluster, MINUTE);
@@ -81,7 +102,10 @@ fn a_routing_whose_deletion_outran_its_finalizer_leaves_no_network_in_its_succes
                 [usize::from(successor); 2],
                 "{steps}"
             );
-            assert!(!successor || reason(&cluster, &routing, "Ready") == "AsExpected", "after {steps} steps");
+            assert!(
+                !successor || reason(&cluster, &routing, "Ready") == "AsExpected",
+                "after {steps} steps"
+            );
         }
         if made {
             break;
@@ -95,12 +119,23 @@ fn a_network_that_worked_outlasts_a_routing_that_vanishes_and_one_that_had_only_
     assert_eq!(after(&mut cluster, MINUTE), READY);
     let routing = add_routing(&mut cluster);
     after(&mut cluster, Duration::from_secs(5));
-    let network = |cluster: &Cluster| cluster.world.api.objects_of(CUDNS.kind).next().map(|(_, it)| it.uid.clone());
+    let network = |cluster: &Cluster| {
+        cluster
+            .world
+            .api
+            .objects_of(CUDNS.kind)
+            .next()
+            .map(|(_, it)| it.uid.clone())
+    };
     let first = network(&cluster).unwrap();
     for steps in 0..60 {
         delete_past_the_finalizer(&mut cluster, &routing);
         after(&mut cluster, MINUTE);
-        assert_eq!(network(&cluster).as_ref(), Some(&first), "after {steps} steps");
+        assert_eq!(
+            network(&cluster).as_ref(),
+            Some(&first),
+            "after {steps} steps"
+        );
         add_routing(&mut cluster);
         makes_within(&mut cluster, steps, CUDNS);
     }
@@ -113,7 +148,11 @@ fn a_configuration_whose_deletion_outran_its_finalizer_leaves_no_frr_configurati
         let made = makes_within(&mut cluster, steps, FRR_CONFIGURATIONS);
         delete_past_the_finalizer(&mut cluster, &config());
         cluster.run_for(MINUTE);
-        assert_eq!(count(&cluster, FRR_CONFIGURATIONS), 0, "after {steps} steps");
+        assert_eq!(
+            count(&cluster, FRR_CONFIGURATIONS),
+            0,
+            "after {steps} steps"
+        );
         if made {
             break;
         }
@@ -128,8 +167,15 @@ fn frr_configurations_that_worked_outlast_a_configuration_that_vanishes() {
     for steps in 0..40 {
         delete_past_the_finalizer(&mut cluster, &config());
         cluster.run_for(MINUTE);
-        assert_eq!(count(&cluster, FRR_CONFIGURATIONS), 1, "after {steps} steps");
-        edit(&mut cluster, &json!({"routerNodeSelector": {}, "bgp": {"localASN": 65001}}));
+        assert_eq!(
+            count(&cluster, FRR_CONFIGURATIONS),
+            1,
+            "after {steps} steps"
+        );
+        edit(
+            &mut cluster,
+            &json!({"routerNodeSelector": {}, "bgp": {"localASN": 65001}}),
+        );
         edit(&mut cluster, &platform);
         makes_within(&mut cluster, steps, FRR_CONFIGURATIONS);
     }

@@ -31,7 +31,10 @@ fn a_node_that_the_quota_has_no_room_for_does_not_hold_up_a_new_asn() {
     cluster.weather.over_quota.insert(NEWCOMER);
     add_router(&mut cluster, "a", NEWCOMER);
     edit(&mut cluster, &json!({"bgp": {"localASN": 65002}}));
-    assert_eq!(after(&mut cluster, MINUTE * 5), "Degraded AWSReconcileFailed");
+    assert_eq!(
+        after(&mut cluster, MINUTE * 5),
+        "Degraded AWSReconcileFailed"
+    );
     assert_eq!(asns(&cluster), [65002, 65002]);
 }
 
@@ -40,7 +43,10 @@ fn a_new_asn_stops_at_a_zone_whose_every_peer_the_quota_refuses() {
     let mut cluster = two_zones();
     cluster.weather.over_quota.insert(ROUTER);
     edit(&mut cluster, &json!({"bgp": {"localASN": 65002}}));
-    assert_eq!(after(&mut cluster, MINUTE * 5), "Degraded AWSReconcileFailed");
+    assert_eq!(
+        after(&mut cluster, MINUTE * 5),
+        "Degraded AWSReconcileFailed"
+    );
     assert_eq!(asns(&cluster), [65002, 65001]);
 }
 
@@ -49,18 +55,32 @@ fn a_node_that_cannot_forward_does_not_hold_up_the_new_liveness_of_the_only_othe
     let mut cluster = cluster(1, &aws());
     assert_eq!(after(&mut cluster, MINUTE), READY);
     let modify = Action::ModifyNetworkInterfaceAttribute;
-    cluster.world.ec2.failing.insert(modify, CloudError::new(modify, "UnauthorizedOperation"));
+    cluster
+        .world
+        .ec2
+        .failing
+        .insert(modify, CloudError::new(modify, "UnauthorizedOperation"));
     add_router(&mut cluster, "a", NEWCOMER);
     edit(&mut cluster, &json!({"bgp": {"livenessDetection": "bfd"}}));
-    assert_eq!(after(&mut cluster, MINUTE * 3), "Degraded AWSReconcileFailed");
-    let peers = cluster.world.ec2.live_peers().map(|peer| (peer.address, peer.options.unwrap().liveness));
+    assert_eq!(
+        after(&mut cluster, MINUTE * 3),
+        "Degraded AWSReconcileFailed"
+    );
+    let peers = cluster
+        .world
+        .ec2
+        .live_peers()
+        .map(|peer| (peer.address, peer.options.unwrap().liveness));
     assert_eq!(peers.collect::<Vec<_>>(), [(ROUTER, Liveness::Bfd)]);
 }
 
 #[test]
 fn two_groups_on_one_node_change_their_asn_together() {
     let group = |address| json!({"nodeSelector": {}, "neighbors": [{"address": address, "remoteASN": 64512}]});
-    let mut cluster = cluster(0, &json!({"bgp": {"availabilityZones": [group("192.0.2.1"), group("192.0.2.2")]}}));
+    let mut cluster = cluster(
+        0,
+        &json!({"bgp": {"availabilityZones": [group("192.0.2.1"), group("192.0.2.2")]}}),
+    );
     assert_eq!(after(&mut cluster, MINUTE), READY);
     edit(&mut cluster, &json!({"bgp": {"localASN": 65002}}));
     assert_eq!(after(&mut cluster, MINUTE), READY);
@@ -71,9 +91,20 @@ fn two_groups_on_one_node_change_their_asn_together() {
 fn peers_outlast_spec_aws_until_the_groups_that_replace_it_are_applied() {
     let mut cluster = cluster(2, &aws());
     assert_eq!(after(&mut cluster, MINUTE), READY);
-    edit(&mut cluster, &declared(&json!({"rack": "misspelt"}), "192.0.2.1"));
+    edit(
+        &mut cluster,
+        &declared(&json!({"rack": "misspelt"}), "192.0.2.1"),
+    );
     assert_eq!(after(&mut cluster, MINUTE * 3), "Pending NoRouterNodes");
-    assert_eq!(cluster.world.ec2.live_peers().filter(|peer| peer.bgp_up).count(), 2);
+    assert_eq!(
+        cluster
+            .world
+            .ec2
+            .live_peers()
+            .filter(|peer| peer.bgp_up)
+            .count(),
+        2
+    );
 
     edit(&mut cluster, &declared(&json!({}), "192.0.2.1"));
     assert_eq!(after(&mut cluster, MINUTE), READY);
@@ -83,11 +114,25 @@ fn peers_outlast_spec_aws_until_the_groups_that_replace_it_are_applied() {
 #[test]
 fn groups_that_match_no_node_take_no_zone_away_though_the_first_zone_is_empty() {
     let mut cluster = two_zones();
-    cluster.world.api.set_fact(&NODES.key(&format!("router-{ROUTER}")), None);
+    cluster
+        .world
+        .api
+        .set_fact(&NODES.key(&format!("router-{ROUTER}")), None);
     assert_eq!(after(&mut cluster, MINUTE), READY);
-    edit(&mut cluster, &declared(&json!({"rack": "misspelt"}), "192.0.2.1"));
+    edit(
+        &mut cluster,
+        &declared(&json!({"rack": "misspelt"}), "192.0.2.1"),
+    );
     assert_eq!(after(&mut cluster, MINUTE * 3), "Pending NoRouterNodes");
-    assert_eq!(cluster.world.ec2.live_peers().filter(|peer| peer.bgp_up).count(), 1);
+    assert_eq!(
+        cluster
+            .world
+            .ec2
+            .live_peers()
+            .filter(|peer| peer.bgp_up)
+            .count(),
+        1
+    );
 }
 
 #[test]
@@ -95,11 +140,26 @@ fn a_plan_that_removes_spec_aws_marks_the_peers_whose_sessions_it_ends() {
     let mut cluster = cluster(1, &aws());
     assert_eq!(after(&mut cluster, MINUTE), READY);
     // The same neighbor, so that the session lasts as long as its peer does.
-    edit(&mut cluster, &declared(&json!({"topology.kubernetes.io/zone": "a"}), "10.0.0.0"));
+    edit(
+        &mut cluster,
+        &declared(&json!({"topology.kubernetes.io/zone": "a"}), "10.0.0.0"),
+    );
     let World { now, api, ec2, .. } = cluster.world;
-    let world = World { now, api, ..World::default() };
-    let inspection =
-        Inspection::of(world, Settings::new(Api::V1alpha1, now), &mut |_, query, page| ec2.read(query, page, now));
-    let steps: Vec<_> = inspection.plan().steps.iter().map(|step| (step.action, step.drops_session)).collect();
+    let world = World {
+        now,
+        api,
+        ..World::default()
+    };
+    let inspection = Inspection::of(
+        world,
+        Settings::new(Api::V1alpha1, now),
+        &mut |_, query, page| ec2.read(query, page, now),
+    );
+    let steps: Vec<_> = inspection
+        .plan()
+        .steps
+        .iter()
+        .map(|step| (step.action, step.drops_session))
+        .collect();
     assert_eq!(steps, [("delete-peer", true)]);
 }

@@ -17,7 +17,11 @@ fn at_rest_the_peers_are_listed_once_a_tick_however_many_endpoints_there_are() {
         assert_eq!(after(&mut cluster, MINUTE), READY);
         let (version, listings) = (cluster.world.api.version, cluster.weather.listings);
         cluster.run_for(MINUTE * 10);
-        assert!((9..=10).contains(&(cluster.weather.listings - listings)), "{}", cluster.weather.listings - listings);
+        assert!(
+            (9..=10).contains(&(cluster.weather.listings - listings)),
+            "{}",
+            cluster.weather.listings - listings
+        );
         assert_eq!(cluster.world.api.version, version);
     }
 }
@@ -28,14 +32,18 @@ fn a_lost_peer_is_not_replaced_while_its_check_is_on_again() {
     assert_eq!(after(&mut cluster, MINUTE), READY);
     let ec2 = &mut cluster.world.ec2;
     let modify = Action::ModifyNetworkInterfaceAttribute;
-    ec2.failing.insert(modify, CloudError::new(modify, "UnauthorizedOperation"));
+    ec2.failing
+        .insert(modify, CloudError::new(modify, "UnauthorizedOperation"));
     for interface in ec2.instances.values_mut() {
         interface.source_dest_check = true;
     }
     for peer in ec2.peers.values_mut() {
         peer.row.state = State::Absent;
     }
-    assert_eq!(after(&mut cluster, MINUTE * 3), "Degraded AWSReconcileFailed");
+    assert_eq!(
+        after(&mut cluster, MINUTE * 3),
+        "Degraded AWSReconcileFailed"
+    );
     assert_eq!(cluster.world.ec2.live_peers().count(), 0);
 }
 
@@ -45,15 +53,24 @@ fn a_spec_that_is_unreadable_for_a_moment_does_not_blind_the_operator_to_its_pee
         let mut cluster = cluster(1, &aws());
         assert_eq!(after(&mut cluster, MINUTE), READY);
         let pause = |paused| json!({"metadata": {"annotations": {PAUSED: paused}}});
-        cluster.world.api.put(&config(), &pause("true"), cluster.world.now);
+        cluster
+            .world
+            .api
+            .put(&config(), &pause("true"), cluster.world.now);
         after(&mut cluster, MINUTE);
 
         // Peer-sync may hear only the second of the two changes of scope.
         cluster.weather.jitter = Some(fastrand::Rng::with_seed(seed));
         edit(&mut cluster, &json!({"routerNodeSelector": {"router": 7}}));
         after(&mut cluster, Duration::from_millis(50));
-        edit(&mut cluster, &json!({"routerNodeSelector": {"router": null}}));
-        cluster.world.api.put(&config(), &pause("false"), cluster.world.now);
+        edit(
+            &mut cluster,
+            &json!({"routerNodeSelector": {"router": null}}),
+        );
+        cluster
+            .world
+            .api
+            .put(&config(), &pause("false"), cluster.world.now);
         add_router(&mut cluster, "a", Ipv4Addr::new(10, 0, 0, 201));
         assert_eq!(after(&mut cluster, MINUTE * 3), READY, "seed {seed}");
         assert_eq!(cluster.world.ec2.live_peers().count(), 2, "seed {seed}");

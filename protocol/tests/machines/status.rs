@@ -17,9 +17,13 @@ fn what_is_on_its_way_for_ten_minutes_is_degraded() {
 #[test]
 fn a_wait_for_credentials_is_pending_however_long_it_lasts() {
     let mut cluster = cluster(1, &aws());
-    cluster.world.ec2.failing =
-        Action::iter().map(|action| (action, CloudError::new(action, Failure::NO_CREDENTIALS))).collect();
-    assert_eq!(after(&mut cluster, MINUTE * 30), "Pending AWSCredentialsInvalid");
+    cluster.world.ec2.failing = Action::iter()
+        .map(|action| (action, CloudError::new(action, Failure::NO_CREDENTIALS)))
+        .collect();
+    assert_eq!(
+        after(&mut cluster, MINUTE * 30),
+        "Pending AWSCredentialsInvalid"
+    );
     cluster.world.ec2.failing.clear();
     assert_eq!(after(&mut cluster, MINUTE), READY);
 }
@@ -29,7 +33,10 @@ fn a_route_to_our_node_counts_though_it_came_by_a_foreign_peer() {
     let mut cluster = cluster(1, &aws());
     add_foreign_peer(&mut cluster, false);
     let routing = add_routing(&mut cluster);
-    assert_eq!(after(&mut cluster, MINUTE * 2), "Degraded PeerOwnedElsewhere");
+    assert_eq!(
+        after(&mut cluster, MINUTE * 2),
+        "Degraded PeerOwnedElsewhere"
+    );
     assert_eq!(reason(&cluster, &routing, "RoutesInstalled"), "Installed");
 }
 
@@ -42,6 +49,12 @@ fn a_session_is_up_though_a_foreign_twin_of_our_peer_carries_it() {
     }
     add_foreign_peer(&mut cluster, true);
     assert_eq!(after(&mut cluster, MINUTE * 2), READY);
-    let carriers: Vec<_> = cluster.world.ec2.live_peers().filter(|peer| peer.bgp_up).map(|peer| &peer.id).collect();
+    let carriers: Vec<_> = cluster
+        .world
+        .ec2
+        .live_peers()
+        .filter(|peer| peer.bgp_up)
+        .map(|peer| &peer.id)
+        .collect();
     assert_eq!(carriers, [&"rsp-foreign".into()]);
 }

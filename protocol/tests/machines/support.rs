@@ -5,8 +5,13 @@ use std::{collections::BTreeSet, net::Ipv4Addr, sync::Arc, time::Duration};
 use peerkeeper_protocol::{
     Api, Time,
     api::{Asn, Liveness},
-    cloud::{CloudError, EndpointRow, Interface, Page, PeerOptions, PeerRow, Query, Region, Row, Server, State, Write},
-    cluster::{FRR_CONFIGURATIONS, Fact, INFRASTRUCTURE, NAMESPACES, NETWORK, NODES, Node, ZONE_LABEL, frr},
+    cloud::{
+        CloudError, EndpointRow, Interface, Page, PeerOptions, PeerRow, Query, Region, Row, Server,
+        State, Write,
+    },
+    cluster::{
+        FRR_CONFIGURATIONS, Fact, INFRASTRUCTURE, NAMESPACES, NETWORK, NODES, Node, ZONE_LABEL, frr,
+    },
     model::{Fate, Harness, Leg, Weather, World},
     object::{ObjectKey, Request},
     operator::{CloudWrite, Settings},
@@ -81,26 +86,48 @@ pub fn aws() -> Value {
 
 /// A spec with one declared group, and without `aws`.
 pub fn declared(selector: &Value, neighbor: &str) -> Value {
-    let group = json!({"nodeSelector": selector, "neighbors": [{"address": neighbor, "remoteASN": 64512}]});
+    let group =
+        json!({"nodeSelector": selector, "neighbors": [{"address": neighbor, "remoteASN": 64512}]});
     json!({"aws": null, "bgp": {"availabilityZones": [group]}})
 }
 
 pub fn edit(cluster: &mut Cluster, spec: &Value) {
-    cluster.world.api.put(&config(), &json!({"spec": spec}), cluster.world.now);
+    cluster
+        .world
+        .api
+        .put(&config(), &json!({"spec": spec}), cluster.world.now);
 }
 
 pub fn add_router(cluster: &mut Cluster, zone: &str, address: Ipv4Addr) {
     let labels = [(ZONE_LABEL.into(), zone.into())].into();
-    let node = Node { labels, addresses: vec![address], instance: Some(format!("i-{address}").into()) };
-    cluster.world.api.set_fact(&NODES.key(&format!("router-{address}")), Some(Fact::Node(Arc::new(node))));
-    let interface = Interface { id: format!("eni-{address}").into(), address: Some(address), source_dest_check: true };
-    cluster.world.ec2.import(Row::Instance(format!("i-{address}").into(), interface));
+    let node = Node {
+        labels,
+        addresses: vec![address],
+        instance: Some(format!("i-{address}").into()),
+    };
+    cluster.world.api.set_fact(
+        &NODES.key(&format!("router-{address}")),
+        Some(Fact::Node(Arc::new(node))),
+    );
+    let interface = Interface {
+        id: format!("eni-{address}").into(),
+        address: Some(address),
+        source_dest_check: true,
+    };
+    cluster
+        .world
+        .ec2
+        .import(Row::Instance(format!("i-{address}").into(), interface));
 }
 
 /// Adds `rse-NUMBER`, at `10.0.0.NUMBER`.
 pub fn add_endpoint(cluster: &mut Cluster, zone: &str, number: u8) {
     let subnet = format!("subnet-{zone}");
-    cluster.world.ec2.import(Row::Subnet { id: subnet.as_str().into(), zone: zone.into(), ranges: Vec::new() });
+    cluster.world.ec2.import(Row::Subnet {
+        id: subnet.as_str().into(),
+        zone: zone.into(),
+        ranges: Vec::new(),
+    });
     cluster.world.ec2.import(Row::Endpoint(EndpointRow {
         id: format!("rse-{number}").into(),
         server: "rs-1".into(),
@@ -118,7 +145,10 @@ pub fn add_foreign_peer(cluster: &mut Cluster, bgp_up: bool) {
         endpoint: "rse-0".into(),
         address: ROUTER,
         state: State::Available,
-        options: Some(PeerOptions { asn: Asn(65001), liveness: Liveness::BgpKeepalive }),
+        options: Some(PeerOptions {
+            asn: Asn(65001),
+            liveness: Liveness::BgpKeepalive,
+        }),
         tag: Some("someone/else".into()),
         bgp_up,
         bfd_up: None,
@@ -129,19 +159,39 @@ pub fn add_routing(cluster: &mut Cluster) -> ObjectKey {
     let key = Api::V1alpha1.names().routings().key("blue");
     let spec = json!({"spec": {"network": {"name": "blue", "subnets": ["10.1.0.0/16"]}}});
     cluster.world.api.put(&key, &spec, cluster.world.now);
-    cluster.world.api.set_fact(&NAMESPACES.key("blue"), Some(Fact::Namespace("blue".into())));
+    cluster.world.api.set_fact(
+        &NAMESPACES.key("blue"),
+        Some(Fact::Namespace("blue".into())),
+    );
     key
 }
 
 /// [`ROUTER`] in zone `a` with this many endpoints, and a started operator.
 pub fn cluster(endpoints: u8, platform: &Value) -> Cluster {
-    let mut world = World { now: Time::from_millis(1_800_000_000_000), ..World::default() };
+    let mut world = World {
+        now: Time::from_millis(1_800_000_000_000),
+        ..World::default()
+    };
     let now = world.now;
-    world.api.set_fact(&INFRASTRUCTURE.key("cluster"), Some(Fact::Cluster("test".into())));
-    world.api.put(&NETWORK.key("cluster"), &json!({"spec": {}}), now);
-    world.ec2.import(Row::Server("rs-1".into(), Server { asn: Asn(64512), persists_routes: false }));
+    world.api.set_fact(
+        &INFRASTRUCTURE.key("cluster"),
+        Some(Fact::Cluster("test".into())),
+    );
+    world
+        .api
+        .put(&NETWORK.key("cluster"), &json!({"spec": {}}), now);
+    world.ec2.import(Row::Server(
+        "rs-1".into(),
+        Server {
+            asn: Asn(64512),
+            persists_routes: false,
+        },
+    ));
     let mut cluster = Harness::new(world, Settings::new(Api::V1alpha1, now), Witness::default());
-    edit(&mut cluster, &json!({"routerNodeSelector": {}, "bgp": {"localASN": 65001}}));
+    edit(
+        &mut cluster,
+        &json!({"routerNodeSelector": {}, "bgp": {"localASN": 65001}}),
+    );
     edit(&mut cluster, platform);
     add_router(&mut cluster, "a", ROUTER);
     for number in 0..endpoints {
@@ -156,17 +206,27 @@ pub fn after(cluster: &mut Cluster, time: Duration) -> String {
     cluster.stir();
     cluster.run_for(time);
     let phase = &cluster.world.api.objects[&config()].status.value()["phase"];
-    format!("{} {}", phase.as_str().unwrap(), reason(cluster, &config(), "Ready"))
+    format!(
+        "{} {}",
+        phase.as_str().unwrap(),
+        reason(cluster, &config(), "Ready")
+    )
 }
 
 pub fn reason(cluster: &Cluster, key: &ObjectKey, kind: &str) -> String {
     let status = cluster.world.api.objects[key].status.value();
-    let condition = status["conditions"].as_array().unwrap().iter().find(|condition| condition["type"] == kind);
+    let condition = status["conditions"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(|condition| condition["type"] == kind);
     condition.unwrap()["reason"].as_str().unwrap().to_owned()
 }
 
 /// Of the FRRConfigurations, in the order of their names.
 pub fn asns(cluster: &Cluster) -> Vec<u32> {
     let objects = cluster.world.api.objects_of(FRR_CONFIGURATIONS.kind);
-    objects.map(|(_, object)| frr::Stored::read(object).router.asn.unwrap().0).collect()
+    objects
+        .map(|(_, object)| frr::Stored::read(object).router.asn.unwrap().0)
+        .collect()
 }

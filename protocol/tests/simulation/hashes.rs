@@ -15,8 +15,8 @@ use peerkeeper_protocol::{
     api::{MANAGED_BY, ORPHAN},
     cloud::{CloudError, CredentialSource, Query},
     cluster::{
-        ADVERTISEMENTS, CUDNS, FRR_CONFIGURATIONS, FRR_PODS, Fact, INFRASTRUCTURE, NAMESPACES, NETWORK, NODE_STATES,
-        NODES, SESSIONS, ZONE_LABEL,
+        ADVERTISEMENTS, CUDNS, FRR_CONFIGURATIONS, FRR_PODS, Fact, INFRASTRUCTURE, NAMESPACES,
+        NETWORK, NODE_STATES, NODES, SESSIONS, ZONE_LABEL,
     },
     runtime::{Availability, Machine},
 };
@@ -43,7 +43,13 @@ pub struct Tape {
 }
 
 impl Tape {
-    pub fn before<M: Machine>(&mut self, key: &M::Key, machine: &M, now: Time, events: &[M::Event]) {
+    pub fn before<M: Machine>(
+        &mut self,
+        key: &M::Key,
+        machine: &M,
+        now: Time,
+        events: &[M::Event],
+    ) {
         self.add("step", &(self.run, M::NAME, key.to_string(), now));
         if self.prints {
             self.print("before", machine);
@@ -74,11 +80,17 @@ fn odd_upset(scene: &mut Scene) {
     let (names, other) = (scene.api.names(), scene.api.other().names());
     let config = oracle::config_key(scene.api);
     let has_config = scene.world().api.objects.contains_key(&config);
-    let nodes: Vec<_> = oracle::routers(&scene.harness.world).map(|(key, node)| (key.clone(), node.clone())).collect();
+    let nodes: Vec<_> = oracle::routers(&scene.harness.world)
+        .map(|(key, node)| (key.clone(), node.clone()))
+        .collect();
     let node = scene.rng().choice(nodes);
     let on = scene.rng().bool();
     let group = |zone: &str, asn: u32| {
-        let selector = if zone.is_empty() { json!({}) } else { json!({ZONE_LABEL: zone}) };
+        let selector = if zone.is_empty() {
+            json!({})
+        } else {
+            json!({ZONE_LABEL: zone})
+        };
         json!({"nodeSelector": selector, "neighbors": [{"address": "192.0.2.1", "remoteASN": asn}]})
     };
     match (scene.rng().u8(0..44), node) {
@@ -86,84 +98,171 @@ fn odd_upset(scene: &mut Scene) {
         (1, _) => scene.world().api.delete(&names.configs().key("another")),
         (2, _) if has_config && names.predecessor.is_some() => {
             let platform = scene.platform(&["rs-one"]);
-            scene.edit_config(&if on { json!({"platform": "Azure"}) } else { platform });
+            scene.edit_config(&if on {
+                json!({"platform": "Azure"})
+            } else {
+                platform
+            });
         }
         (3, Some((key, node))) if has_config && names.predecessor.is_some() => {
             scene.edit_config(&json!({"forwardingNodeSelector": {"forwards": "true"}}));
             let mut node = (*node).clone();
             node.labels = [("forwards".into(), "true".into())].into();
             node.instance = node.instance.filter(|_| on);
-            scene.world().api.set_fact(&key, Some(Fact::Node(Arc::new(node))));
+            scene
+                .world()
+                .api
+                .set_fact(&key, Some(Fact::Node(Arc::new(node))));
         }
         (4..=6, _) => {
-            let kinds = [NODES, SESSIONS, NODE_STATES, FRR_PODS, INFRASTRUCTURE, NETWORK, FRR_CONFIGURATIONS];
-            let kinds = [&kinds[..], &[CUDNS, ADVERTISEMENTS, NAMESPACES, other.configs(), other.routings()]].concat();
+            let kinds = [
+                NODES,
+                SESSIONS,
+                NODE_STATES,
+                FRR_PODS,
+                INFRASTRUCTURE,
+                NETWORK,
+                FRR_CONFIGURATIONS,
+            ];
+            let kinds = [
+                &kinds[..],
+                &[
+                    CUDNS,
+                    ADVERTISEMENTS,
+                    NAMESPACES,
+                    other.configs(),
+                    other.routings(),
+                ],
+            ]
+            .concat();
             let kind = scene.rng().choice(kinds).unwrap().kind;
-            let states = [Availability::Forbidden, Availability::Missing, Availability::Failing("no".into())];
+            let states = [
+                Availability::Forbidden,
+                Availability::Missing,
+                Availability::Failing("no".into()),
+            ];
             let state = scene.rng().choice(states).unwrap();
             scene.world().api.unlisted.insert(kind.into(), state);
-            scene.harness.break_watches(|broken| broken == kind, Duration::ZERO);
+            scene
+                .harness
+                .break_watches(|broken| broken == kind, Duration::ZERO);
         }
         (7 | 8, _) => {
             scene.world().api.unlisted.clear();
             scene.world().ec2.failing.clear();
             scene.harness.break_watches(|_| true, Duration::ZERO);
         }
-        (9, Some((key, _))) => {
-            scene.world().api.set_fact(&NODE_STATES.key(key.name()), on.then(|| Fact::ReloadFailed("no".into())))
-        }
-        (10, _) => scene.world().api.set_fact(&other.configs().key("cluster"), on.then_some(Fact::Unserved(None))),
+        (9, Some((key, _))) => scene.world().api.set_fact(
+            &NODE_STATES.key(key.name()),
+            on.then(|| Fact::ReloadFailed("no".into())),
+        ),
+        (10, _) => scene.world().api.set_fact(
+            &other.configs().key("cluster"),
+            on.then_some(Fact::Unserved(None)),
+        ),
         (11, _) => {
             let network = format!("net-{}", scene.rng().u8(0..4));
-            scene.world().api.set_fact(&other.routings().key("old"), on.then(|| Fact::Unserved(Some(network.into()))));
+            scene.world().api.set_fact(
+                &other.routings().key("old"),
+                on.then(|| Fact::Unserved(Some(network.into()))),
+            );
         }
         (12, _) => {
             let metadata = json!({"labels": {MANAGED_BY: other.manager}});
             let spec = json!({"nodeSelector": {"matchLabels": {"old": "true"}}});
-            scene.put(&FRR_CONFIGURATIONS.key("inherited"), &json!({"metadata": metadata, "spec": spec}));
-            scene.put(&ADVERTISEMENTS.key(other.advertisement), &json!({"metadata": metadata, "spec": {}}));
+            scene.put(
+                &FRR_CONFIGURATIONS.key("inherited"),
+                &json!({"metadata": metadata, "spec": spec}),
+            );
+            scene.put(
+                &ADVERTISEMENTS.key(other.advertisement),
+                &json!({"metadata": metadata, "spec": {}}),
+            );
         }
         (13, _) => scene.world().ec2.credentials = CredentialSource::Secret,
         (14, Some((key, node))) => {
             let mut node = (*node).clone();
-            node.addresses =
-                vec![Ipv4Addr::new(10, 8, 8, 8), node.addresses.pop().filter(|_| on).unwrap_or([9; 4].into())];
-            scene.world().api.set_fact(&key, Some(Fact::Node(Arc::new(node))));
+            node.addresses = vec![
+                Ipv4Addr::new(10, 8, 8, 8),
+                node.addresses.pop().filter(|_| on).unwrap_or([9; 4].into()),
+            ];
+            scene
+                .world()
+                .api
+                .set_fact(&key, Some(Fact::Node(Arc::new(node))));
         }
         (15..=18, _) if has_config => {
-            let choices = [("", 64512), ("zone-a", 64512), ("zone-b", 64512), ("zone-a", 64513), ("zone-x", 64512)];
+            let choices = [
+                ("", 64512),
+                ("zone-a", 64512),
+                ("zone-b", 64512),
+                ("zone-a", 64513),
+                ("zone-x", 64512),
+            ];
             let count = scene.rng().usize(1..4);
-            let groups: Vec<_> = (0..count).map(|_| scene.rng().choice(choices).unwrap()).collect();
+            let groups: Vec<_> = (0..count)
+                .map(|_| scene.rng().choice(choices).unwrap())
+                .collect();
             let mut spec = scene.platform(&[]);
-            spec["bgp"][names.groups_field] = groups.into_iter().map(|(zone, asn)| group(zone, asn)).collect();
+            spec["bgp"][names.groups_field] = groups
+                .into_iter()
+                .map(|(zone, asn)| group(zone, asn))
+                .collect();
             scene.edit_config(&spec);
         }
-        (19, _) if has_config => scene.edit_config(&json!({"bgp": {"localASN": if on { 64512 } else { 65001 }}})),
+        (19, _) if has_config => {
+            scene.edit_config(&json!({"bgp": {"localASN": if on { 64512 } else { 65001 }}}))
+        }
         (20, _) if has_config => {
             let mut spec = scene.platform(&["rs-one"]);
             spec["aws"]["region"] = json!(if on { "there-2" } else { "here-1" });
             scene.edit_config(&spec);
         }
         (21, _) if has_config => {
-            scene.put(&config, &json!({"metadata": {"annotations": {ORPHAN: on.to_string()}}}));
+            scene.put(
+                &config,
+                &json!({"metadata": {"annotations": {ORPHAN: on.to_string()}}}),
+            );
             if scene.rng().bool() {
                 scene.world().api.delete(&config);
             }
         }
         (22, _) => {
-            let queries = [Query::Routes("rs-one".into()), Query::Instances(Vec::new()), Query::Servers];
+            let queries = [
+                Query::Routes("rs-one".into()),
+                Query::Instances(Vec::new()),
+                Query::Servers,
+            ];
             let action = scene.rng().choice(queries).unwrap().action();
-            let codes = ["UnauthorizedOperation", "AccessDenied", "NoCredentials", "X.NotFound", "XLimitExceeded"];
+            let codes = [
+                "UnauthorizedOperation",
+                "AccessDenied",
+                "NoCredentials",
+                "X.NotFound",
+                "XLimitExceeded",
+            ];
             let code = scene.rng().choice(codes).unwrap();
-            scene.world().ec2.failing.insert(action, CloudError::new(action, code));
+            scene
+                .world()
+                .ec2
+                .failing
+                .insert(action, CloudError::new(action, code));
         }
         (23, _) if scene.rng().u8(0..12) == 0 => (0..21).for_each(|_| scene.add_router(0)),
-        (24, _) => scene.world().api.set_fact(&INFRASTRUCTURE.key("cluster"), None),
-        (25, _) => scene.put(&NETWORK.key("cluster"), &json!({"spec": {"managementState": "Unmanaged"}})),
+        (24, _) => scene
+            .world()
+            .api
+            .set_fact(&INFRASTRUCTURE.key("cluster"), None),
+        (25, _) => scene.put(
+            &NETWORK.key("cluster"),
+            &json!({"spec": {"managementState": "Unmanaged"}}),
+        ),
         (26, _) => scene.world().openshift.refuses_advertisements = on,
         (27, _) => scene.world().api.set_fact(&FRR_PODS.key("frr-k8s"), None),
         (28, _) => {
-            let key = names.routings().key(&format!("routing-{}", scene.rng().u8(0..4)));
+            let key = names
+                .routings()
+                .key(&format!("routing-{}", scene.rng().u8(0..4)));
             let network = json!({"name": format!("net-{}", scene.rng().u8(0..4)), "subnets": [if on { "fd00::/64" } else { "10.5.0.1/16" }]});
             scene.put(&key, &json!({"spec": {"network": network}}));
         }
@@ -174,8 +273,19 @@ fn odd_upset(scene: &mut Scene) {
 
 fn hash(seed: u64, prints: bool) -> u64 {
     let judged = seed < SEEDS;
-    let mut scene = Scene::new(seed, if judged { KnownFaults::Avoided } else { KnownFaults::Included }, false);
-    scene.harness.weather.tape = Some(Tape { prints, ..Tape::default() });
+    let mut scene = Scene::new(
+        seed,
+        if judged {
+            KnownFaults::Avoided
+        } else {
+            KnownFaults::Included
+        },
+        false,
+    );
+    scene.harness.weather.tape = Some(Tape {
+        prints,
+        ..Tape::default()
+    });
     if judged {
         play(&mut scene).unwrap();
     } else {
@@ -200,17 +310,35 @@ fn no_step_of_any_seed_has_changed() {
         hash(seed, true);
         return;
     }
-    let half = |start: u64| (start..SEEDS + UNJUDGED_SEEDS).step_by(2).map(|seed| (seed, hash(seed, false))).collect();
+    let half = |start: u64| {
+        (start..SEEDS + UNJUDGED_SEEDS)
+            .step_by(2)
+            .map(|seed| (seed, hash(seed, false)))
+            .collect()
+    };
     let halves: [Vec<_>; 2] = thread::scope(|scope| {
-        [0, 1].map(|start| scope.spawn(move || half(start))).map(|thread| thread.join().unwrap())
+        [0, 1]
+            .map(|start| scope.spawn(move || half(start)))
+            .map(|thread| thread.join().unwrap())
     });
     let mut hashes = halves.concat();
     hashes.sort();
-    let lines: Vec<String> = hashes.iter().map(|(seed, hash)| format!("{seed} {hash:016x}")).collect();
+    let lines: Vec<String> = hashes
+        .iter()
+        .map(|(seed, hash)| format!("{seed} {hash:016x}"))
+        .collect();
     if setting("RECORD_HASHES").is_some() {
         std::fs::write(FILE, lines.join("\n") + "\n").unwrap();
     }
     let recorded = std::fs::read_to_string(FILE).unwrap();
-    let moved: Vec<_> = lines.iter().filter(|line| !recorded.lines().any(|known| known == *line)).collect();
-    assert!(moved.is_empty(), "{} seeds have changed: {:?}", moved.len(), &moved[..moved.len().min(8)]);
+    let moved: Vec<_> = lines
+        .iter()
+        .filter(|line| !recorded.lines().any(|known| known == *line))
+        .collect();
+    assert!(
+        moved.is_empty(),
+        "{} seeds have changed: {:?}",
+        moved.len(),
+        &moved[..moved.len().min(8)]
+    );
 }

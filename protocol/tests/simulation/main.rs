@@ -29,7 +29,11 @@ use std::{
 use scene::{KnownFaults, Scene};
 
 fn setting(name: &str) -> Option<u64> {
-    std::env::var(name).ok().map(|value| value.parse().unwrap_or_else(|_| panic!("{name} must be a number")))
+    std::env::var(name).ok().map(|value| {
+        value
+            .parse()
+            .unwrap_or_else(|_| panic!("{name} must be a number"))
+    })
 }
 
 /// A storm, then calm; then perhaps an edit that must be carried out gently, or the deletion of everything.
@@ -52,8 +56,8 @@ fn play(scene: &mut Scene) -> Result<(), String> {
 
 fn run(seed: u64, known_faults: KnownFaults, traced: bool) -> Result<(), String> {
     let mut scene = Scene::new(seed, known_faults, traced);
-    let result =
-        catch_unwind(AssertUnwindSafe(|| play(&mut scene))).unwrap_or_else(|_| Err("a machine panicked".into()));
+    let result = catch_unwind(AssertUnwindSafe(|| play(&mut scene)))
+        .unwrap_or_else(|_| Err("a machine panicked".into()));
     if traced {
         println!("{}", scene.harness.weather.trace.join("\n"));
     }
@@ -96,8 +100,11 @@ fn every_seed_keeps_the_promises_with_the_known_faults() {
 
 fn check_seeds(known_faults: KnownFaults) {
     let seeds = setting("SEEDS").unwrap_or(if cfg!(debug_assertions) { 100 } else { 1000 });
-    let seed = setting("SEED").or_else(|| failures(seeds, known_faults).first().map(|(seed, _)| *seed));
+    let seed =
+        setting("SEED").or_else(|| failures(seeds, known_faults).first().map(|(seed, _)| *seed));
     if let Some((seed, Err(broken))) = seed.map(|seed| (seed, run(seed, known_faults, true))) {
-        panic!("seed {seed}: {broken}\nrerun it: SEED={seed} cargo test --workspace --test simulation -- --nocapture");
+        panic!(
+            "seed {seed}: {broken}\nrerun it: SEED={seed} cargo test --workspace --test simulation -- --nocapture"
+        );
     }
 }

@@ -40,13 +40,25 @@ pub fn config(world: &World, api: Api) -> Option<(&Arc<Object>, ConfigSpec)> {
 }
 
 pub fn names_a_lost_server(world: &World, api: Api) -> bool {
-    let Some((_, ConfigSpec { platform: Platform::Aws(aws), .. })) = config(world, api) else { return false };
-    aws.route_servers.iter().any(|server| !world.ec2.servers.contains_key(server))
+    let Some((
+        _,
+        ConfigSpec {
+            platform: Platform::Aws(aws),
+            ..
+        },
+    )) = config(world, api)
+    else {
+        return false;
+    };
+    aws.route_servers
+        .iter()
+        .any(|server| !world.ec2.servers.contains_key(server))
 }
 
 /// Whether EC2 or frr-k8s tells the operator of sessions.
 pub fn sees_sessions(world: &World, api: Api) -> bool {
-    let cloud = config(world, api).is_some_and(|(_, spec)| matches!(spec.platform, Platform::Aws(_)));
+    let cloud =
+        config(world, api).is_some_and(|(_, spec)| matches!(spec.platform, Platform::Aws(_)));
     cloud || !world.api.unlisted.contains_key(SESSIONS.kind)
 }
 
@@ -60,26 +72,47 @@ pub fn instance_of(node: &ObjectKey) -> InstanceId {
 }
 
 pub fn routers(world: &World) -> impl Iterator<Item = (&ObjectKey, &Arc<Node>)> {
-    world.api.facts_of(NODES.kind).filter_map(|(key, fact)| match fact {
-        Fact::Node(node) if node.labels.contains_key("router") => Some((key, node)),
-        _ => None,
-    })
+    world
+        .api
+        .facts_of(NODES.kind)
+        .filter_map(|(key, fact)| match fact {
+            Fact::Node(node) if node.labels.contains_key("router") => Some((key, node)),
+            _ => None,
+        })
 }
 
 /// The peers that the spec calls for, with each one's node. A node that has lost its address or zone still counts.
-pub fn seats(world: &World, api: Api, homes: &BTreeMap<ObjectKey, Home>) -> BTreeMap<Seat, ObjectKey> {
-    let Some((_, ConfigSpec { platform: Platform::Aws(aws), .. })) = config(world, api) else { return BTreeMap::new() };
+pub fn seats(
+    world: &World,
+    api: Api,
+    homes: &BTreeMap<ObjectKey, Home>,
+) -> BTreeMap<Seat, ObjectKey> {
+    let Some((
+        _,
+        ConfigSpec {
+            platform: Platform::Aws(aws),
+            ..
+        },
+    )) = config(world, api)
+    else {
+        return BTreeMap::new();
+    };
     let mut seats = BTreeMap::new();
-    for (key, _) in routers(world).filter(|(_, node)| world.ec2.instances.contains_key(node.instance.as_ref().unwrap()))
-    {
-        let Home { zone, address, .. } = &homes[key];
-        for endpoint in world
+    for (key, _) in routers(world).filter(|(_, node)| {
+        world
             .ec2
-            .endpoints
-            .values()
-            .filter(|endpoint| endpoint.state == State::Available && aws.route_servers.contains(&endpoint.server))
-        {
-            if world.ec2.subnets[endpoint.subnet.as_ref().unwrap()].0.as_str() == *zone {
+            .instances
+            .contains_key(node.instance.as_ref().unwrap())
+    }) {
+        let Home { zone, address, .. } = &homes[key];
+        for endpoint in world.ec2.endpoints.values().filter(|endpoint| {
+            endpoint.state == State::Available && aws.route_servers.contains(&endpoint.server)
+        }) {
+            if world.ec2.subnets[endpoint.subnet.as_ref().unwrap()]
+                .0
+                .as_str()
+                == *zone
+            {
                 seats.insert((endpoint.id.clone(), *address), key.clone());
             }
         }
@@ -101,9 +134,17 @@ pub fn labelled<'a>(
     kind: &'a str,
     api: Api,
 ) -> impl Iterator<Item = (&'a ObjectKey, &'a Arc<Object>)> {
-    world.api.objects_of(kind).filter(move |(_, object)| Metadata::of(object).is_managed_by(api.names().manager))
+    world
+        .api
+        .objects_of(kind)
+        .filter(move |(_, object)| Metadata::of(object).is_managed_by(api.names().manager))
 }
 
 pub fn nodes_with_a_session(world: &mut World) -> BTreeSet<String> {
-    world.sessions().into_iter().filter(|(_, up)| up.is_some()).map(|((node, _), _)| node.to_string()).collect()
+    world
+        .sessions()
+        .into_iter()
+        .filter(|(_, up)| up.is_some())
+        .map(|((node, _), _)| node.to_string())
+        .collect()
 }

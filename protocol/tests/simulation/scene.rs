@@ -8,8 +8,8 @@ use peerkeeper_protocol::{
     api::{Asn, Liveness},
     cloud::{EndpointId, EndpointRow, Interface, PeerOptions, PeerRow, Row, Server, State},
     cluster::{
-        ADVERTISEMENTS, CUDNS, FRR_CONFIGURATIONS, Fact, INFRASTRUCTURE, NETWORK, NODE_STATES, NODES, Node, SESSIONS,
-        ZONE_LABEL,
+        ADVERTISEMENTS, CUDNS, FRR_CONFIGURATIONS, Fact, INFRASTRUCTURE, NETWORK, NODE_STATES,
+        NODES, Node, SESSIONS, ZONE_LABEL,
     },
     model::{
         ApiServer, Harness, World,
@@ -56,16 +56,30 @@ impl Scene {
     pub fn new(seed: u64, known_faults: KnownFaults, traced: bool) -> Self {
         let mut rng = Rng::with_seed(seed);
         let api = Api::ALL[usize::from(seed % 2 == 1)];
-        let mut world = World { now: Time::from_millis(1_800_000_000_000), ..World::default() };
+        let mut world = World {
+            now: Time::from_millis(1_800_000_000_000),
+            ..World::default()
+        };
         world.ec2.settle_time = Duration::from_millis(rng.u64(100..5000));
         world.ec2.listing_lag = Duration::from_millis([0, 0, 1500, 8000][rng.usize(0..4)]);
         world.ec2.page_size = [0, 3, 5][rng.usize(0..3)];
         world.ec2.refuses_duplicates = rng.bool();
-        world.openshift.release = if rng.bool() { Release::UpTo4_22 } else { Release::After4_22 };
-        world.openshift.session_poll = [Duration::ZERO, Duration::from_secs(10), POLL_INTERVAL][rng.usize(0..3)];
+        world.openshift.release = if rng.bool() {
+            Release::UpTo4_22
+        } else {
+            Release::After4_22
+        };
+        world.openshift.session_poll =
+            [Duration::ZERO, Duration::from_secs(10), POLL_INTERVAL][rng.usize(0..3)];
         world.openshift.makes_no_copies = rng.u8(0..3) == 0;
-        let (zones, resync) = ([1, 1, 1, 2, 2, 3][rng.usize(0..6)], Duration::from_secs([10, 60, 60][rng.usize(0..3)]));
-        let settings = Settings { resync, ..Settings::new(api, world.now) };
+        let (zones, resync) = (
+            [1, 1, 1, 2, 2, 3][rng.usize(0..6)],
+            Duration::from_secs([10, 60, 60][rng.usize(0..3)]),
+        );
+        let settings = Settings {
+            resync,
+            ..Settings::new(api, world.now)
+        };
         let mut scene = Self {
             known_faults,
             harness: Harness::new(world, settings, Referee::new(rng, api, traced)),
@@ -100,7 +114,8 @@ impl Scene {
 
     /// The operator never gets a change of liveness past the webhook of OpenShift 4.22 and earlier.
     pub fn may_change_liveness(&self) -> bool {
-        self.known_faults == KnownFaults::Included || self.harness.world.openshift.release == Release::After4_22
+        self.known_faults == KnownFaults::Included
+            || self.harness.world.openshift.release == Release::After4_22
     }
 
     pub fn serial(&mut self) -> u8 {
@@ -114,7 +129,10 @@ impl Scene {
     }
 
     fn furnish(&mut self) {
-        self.world().api.set_fact(&INFRASTRUCTURE.key("cluster"), Some(Fact::Cluster(oracle::CLUSTER.into())));
+        self.world().api.set_fact(
+            &INFRASTRUCTURE.key("cluster"),
+            Some(Fact::Cluster(oracle::CLUSTER.into())),
+        );
         self.put(
             &NETWORK.key("cluster"),
             &json!({"spec": {"clusterNetwork": [{"cidr": "10.128.0.0/14"}], "serviceNetwork": ["172.30.0.0/16"]}}),
@@ -134,9 +152,13 @@ impl Scene {
         );
 
         for (number, server) in SERVERS.into_iter().enumerate() {
-            self.world()
-                .ec2
-                .import(Row::Server(server.into(), Server { asn: Asn(64512 + number as u32), persists_routes: false }));
+            self.world().ec2.import(Row::Server(
+                server.into(),
+                Server {
+                    asn: Asn(64512 + number as u32),
+                    persists_routes: false,
+                },
+            ));
             for zone in 0..self.zones {
                 for _ in 0..self.rng().u8(1..=2) {
                     self.add_endpoint(server, zone);
@@ -163,13 +185,17 @@ impl Scene {
         let selects_routers = self.known_faults == KnownFaults::Included && self.rng().bool();
         let label = if selects_routers { "router" } else { "other" };
         let router = json!({"asn": 1, "vrf": "foreign"});
-        let spec = json!({"nodeSelector": {"matchLabels": {label: "true"}}, "bgp": {"routers": [router]}});
+        let spec =
+            json!({"nodeSelector": {"matchLabels": {label: "true"}}, "bgp": {"routers": [router]}});
         self.put(&FRR_CONFIGURATIONS.key("stranger"), &json!({"spec": spec}));
     }
 
     pub fn add_endpoint(&mut self, server: &str, zone: usize) {
         let serial = self.serial();
-        let (subnet, range) = (format!("subnet-{zone}"), format!("10.0.{zone}.0/24").parse().unwrap());
+        let (subnet, range) = (
+            format!("subnet-{zone}"),
+            format!("10.0.{zone}.0/24").parse().unwrap(),
+        );
         self.world().ec2.import(Row::Subnet {
             id: subnet.as_str().into(),
             zone: ZONES[zone].into(),
@@ -188,46 +214,101 @@ impl Scene {
 
     pub fn add_router(&mut self, zone: usize) {
         let address = Ipv4Addr::new(10, 0, zone as u8, self.serial());
-        self.add_router_at(Home { zone: ZONES[zone], address, joined: self.now() });
+        self.add_router_at(Home {
+            zone: ZONES[zone],
+            address,
+            joined: self.now(),
+        });
     }
 
     pub fn add_router_at(&mut self, home: Home) {
         let serial = self.serial();
         let key = NODES.key(&format!("router-{serial}"));
-        self.tell(format_args!("{key} joins {} at {}", home.zone, home.address));
-        let interface =
-            Interface { id: format!("eni-{serial}").into(), address: Some(home.address), source_dest_check: true };
-        self.world().ec2.import(Row::Instance(oracle::instance_of(&key), interface));
-        self.harness.weather.homes.insert(key.clone(), Home { joined: self.now(), ..home });
+        self.tell(format_args!(
+            "{key} joins {} at {}",
+            home.zone, home.address
+        ));
+        let interface = Interface {
+            id: format!("eni-{serial}").into(),
+            address: Some(home.address),
+            source_dest_check: true,
+        };
+        self.world()
+            .ec2
+            .import(Row::Instance(oracle::instance_of(&key), interface));
+        self.harness.weather.homes.insert(
+            key.clone(),
+            Home {
+                joined: self.now(),
+                ..home
+            },
+        );
         self.make_whole(&key);
     }
 
     /// Gives a node its address and its zone, which it may have lost.
     pub fn make_whole(&mut self, key: &ObjectKey) {
         let Home { zone, address, .. } = self.harness.weather.homes[key];
-        let labels = [("router".into(), "true".into()), (ZONE_LABEL.into(), zone.into())].into();
-        let node = Node { labels, addresses: vec![address], instance: Some(oracle::instance_of(key)) };
-        self.world().api.set_fact(key, Some(Fact::Node(Arc::new(node))));
+        let labels = [
+            ("router".into(), "true".into()),
+            (ZONE_LABEL.into(), zone.into()),
+        ]
+        .into();
+        let node = Node {
+            labels,
+            addresses: vec![address],
+            instance: Some(oracle::instance_of(key)),
+        };
+        self.world()
+            .api
+            .set_fact(key, Some(Fact::Node(Arc::new(node))));
     }
 
     /// A peer that the operator did not make: a tombstone, a leftover, a twin, or someone else's.
     pub fn plant_peer(&mut self, may_be_foreign: bool) {
         let (api, serial) = (self.api, self.serial());
-        let available = self.world().ec2.endpoints.values().filter(|endpoint| endpoint.state == State::Available);
+        let available = self
+            .world()
+            .ec2
+            .endpoints
+            .values()
+            .filter(|endpoint| endpoint.state == State::Available);
         let endpoints: Vec<EndpointId> = available.map(|endpoint| endpoint.id.clone()).collect();
-        let Some(endpoint) = self.rng().choice(endpoints) else { return };
-        let addresses: Vec<_> =
-            self.harness.weather.homes.values().map(|home| home.address).chain([Ipv4Addr::new(10, 9, 9, 9)]).collect();
-        let tags = [Some(oracle::tag(api)), Some(oracle::tag(Api::V1alpha1)), None, Some("someone/else".into())];
+        let Some(endpoint) = self.rng().choice(endpoints) else {
+            return;
+        };
+        let addresses: Vec<_> = self
+            .harness
+            .weather
+            .homes
+            .values()
+            .map(|home| home.address)
+            .chain([Ipv4Addr::new(10, 9, 9, 9)])
+            .collect();
+        let tags = [
+            Some(oracle::tag(api)),
+            Some(oracle::tag(Api::V1alpha1)),
+            None,
+            Some("someone/else".into()),
+        ];
         let rng = self.rng();
         let row = PeerRow {
             id: format!("rsp-{serial}").into(),
             endpoint,
             address: rng.choice(addresses).unwrap(),
             state: rng
-                .choice([State::Available, State::Available, State::Absent, State::Absent, State::Failed])
+                .choice([
+                    State::Available,
+                    State::Available,
+                    State::Absent,
+                    State::Absent,
+                    State::Failed,
+                ])
                 .unwrap(),
-            options: Some(PeerOptions { asn: Asn(65001), liveness: Liveness::BgpKeepalive }),
+            options: Some(PeerOptions {
+                asn: Asn(65001),
+                liveness: Liveness::BgpKeepalive,
+            }),
             tag: tags[rng.usize(0..if may_be_foreign { 4 } else { 2 })].clone(),
             bgp_up: false,
             bfd_up: None,
@@ -239,16 +320,24 @@ impl Scene {
     /// The part of a spec that says whom to peer with.
     pub fn platform(&self, servers: &[&str]) -> Value {
         let group = |(at, zone): (usize, &&str)| json!({"nodeSelector": {ZONE_LABEL: zone}, "neighbors": [{"address": format!("192.0.2.{at}"), "remoteASN": 64512}]});
-        let groups: Option<Vec<_>> =
-            servers.is_empty().then(|| ZONES[..self.zones].iter().enumerate().map(group).collect());
-        let aws = (!servers.is_empty()).then(|| json!({"region": "here-1", "routeServerIDs": servers}));
-        let platform = (self.api == Api::V1beta1).then_some(if servers.is_empty() { "Manual" } else { "AWS" });
+        let groups: Option<Vec<_>> = servers
+            .is_empty()
+            .then(|| ZONES[..self.zones].iter().enumerate().map(group).collect());
+        let aws =
+            (!servers.is_empty()).then(|| json!({"region": "here-1", "routeServerIDs": servers}));
+        let platform =
+            (self.api == Api::V1beta1).then_some(if servers.is_empty() { "Manual" } else { "AWS" });
         json!({"platform": platform, "aws": aws, "bgp": {self.api.names().groups_field: groups}})
     }
 
     pub fn create_config(&mut self) {
-        let servers = if self.rng().u8(0..6) == 0 { &[][..] } else { &SERVERS[..1] };
-        let mut spec = json!({"routerNodeSelector": {"router": "true"}, "bgp": {"localASN": 65001}});
+        let servers = if self.rng().u8(0..6) == 0 {
+            &[][..]
+        } else {
+            &SERVERS[..1]
+        };
+        let mut spec =
+            json!({"routerNodeSelector": {"router": "true"}, "bgp": {"localASN": 65001}});
         json_patch::merge(&mut spec, &self.platform(servers));
         self.edit_config(&spec);
     }
@@ -261,7 +350,10 @@ impl Scene {
 
     /// Few names and few subnets, so that they collide.
     pub fn create_routing(&mut self) {
-        let (name, network) = (format!("routing-{}", self.rng().u8(0..4)), format!("net-{}", self.rng().u8(0..4)));
+        let (name, network) = (
+            format!("routing-{}", self.rng().u8(0..4)),
+            format!("net-{}", self.rng().u8(0..4)),
+        );
         let subnet = self
             .rng()
             .choice([
@@ -294,7 +386,9 @@ impl Scene {
     pub fn take_stock(&mut self) {
         let Harness { world, weather, .. } = &mut self.harness;
         let seats = oracle::seats(world, self.api, &weather.homes);
-        weather.wanted_since.retain(|seat, _| seats.contains_key(seat));
+        weather
+            .wanted_since
+            .retain(|seat, _| seats.contains_key(seat));
         for seat in seats.into_keys() {
             weather.wanted_since.entry(seat).or_insert(world.now);
         }
@@ -328,7 +422,9 @@ impl Scene {
                 }
                 1 => {
                     let last_write = self.harness.weather.last_write;
-                    while self.harness.weather.last_write == last_write && self.harness.advance(next) {}
+                    while self.harness.weather.last_write == last_write
+                        && self.harness.advance(next)
+                    {}
                 }
                 _ => self.run_until(|_| next)?,
             }
@@ -356,8 +452,10 @@ impl Scene {
         .unwrap();
         (weather.fault_rate, weather.longest_lag_ms) = (0, 20);
         // Longer than a tick and the longest backoff of a call that can still succeed.
-        let quiet = self.resync + Duration::from_secs(100) + self.harness.world.openshift.session_poll;
-        let bound = began + Duration::from_secs(1200) + self.harness.world.openshift.session_poll * 10;
+        let quiet =
+            self.resync + Duration::from_secs(100) + self.harness.world.openshift.session_poll;
+        let bound =
+            began + Duration::from_secs(1200) + self.harness.world.openshift.session_poll * 10;
         self.run_until(|weather| (weather.last_write.max(began) + quiet).min(bound))?;
         if self.now() >= bound {
             return Err("it never stops writing".into());

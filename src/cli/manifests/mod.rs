@@ -65,7 +65,10 @@ fn manifests_in(directory: &Path) -> anyhow::Result<Vec<PathBuf>> {
             files.push(path);
         }
     }
-    ensure!(!files.is_empty(), "{name} holds no .yaml, .yml or .json file");
+    ensure!(
+        !files.is_empty(),
+        "{name} holds no .yaml, .yml or .json file"
+    );
     files.sort();
     Ok(files)
 }
@@ -88,7 +91,10 @@ impl Reader {
     fn add(&mut self, name: &str, input: impl Read) -> anyhow::Result<()> {
         let mut bytes = Vec::new();
         let limit = MAX_BYTES.saturating_sub(self.bytes) as u64 + 1;
-        self.bytes += input.take(limit).read_to_end(&mut bytes).with_context(|| format!("cannot read {name}"))?;
+        self.bytes += input
+            .take(limit)
+            .read_to_end(&mut bytes)
+            .with_context(|| format!("cannot read {name}"))?;
         ensure!(
             self.bytes <= MAX_BYTES,
             "{name}: the input is over {} MiB in all; pass fewer manifests",
@@ -97,7 +103,11 @@ impl Reader {
 
         let file: Arc<str> = Arc::from(name);
         syntax::parse(&bytes, &mut self.spent)
-            .and_then(|nodes| nodes.into_iter().try_for_each(|node| self.flatten(&file, node)))
+            .and_then(|nodes| {
+                nodes
+                    .into_iter()
+                    .try_for_each(|node| self.flatten(&file, node))
+            })
             .map_err(|fault| {
                 let message: String = fault.message.chars().take(MAX_MESSAGE_CHARS).collect();
                 anyhow!("{name}:{}: {}", fault.line, printable(&message))
@@ -115,9 +125,15 @@ impl Reader {
         let kind = required(&node, "kind")?;
         let Node { mut value, lines } = node;
         // A resource can have a kind such as AllowList without being a list.
-        let item_kind = kind.strip_suffix("List").filter(|prefix| prefix.is_empty() || value.get("items").is_some());
+        let item_kind = kind
+            .strip_suffix("List")
+            .filter(|prefix| prefix.is_empty() || value.get("items").is_some());
         let Some(item_kind) = item_kind else {
-            self.documents.push(Document { value, file: Arc::clone(file), lines });
+            self.documents.push(Document {
+                value,
+                file: Arc::clone(file),
+                lines,
+            });
             return Ok(());
         };
 
@@ -126,14 +142,22 @@ impl Reader {
             None | Some(Value::Null) => return Ok(()),
             Some(_) => return Err(Fault::new(lines.find("items"), "items must be a list")),
         };
-        let item_lines = lines.fields.into_iter().filter(|(key, _)| key == "items").flat_map(|(_, list)| list.items);
+        let item_lines = lines
+            .fields
+            .into_iter()
+            .filter(|(key, _)| key == "items")
+            .flat_map(|(_, list)| list.items);
         for (mut value, lines) in items.into_iter().zip(item_lines) {
             // The API server leaves both out of the items of a typed list.
             if let Some(fields) = value.as_object_mut()
                 && !item_kind.is_empty()
             {
-                fields.entry("apiVersion").or_insert_with(|| Value::from(api_version.as_str()));
-                fields.entry("kind").or_insert_with(|| Value::from(item_kind));
+                fields
+                    .entry("apiVersion")
+                    .or_insert_with(|| Value::from(api_version.as_str()));
+                fields
+                    .entry("kind")
+                    .or_insert_with(|| Value::from(item_kind));
             }
             self.flatten(file, Node { value, lines })?;
         }
@@ -147,7 +171,10 @@ fn required(node: &Node, field: &str) -> Result<String, Fault> {
         None | Some(Value::Null | Value::String(_)) => "is missing",
         Some(_) => "must be a string",
     };
-    Err(Fault::new(node.lines.find(field), format!("{field} {problem}")))
+    Err(Fault::new(
+        node.lines.find(field),
+        format!("{field} {problem}"),
+    ))
 }
 
 /// Escapes whatever a terminal would obey or hide.

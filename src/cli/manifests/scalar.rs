@@ -8,10 +8,16 @@ use serde_json::Value;
 pub(super) fn plain(text: &str) -> Result<Value, String> {
     Ok(match text {
         "" | "~" | "null" | "Null" | "NULL" => Value::Null,
-        "y" | "Y" | "yes" | "Yes" | "YES" | "on" | "On" | "ON" | "true" | "True" | "TRUE" => Value::Bool(true),
-        "n" | "N" | "no" | "No" | "NO" | "off" | "Off" | "OFF" | "false" | "False" | "FALSE" => Value::Bool(false),
+        "y" | "Y" | "yes" | "Yes" | "YES" | "on" | "On" | "ON" | "true" | "True" | "TRUE" => {
+            Value::Bool(true)
+        }
+        "n" | "N" | "no" | "No" | "NO" | "off" | "Off" | "OFF" | "false" | "False" | "FALSE" => {
+            Value::Bool(false)
+        }
         _ if is_not_finite(text) => {
-            return Err(format!("{text} is not a number that JSON can hold; quote it"));
+            return Err(format!(
+                "{text} is not a number that JSON can hold; quote it"
+            ));
         }
         _ => number(text).unwrap_or_else(|| Value::from(text)),
     })
@@ -26,19 +32,29 @@ pub(super) fn tagged(name: Option<&str>, text: &str) -> Result<Value, String> {
         Some("float") => Value::is_number,
         Some("binary") => {
             let encoded: String = text.split_whitespace().collect();
-            let bytes = STANDARD.decode(encoded).map_err(|_| "a !!binary value must be base64")?;
+            let bytes = STANDARD
+                .decode(encoded)
+                .map_err(|_| "a !!binary value must be base64")?;
             return Ok(Value::String(String::from_utf8_lossy(&bytes).into_owned()));
         }
         _ => return Ok(Value::from(text)),
     };
     let value = plain(text)?;
-    if fits(&value) { Ok(value) } else { Err(format!("\"{text}\" is not of the type that its tag names")) }
+    if fits(&value) {
+        Ok(value)
+    } else {
+        Err(format!("\"{text}\" is not of the type that its tag names"))
+    }
 }
 
 /// kubectl sends `1.0` and `1e3` as integers, so they are valid wherever one is.
 pub(super) fn float(number: f64) -> Value {
     const EXACT_BELOW: f64 = (1_u64 << f64::MANTISSA_DIGITS) as f64;
-    if number.fract() == 0.0 && number.abs() < EXACT_BELOW { Value::from(number as i64) } else { Value::from(number) }
+    if number.fract() == 0.0 && number.abs() < EXACT_BELOW {
+        Value::from(number as i64)
+    } else {
+        Value::from(number)
+    }
 }
 
 fn is_not_finite(text: &str) -> bool {
@@ -52,7 +68,13 @@ fn number(text: &str) -> Option<Value> {
         '.' => text.to_owned(),
         _ => return None,
     };
-    integer(&digits).or_else(|| digits.parse::<f64>().ok().filter(|number| number.is_finite()).map(float))
+    integer(&digits).or_else(|| {
+        digits
+            .parse::<f64>()
+            .ok()
+            .filter(|number| number.is_finite())
+            .map(float)
+    })
 }
 
 fn integer(text: &str) -> Option<Value> {
@@ -84,9 +106,11 @@ mod tests {
     // The expected values are what kubectl 1.34 makes of the same text.
     #[test]
     fn plain_scalars_are_typed_as_kubectl_types_them() {
-        let texts = "yes No ON y ~ NULL 010 0o10 0X1f 0b11 1_000 +5 -0x10 08 1.0 1e3 .5 5. 4294967295";
+        let texts =
+            "yes No ON y ~ NULL 010 0o10 0X1f 0b11 1_000 +5 -0x10 08 1.0 1e3 .5 5. 4294967295";
         let values: Vec<Value> = texts.split(' ').map(|text| plain(text).unwrap()).collect();
-        let expected = "[true,false,true,true,null,null,8,8,31,3,1000,5,-16,8,1,1000,0.5,5,4294967295]";
+        let expected =
+            "[true,false,true,true,null,null,8,8,31,3,1000,5,-16,8,1,1000,0.5,5,4294967295]";
         assert_eq!(Value::Array(values).to_string(), expected);
 
         for text in "tRue 1:30 2001-01-01 10.0.0.1 _1 inf nan 1e999 0x + ._5 0x-1".split(' ') {

@@ -15,7 +15,10 @@ pub(super) fn parse(bytes: &[u8], spent: &mut Spent) -> Result<Vec<Node>, Fault>
     let Some(inside) = text.trim_start().strip_prefix('{') else {
         return yaml(&text, spent);
     };
-    let Some(error) = Deserializer::from_str(&text).into_iter::<IgnoredAny>().find_map(Result::err) else {
+    let Some(error) = Deserializer::from_str(&text)
+        .into_iter::<IgnoredAny>()
+        .find_map(Result::err)
+    else {
         return json(&text, spent);
     };
     // YAML can begin with a brace too. If it is neither, the parser that got further knows best.
@@ -48,13 +51,19 @@ fn decode(bytes: &[u8]) -> Result<String, Fault> {
 fn utf8(bytes: &[u8]) -> Result<String, Fault> {
     match std::str::from_utf8(bytes) {
         Ok(text) => Ok(text.to_owned()),
-        Err(error) => Err(Fault::new(line_after(&bytes[..error.valid_up_to()]), "this is not UTF-8 text")),
+        Err(error) => Err(Fault::new(
+            line_after(&bytes[..error.valid_up_to()]),
+            "this is not UTF-8 text",
+        )),
     }
 }
 
 fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, Fault> {
     let fault = |before: &str| {
-        Fault::new(line_after(before.as_bytes()), "this is not UTF-16 text, despite its byte-order mark")
+        Fault::new(
+            line_after(before.as_bytes()),
+            "this is not UTF-16 text, despite its byte-order mark",
+        )
     };
     let (pairs, odd) = bytes.as_chunks::<2>();
     let mut text = String::with_capacity(pairs.len());
@@ -62,7 +71,11 @@ fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, Fault> {
         let character = decoded.map_err(|_| fault(&text))?;
         text.push(character);
     }
-    if odd.is_empty() { Ok(text) } else { Err(fault(&text)) }
+    if odd.is_empty() {
+        Ok(text)
+    } else {
+        Err(fault(&text))
+    }
 }
 
 fn line_after(before: &[u8]) -> usize {
@@ -101,7 +114,9 @@ fn json(text: &str, spent: &mut Spent) -> Result<Vec<Node>, Fault> {
 
 fn json_fault(line: usize, error: &serde_json::Error) -> Fault {
     let text = error.to_string();
-    let cause = text.rsplit_once(" at line ").map_or(text.as_str(), |(cause, _)| cause);
+    let cause = text
+        .rsplit_once(" at line ")
+        .map_or(text.as_str(), |(cause, _)| cause);
     Fault::new(line, format!("invalid JSON: {cause}"))
 }
 
@@ -110,8 +125,12 @@ fn yaml(text: &str, spent: &mut Spent) -> Result<Vec<Node>, Fault> {
     options.set_emit_comments(false);
     let mut builder = Builder::new(spent);
     for parsed in Parser::new_from_str_with_options(text, options) {
-        let (event, span) =
-            parsed.map_err(|error| Fault::new(error.marker().line(), format!("invalid YAML: {}", error.info())))?;
+        let (event, span) = parsed.map_err(|error| {
+            Fault::new(
+                error.marker().line(),
+                format!("invalid YAML: {}", error.info()),
+            )
+        })?;
         let line = span.start.line();
         match event {
             Event::Scalar(text, ScalarStyle::Plain, id, None) if text == "<<" => {
@@ -119,7 +138,9 @@ fn yaml(text: &str, spent: &mut Spent) -> Result<Vec<Node>, Fault> {
             }
             Event::Scalar(text, style, id, tag) => {
                 let value = match (tag, style) {
-                    (Some(tag), _) => scalar::tagged(tag.suffix_in_namespace(STANDARD_TAGS).as_deref(), &text),
+                    (Some(tag), _) => {
+                        scalar::tagged(tag.suffix_in_namespace(STANDARD_TAGS).as_deref(), &text)
+                    }
                     (None, ScalarStyle::Plain) => scalar::plain(&text),
                     (None, _) => Ok(Value::String(text.into_owned())),
                 };

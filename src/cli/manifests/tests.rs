@@ -12,9 +12,19 @@ fn parse(input: impl AsRef<[u8]>) -> anyhow::Result<Vec<Document>> {
 
 /// Each document's kind and start.
 fn outline(input: impl AsRef<[u8]>) -> String {
-    let describe =
-        |document: &Document| format!("{}@{}", document.value["kind"].as_str().unwrap(), document.locate(""));
-    parse(input).unwrap().iter().map(describe).collect::<Vec<_>>().join(" ")
+    let describe = |document: &Document| {
+        format!(
+            "{}@{}",
+            document.value["kind"].as_str().unwrap(),
+            document.locate("")
+        )
+    };
+    parse(input)
+        .unwrap()
+        .iter()
+        .map(describe)
+        .collect::<Vec<_>>()
+        .join(" ")
 }
 
 fn refusal(input: impl AsRef<[u8]>) -> String {
@@ -24,7 +34,10 @@ fn refusal(input: impl AsRef<[u8]>) -> String {
 #[test]
 fn empty_documents_are_skipped() {
     assert_eq!(outline(""), "");
-    assert_eq!(outline(format!("---\n# nothing\n---\n{HEAD}---\n---\n{HEAD}---\n")), "A@f:4 A@f:8");
+    assert_eq!(
+        outline(format!("---\n# nothing\n---\n{HEAD}---\n---\n{HEAD}---\n")),
+        "A@f:4 A@f:8"
+    );
 }
 
 #[test]
@@ -33,7 +46,10 @@ fn json_may_be_concatenated_indented_with_tabs_or_mixed_with_yaml() {
     let documents = parse(format!("{object}{object}\n")).unwrap();
     assert_eq!(documents[1].value["x"], json!([1, -2, "\u{1f600}]", null]));
     assert_eq!(documents[1].locate("kind"), "f:7");
-    assert_eq!(outline(format!("{{apiVersion: v1, kind: B}}\n---\n{HEAD}")), "B@f:1 A@f:3");
+    assert_eq!(
+        outline(format!("{{apiVersion: v1, kind: B}}\n---\n{HEAD}")),
+        "B@f:1 A@f:3"
+    );
 }
 
 #[test]
@@ -91,14 +107,29 @@ fn a_refusal_names_the_line_and_holds_no_control_character() {
     for (input, expected) in [
         (format!("{HEAD}a: b: c\n"), "f:3: invalid YAML"),
         (format!("{HEAD}kind: B\n"), "f:3: duplicate key \"kind\""),
-        (format!("{HEAD}\"\\e[2J\": 1\n\"\\e[2J\": 2\n"), "f:4: duplicate key"),
+        (
+            format!("{HEAD}\"\\e[2J\": 1\n\"\\e[2J\": 2\n"),
+            "f:4: duplicate key",
+        ),
         (format!("{HEAD}a: \0\n"), "f:3: a control character"),
         (format!("{HEAD}a: &a [*a]\n"), "f:3: "),
-        (format!("{HEAD}---\n- 1\n"), "f:4: expected a Kubernetes object"),
-        (format!("{HEAD}---\nkind: A\n"), "f:4: apiVersion is missing"),
-        ("apiVersion: v1\nkind: 1\n".to_owned(), "f:2: kind must be a string"),
+        (
+            format!("{HEAD}---\n- 1\n"),
+            "f:4: expected a Kubernetes object",
+        ),
+        (
+            format!("{HEAD}---\nkind: A\n"),
+            "f:4: apiVersion is missing",
+        ),
+        (
+            "apiVersion: v1\nkind: 1\n".to_owned(),
+            "f:2: kind must be a string",
+        ),
         ("{\"a\": 1,\n\"a\": 2}".to_owned(), "f:2: duplicate key"),
-        ("{\"a\": 1}\n{\"a\": 1,\n\"b\" 2}".to_owned(), "f:3: invalid JSON"),
+        (
+            "{\"a\": 1}\n{\"a\": 1,\n\"b\" 2}".to_owned(),
+            "f:3: invalid JSON",
+        ),
     ] {
         let message = refusal(input);
         assert!(message.starts_with(expected), "{message}");
@@ -141,6 +172,10 @@ fn a_directory_gives_its_manifests_in_order() {
         std::fs::write(directory.path().join(name), object.to_string()).unwrap();
     }
     std::fs::create_dir(directory.path().join("d.yaml")).unwrap();
-    let kinds: Vec<Value> = read(&paths).unwrap().iter().map(|document| document.value["kind"].clone()).collect();
+    let kinds: Vec<Value> = read(&paths)
+        .unwrap()
+        .iter()
+        .map(|document| document.value["kind"].clone())
+        .collect();
     assert_eq!(Value::Array(kinds), json!(["a.yml", "b.json", "c.yaml"]));
 }

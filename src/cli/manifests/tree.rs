@@ -20,7 +20,10 @@ pub(super) struct Fault {
 
 impl Fault {
     pub(super) fn new(line: usize, message: impl Into<String>) -> Self {
-        Self { line, message: message.into() }
+        Self {
+            line,
+            message: message.into(),
+        }
     }
 }
 
@@ -36,7 +39,8 @@ pub(super) struct Lines {
 impl Lines {
     /// The line of a path such as `a.b[0].c`, or of its nearest ancestor that exists.
     pub(super) fn find(&self, path: &str) -> usize {
-        self.descend(path).map_or(self.line, |(child, rest)| child.find(rest))
+        self.descend(path)
+            .map_or(self.line, |(child, rest)| child.find(rest))
     }
 
     fn descend<'a>(&self, path: &'a str) -> Option<(&Self, &'a str)> {
@@ -83,7 +87,10 @@ impl Spent {
     fn count_copy(&mut self, line: usize, size: Size) -> Result<(), Fault> {
         self.copied_bytes += size.bytes;
         if self.copied_bytes > MAX_COPIED_BYTES {
-            return Err(Fault::new(line, "anchors and aliases expand to too much data"));
+            return Err(Fault::new(
+                line,
+                "anchors and aliases expand to too much data",
+            ));
         }
         Ok(())
     }
@@ -147,7 +154,10 @@ impl Mapping {
     /// As in kubectl, and unlike the YAML specification, a merge overrides the keys above it.
     fn merge(&mut self, value: Value, lines: Lines) -> Result<(), Fault> {
         let Value::Object(fields) = value else {
-            return Err(Fault::new(lines.line, "<< takes a mapping, or a list of mappings"));
+            return Err(Fault::new(
+                lines.line,
+                "<< takes a mapping, or a list of mappings",
+            ));
         };
         for ((name, value), (_, lines)) in fields.into_iter().zip(lines.fields) {
             self.entries.insert(name, Node { value, lines });
@@ -163,11 +173,16 @@ enum Collection {
 
 impl Collection {
     fn into_node(self, line: usize) -> Node {
-        let mut lines = Lines { line, ..Lines::default() };
+        let mut lines = Lines {
+            line,
+            ..Lines::default()
+        };
         let value = match self {
             Self::Sequence(nodes) => {
-                let (values, items): (Vec<Value>, Vec<Lines>) =
-                    nodes.into_iter().map(|node| (node.value, node.lines)).unzip();
+                let (values, items): (Vec<Value>, Vec<Lines>) = nodes
+                    .into_iter()
+                    .map(|node| (node.value, node.lines))
+                    .unzip();
                 lines.items = items;
                 Value::Array(values)
             }
@@ -202,19 +217,38 @@ pub(super) struct Builder<'a> {
 
 impl<'a> Builder<'a> {
     pub(super) fn new(spent: &'a mut Spent) -> Self {
-        Self { spent, open: Vec::new(), anchors: BTreeMap::new(), documents: Vec::new() }
+        Self {
+            spent,
+            open: Vec::new(),
+            anchors: BTreeMap::new(),
+            documents: Vec::new(),
+        }
     }
 
-    pub(super) fn scalar(&mut self, line: usize, value: Value, anchor: Anchor) -> Result<(), Fault> {
+    pub(super) fn scalar(
+        &mut self,
+        line: usize,
+        value: Value,
+        anchor: Anchor,
+    ) -> Result<(), Fault> {
         self.spent.count_value(line)?;
-        let size = Size { bytes: BYTES_PER_VALUE + value.as_str().map_or(0, str::len), depth: 0 };
-        let lines = Lines { line, ..Lines::default() };
+        let size = Size {
+            bytes: BYTES_PER_VALUE + value.as_str().map_or(0, str::len),
+            depth: 0,
+        };
+        let lines = Lines {
+            line,
+            ..Lines::default()
+        };
         self.attach(Node { value, lines }, size, anchor)
     }
 
     /// An unquoted `<<`, which is special only as a key.
     pub(super) fn merge_sign(&mut self, line: usize, anchor: Anchor) -> Result<(), Fault> {
-        if let Some(Open { collection: Collection::Mapping(mapping), .. }) = self.open.last_mut()
+        if let Some(Open {
+            collection: Collection::Mapping(mapping),
+            ..
+        }) = self.open.last_mut()
             && mapping.key.is_none()
         {
             mapping.key = Some(Key::Merge);
@@ -225,7 +259,10 @@ impl<'a> Builder<'a> {
 
     pub(super) fn alias(&mut self, line: usize, anchor: usize) -> Result<(), Fault> {
         let Some((node, size)) = self.anchors.get(&anchor) else {
-            return Err(Fault::new(line, "an alias refers to a value that contains it"));
+            return Err(Fault::new(
+                line,
+                "an alias refers to a value that contains it",
+            ));
         };
         let size = *size;
         self.spent.count_copy(line, size)?;
@@ -255,16 +292,27 @@ impl<'a> Builder<'a> {
     }
 
     fn begin(&mut self, collection: Collection, line: usize, anchor: Anchor) -> Result<(), Fault> {
-        let size = Size { bytes: BYTES_PER_VALUE, depth: 1 };
+        let size = Size {
+            bytes: BYTES_PER_VALUE,
+            depth: 1,
+        };
         self.spent.count_value(line)?;
         self.check_depth(line, size)?;
-        self.open.push(Open { collection, line, anchor, size });
+        self.open.push(Open {
+            collection,
+            line,
+            anchor,
+            size,
+        });
         Ok(())
     }
 
     fn check_depth(&self, line: usize, size: Size) -> Result<(), Fault> {
         if self.open.len() + size.depth > MAX_DEPTH {
-            return Err(Fault::new(line, format!("values are nested more than {MAX_DEPTH} deep")));
+            return Err(Fault::new(
+                line,
+                format!("values are nested more than {MAX_DEPTH} deep"),
+            ));
         }
         Ok(())
     }

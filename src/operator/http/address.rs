@@ -21,20 +21,32 @@ impl FromStr for BindAddress {
         if text == "0" {
             return Ok(Self::Off);
         }
-        let (host, port) = text.rsplit_once(':').ok_or("expected :PORT, HOST:PORT, or 0 for off")?;
-        let port: u16 = port.parse().map_err(|_| format!("the port must be a number up to 65535, not {port:?}"))?;
+        let (host, port) = text
+            .rsplit_once(':')
+            .ok_or("expected :PORT, HOST:PORT, or 0 for off")?;
+        let port: u16 = port
+            .parse()
+            .map_err(|_| format!("the port must be a number up to 65535, not {port:?}"))?;
         if host.is_empty() {
             return Ok(Self::AllInterfaces { port });
         }
         let in_name = |c: char| c.is_ascii_alphanumeric() || "-._".contains(c);
-        let host = match host.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {
+        let host = match host
+            .strip_prefix('[')
+            .and_then(|rest| rest.strip_suffix(']'))
+        {
             Some(address) if address.parse::<Ipv6Addr>().is_ok() => address,
             None if host.chars().all(in_name) => host,
             _ => {
-                return Err(format!("{host:?} is not a host name, an IPv4 address, or an IPv6 address in brackets"));
+                return Err(format!(
+                    "{host:?} is not a host name, an IPv4 address, or an IPv6 address in brackets"
+                ));
             }
         };
-        Ok(Self::Host { host: host.to_owned(), port })
+        Ok(Self::Host {
+            host: host.to_owned(),
+            port,
+        })
     }
 }
 
@@ -44,10 +56,16 @@ impl BindAddress {
         let (listener, host, port) = match self {
             Self::Off => return Ok(None),
             Self::AllInterfaces { port } => (bind_everywhere(*port), "all interfaces", port),
-            Self::Host { host, port } => (TcpListener::bind((host.as_str(), *port)), host.as_str(), port),
+            Self::Host { host, port } => (
+                TcpListener::bind((host.as_str(), *port)),
+                host.as_str(),
+                port,
+            ),
         };
         listener.map(Some).with_context(|| {
-            format!("cannot listen on port {port} of {host}; give {flag} another address, or 0 for off")
+            format!(
+                "cannot listen on port {port} of {host}; give {flag} another address, or 0 for off"
+            )
         })
     }
 }
@@ -55,7 +73,9 @@ impl BindAddress {
 /// The IPv6 wildcard takes IPv4 connections too, but a host may have no IPv6 at all.
 fn bind_everywhere(port: u16) -> io::Result<TcpListener> {
     match TcpListener::bind((Ipv6Addr::UNSPECIFIED, port)) {
-        Err(error) if error.kind() != ErrorKind::AddrInUse => TcpListener::bind((Ipv4Addr::UNSPECIFIED, port)),
+        Err(error) if error.kind() != ErrorKind::AddrInUse => {
+            TcpListener::bind((Ipv4Addr::UNSPECIFIED, port))
+        }
         result => result,
     }
 }
@@ -71,8 +91,15 @@ mod tests {
     #[test]
     fn the_forms_of_controller_runtime_are_read() {
         assert_eq!(parse("0"), Ok(BindAddress::Off));
-        assert_eq!(parse(":8443"), Ok(BindAddress::AllInterfaces { port: 8443 }));
-        for (text, host) in [("localhost:80", "localhost"), ("127.0.0.1:80", "127.0.0.1"), ("[::1]:80", "::1")] {
+        assert_eq!(
+            parse(":8443"),
+            Ok(BindAddress::AllInterfaces { port: 8443 })
+        );
+        for (text, host) in [
+            ("localhost:80", "localhost"),
+            ("127.0.0.1:80", "127.0.0.1"),
+            ("[::1]:80", "::1"),
+        ] {
             let host = host.to_owned();
             assert_eq!(parse(text), Ok(BindAddress::Host { host, port: 80 }));
         }
@@ -80,7 +107,16 @@ mod tests {
 
     #[test]
     fn anything_else_is_refused() {
-        for text in ["", "8443", ":", ":65536", ":https", "::1:80", "[x]:80", "http://localhost:80"] {
+        for text in [
+            "",
+            "8443",
+            ":",
+            ":65536",
+            ":https",
+            "::1:80",
+            "[x]:80",
+            "http://localhost:80",
+        ] {
             assert!(parse(text).is_err(), "{text}");
         }
     }

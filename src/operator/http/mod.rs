@@ -12,7 +12,9 @@ mod tls;
 use std::sync::Arc;
 
 use anyhow::Context;
-use http::header::{ALLOW, AUTHORIZATION, CONTENT_TYPE, HeaderName, HeaderValue, RETRY_AFTER, WWW_AUTHENTICATE};
+use http::header::{
+    ALLOW, AUTHORIZATION, CONTENT_TYPE, HeaderName, HeaderValue, RETRY_AFTER, WWW_AUTHENTICATE,
+};
 use http::request::Parts;
 use http::{Method, StatusCode};
 
@@ -46,7 +48,12 @@ type Render = Arc<dyn Fn() -> String + Send + Sync>;
 type Health = Arc<dyn Fn(Probe) -> Result<(), String> + Send + Sync>;
 
 /// Binds both endpoints and loads the certificate, then serves in the background until the process ends.
-pub(crate) fn serve(settings: Settings, kube: kube::Config, render: Render, health: Health) -> anyhow::Result<()> {
+pub(crate) fn serve(
+    settings: Settings,
+    kube: kube::Config,
+    render: Render,
+    health: Health,
+) -> anyhow::Result<()> {
     let probes = settings.probes.bind("--health-probe-bind-address")?;
     if let Some(listener) = settings.metrics.bind("--metrics-bind-address")? {
         let certificate = match (settings.secure, settings.certificate) {
@@ -57,7 +64,12 @@ pub(crate) fn serve(settings: Settings, kube: kube::Config, render: Render, heal
             )?),
         };
         let reviewer = settings.secure.then(|| Reviewer::new(kube));
-        server::spawn("metrics", listener, certificate, Metrics { render, reviewer })?;
+        server::spawn(
+            "metrics",
+            listener,
+            certificate,
+            Metrics { render, reviewer },
+        )?;
     }
     if let Some(listener) = probes {
         server::spawn("probes", listener, None, Probes { health })?;
@@ -111,7 +123,10 @@ impl Endpoint for Metrics {
                 "text/plain; version=0.0.4; charset=utf-8",
             ),
             Verdict::Unauthenticated => with_header(
-                plain_text(StatusCode::UNAUTHORIZED, "send a bearer token that the API server accepts\n"),
+                plain_text(
+                    StatusCode::UNAUTHORIZED,
+                    "send a bearer token that the API server accepts\n",
+                ),
                 WWW_AUTHENTICATE,
                 "Bearer",
             ),
@@ -119,9 +134,11 @@ impl Endpoint for Metrics {
                 StatusCode::FORBIDDEN,
                 "this account needs a ClusterRole that allows get on the nonResourceURL /metrics\n",
             ),
-            Verdict::Throttled => {
-                with_header(plain_text(StatusCode::TOO_MANY_REQUESTS, "too many tokens to review\n"), RETRY_AFTER, "1")
-            }
+            Verdict::Throttled => with_header(
+                plain_text(StatusCode::TOO_MANY_REQUESTS, "too many tokens to review\n"),
+                RETRY_AFTER,
+                "1",
+            ),
             Verdict::Unavailable => plain_text(
                 StatusCode::SERVICE_UNAVAILABLE,
                 "the token could not be reviewed; the operator's log says why\n",
@@ -141,10 +158,14 @@ fn refuse_method(request: &Parts) -> Option<Reply> {
 fn bearer_token(request: &Parts) -> Option<&str> {
     let credentials = request.headers.get(AUTHORIZATION)?.to_str().ok()?;
     let (scheme, token) = credentials.trim().split_once(' ')?;
-    scheme.eq_ignore_ascii_case("bearer").then_some(token.trim())
+    scheme
+        .eq_ignore_ascii_case("bearer")
+        .then_some(token.trim())
 }
 
 fn with_header(mut reply: Reply, name: HeaderName, value: &'static str) -> Reply {
-    reply.headers_mut().insert(name, HeaderValue::from_static(value));
+    reply
+        .headers_mut()
+        .insert(name, HeaderValue::from_static(value));
     reply
 }

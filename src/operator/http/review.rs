@@ -9,7 +9,9 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use k8s_openapi::api::authentication::v1::{TokenReview, TokenReviewSpec};
-use k8s_openapi::api::authorization::v1::{NonResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec};
+use k8s_openapi::api::authorization::v1::{
+    NonResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec,
+};
 use kube::api::{Api, PostParams};
 use sha2::{Digest, Sha256};
 use tokio::sync::{OnceCell, Semaphore};
@@ -85,7 +87,11 @@ impl Reviewer {
 
     async fn review_afresh(&self, token: &str, hash: TokenHash) -> kube::Result<Verdict> {
         let known = self.memory().known.find(&hash).is_some();
-        let slots = if known { &self.known_slots } else { &self.stranger_slots };
+        let slots = if known {
+            &self.known_slots
+        } else {
+            &self.stranger_slots
+        };
         // The server's limit on connections bounds this queue.
         let _slot = slots.acquire().await;
         let settled = self.memory().settle_or_admit(&hash, Instant::now());
@@ -107,11 +113,18 @@ impl Reviewer {
 async fn ask(client: &kube::Client, token: &str) -> kube::Result<Verdict> {
     let params = PostParams::default();
     let review = TokenReview {
-        spec: TokenReviewSpec { token: Some(token.to_owned()), audiences: None },
+        spec: TokenReviewSpec {
+            token: Some(token.to_owned()),
+            audiences: None,
+        },
         ..TokenReview::default()
     };
     let reviews = Api::<TokenReview>::all(client.clone());
-    let status = reviews.create(&params, &review).await?.status.unwrap_or_default();
+    let status = reviews
+        .create(&params, &review)
+        .await?
+        .status
+        .unwrap_or_default();
     let (Some(true), Some(user)) = (status.authenticated, status.user) else {
         return Ok(Verdict::Unauthenticated);
     };
@@ -131,8 +144,16 @@ async fn ask(client: &kube::Client, token: &str) -> kube::Result<Verdict> {
         ..SubjectAccessReview::default()
     };
     let reviews = Api::<SubjectAccessReview>::all(client.clone());
-    let status = reviews.create(&params, &review).await?.status.unwrap_or_default();
-    Ok(if status.allowed { Verdict::Allowed } else { Verdict::Forbidden })
+    let status = reviews
+        .create(&params, &review)
+        .await?
+        .status
+        .unwrap_or_default();
+    Ok(if status.allowed {
+        Verdict::Allowed
+    } else {
+        Verdict::Forbidden
+    })
 }
 
 #[derive(Default)]
@@ -145,7 +166,10 @@ struct Memory {
 
 impl Memory {
     fn recall(&self, hash: &TokenHash, now: Instant) -> Option<Verdict> {
-        let entry = self.known.find(hash).or_else(|| self.strangers.find(hash))?;
+        let entry = self
+            .known
+            .find(hash)
+            .or_else(|| self.strangers.find(hash))?;
         (now < entry.expires).then_some(entry.verdict)
     }
 
@@ -154,7 +178,11 @@ impl Memory {
         if let Some(verdict) = self.recall(hash, now) {
             return Some(verdict);
         }
-        let lane = if self.known.find(hash).is_some() { &mut self.known } else { &mut self.strangers };
+        let lane = if self.known.find(hash).is_some() {
+            &mut self.known
+        } else {
+            &mut self.strangers
+        };
         (!lane.draw(now)).then_some(Verdict::Throttled)
     }
 
@@ -169,7 +197,11 @@ impl Memory {
         if lane.entries.len() >= MAX_REMEMBERED {
             lane.entries.pop_front();
         }
-        lane.entries.push_back(Entry { hash, verdict, expires: now + lifetime });
+        lane.entries.push_back(Entry {
+            hash,
+            verdict,
+            expires: now + lifetime,
+        });
     }
 }
 
@@ -215,7 +247,10 @@ mod tests {
         memory.remember([1; 32], Verdict::Forbidden, now);
         assert_eq!(memory.recall(&[1; 32], now), Some(Verdict::Forbidden));
         assert_eq!(memory.recall(&[1; 32], now + REFUSED_FOR), None);
-        assert_eq!(memory.recall(&SCRAPER, now + REFUSED_FOR), Some(Verdict::Allowed));
+        assert_eq!(
+            memory.recall(&SCRAPER, now + REFUSED_FOR),
+            Some(Verdict::Allowed)
+        );
         assert_eq!(memory.recall(&SCRAPER, now + ALLOWED_FOR), None);
     }
 
@@ -239,8 +274,14 @@ mod tests {
         }
         assert_eq!(reviews, BURST);
         assert_eq!(memory.strangers.entries.len(), MAX_REMEMBERED);
-        assert_eq!(memory.settle_or_admit(&[200; 32], now), Some(Verdict::Throttled));
+        assert_eq!(
+            memory.settle_or_admit(&[200; 32], now),
+            Some(Verdict::Throttled)
+        );
         assert_eq!(memory.settle_or_admit(&SCRAPER, now), None);
-        assert_eq!(memory.settle_or_admit(&[200; 32], now + REVIEW_INTERVAL), None);
+        assert_eq!(
+            memory.settle_or_admit(&[200; 32], now + REVIEW_INTERVAL),
+            None
+        );
     }
 }

@@ -45,7 +45,10 @@ pub(super) trait Endpoint: Send + Sync + 'static {
 pub(super) fn plain_text(status: StatusCode, body: impl Into<Bytes>) -> Reply {
     let mut reply = Response::new(Full::new(body.into()));
     *reply.status_mut() = status;
-    reply.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
+    reply.headers_mut().insert(
+        CONTENT_TYPE,
+        HeaderValue::from_static("text/plain; charset=utf-8"),
+    );
     reply
 }
 
@@ -70,14 +73,20 @@ pub(super) fn spawn(
         }
     };
     let failed = || format!("cannot start the thread that serves {name}");
-    std::thread::Builder::new().name(name.to_owned()).spawn(serve).with_context(failed)?;
+    std::thread::Builder::new()
+        .name(name.to_owned())
+        .spawn(serve)
+        .with_context(failed)?;
     started.recv().with_context(failed)?.with_context(failed)?;
     tracing::info!(%address, tls, "serving {name}");
     Ok(())
 }
 
 fn prepare(listener: std::net::TcpListener) -> std::io::Result<(Runtime, TcpListener)> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_io().enable_time().build()?;
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_io()
+        .enable_time()
+        .build()?;
     listener.set_nonblocking(true)?;
     let listener = {
         let _context = runtime.enter();
@@ -91,7 +100,11 @@ struct Connection {
     has_asked: Arc<AtomicBool>,
 }
 
-async fn accept<E: Endpoint>(listener: TcpListener, mut certificate: Option<Certificate>, endpoint: Arc<E>) {
+async fn accept<E: Endpoint>(
+    listener: TcpListener,
+    mut certificate: Option<Certificate>,
+    endpoint: Arc<E>,
+) {
     let mut open = VecDeque::with_capacity(MAX_CONNECTIONS);
     loop {
         let stream = match listener.accept().await {
@@ -104,7 +117,9 @@ async fn accept<E: Endpoint>(listener: TcpListener, mut certificate: Option<Cert
             }
         };
         make_room(&mut open);
-        let tls = certificate.as_mut().map(|certificate| certificate.current(Instant::now()));
+        let tls = certificate
+            .as_mut()
+            .map(|certificate| certificate.current(Instant::now()));
         let has_asked = Arc::new(AtomicBool::new(false));
         let conversation = greet(stream, tls, Arc::clone(&endpoint), Arc::clone(&has_asked));
         let task = tokio::spawn(timeout(CONNECTION_TIMEOUT, conversation)).abort_handle();
@@ -121,8 +136,10 @@ fn make_room(open: &mut VecDeque<Connection>) {
     if open.len() < MAX_CONNECTIONS {
         return;
     }
-    let silent =
-        open.iter().take(MAX_CONNECTIONS / 2).position(|connection| !connection.has_asked.load(Ordering::Relaxed));
+    let silent = open
+        .iter()
+        .take(MAX_CONNECTIONS / 2)
+        .position(|connection| !connection.has_asked.load(Ordering::Relaxed));
     if let Some(evicted) = open.remove(silent.unwrap_or(0)) {
         evicted.task.abort();
     }

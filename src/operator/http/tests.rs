@@ -32,13 +32,17 @@ fn start_probes() -> SocketAddr {
 
 fn connect(address: SocketAddr) -> TcpStream {
     let stream = TcpStream::connect(address).unwrap();
-    stream.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
+    stream
+        .set_read_timeout(Some(Duration::from_secs(60)))
+        .unwrap();
     stream
 }
 
 fn connect_securely(address: SocketAddr, files: &CertificateFiles) -> impl Read + Write {
     let mut roots = rustls::RootCertStore::empty();
-    roots.add(CertificateDer::from_pem_file(&files.certificate).unwrap()).unwrap();
+    roots
+        .add(CertificateDer::from_pem_file(&files.certificate).unwrap())
+        .unwrap();
     let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
     let config = rustls::ClientConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()
@@ -74,7 +78,8 @@ fn start_api_server(reviews: Arc<AtomicUsize>) -> kube::Config {
             while stream.read_line(&mut line).unwrap() > "\r\n".len() {
                 line.clear();
             }
-            let mut bodies = serde_json::Deserializer::from_reader(&mut stream).into_iter::<Value>();
+            let mut bodies =
+                serde_json::Deserializer::from_reader(&mut stream).into_iter::<Value>();
             let mut review = bodies.next().unwrap().unwrap();
             reviews.fetch_add(1, Ordering::SeqCst);
             let spec = review["spec"].clone();
@@ -84,14 +89,15 @@ fn start_api_server(reviews: Arc<AtomicUsize>) -> kube::Config {
                 }
                 Some(_) => json!({"user": {}}),
                 None => {
-                    let wanted =
-                        json!({"user": "reader", "nonResourceAttributes": {"path": "/metrics", "verb": "get"}});
+                    let wanted = json!({"user": "reader", "nonResourceAttributes": {"path": "/metrics", "verb": "get"}});
                     json!({"allowed": spec == wanted})
                 }
             };
             let body = review.to_string();
-            let reply =
-                format!("HTTP/1.1 201 Created\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{body}", body.len());
+            let reply = format!(
+                "HTTP/1.1 201 Created\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{body}",
+                body.len()
+            );
             stream.get_mut().write_all(reply.as_bytes()).unwrap();
         }
     });
@@ -114,7 +120,10 @@ fn each_probe_reports_its_own_health() {
 fn idle_connections_are_evicted_and_do_not_lock_out_a_probe() {
     let address = start_probes();
     let mut idle: Vec<_> = (0..2 * MAX_CONNECTIONS).map(|_| connect(address)).collect();
-    assert_eq!(status(&exchange(connect(address), "GET /healthz", "")), "200");
+    assert_eq!(
+        status(&exchange(connect(address), "GET /healthz", "")),
+        "200"
+    );
     assert_eq!(exchange(idle.remove(0), "GET /healthz", ""), "");
 }
 
@@ -135,13 +144,17 @@ fn secure_metrics_take_a_token_with_the_right_and_verdicts_are_cached() {
         reviewer: Some(Reviewer::new(start_api_server(Arc::clone(&reviews)))),
     };
     let address = start(Some(Certificate::load(files.clone()).unwrap()), metrics);
-    let scrape = |headers: &str| exchange(connect_securely(address, &files), "GET /metrics", headers);
+    let scrape =
+        |headers: &str| exchange(connect_securely(address, &files), "GET /metrics", headers);
 
     assert_eq!(status(&scrape("")), "401");
     assert_eq!(status(&scrape("Authorization: Basic reader\r\n")), "401");
     assert_eq!(reviews.load(Ordering::SeqCst), 0);
     assert_eq!(status(&scrape("Authorization: Bearer unknown\r\n")), "401");
-    assert_eq!(status(&scrape("Authorization: Bearer bystander\r\n")), "403");
+    assert_eq!(
+        status(&scrape("Authorization: Bearer bystander\r\n")),
+        "403"
+    );
     for _ in 0..3 {
         let reply = scrape("Authorization: Bearer reader\r\n");
         assert!(reply.ends_with("up 1\n"), "{reply}");

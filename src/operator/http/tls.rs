@@ -36,16 +36,25 @@ struct Source {
 impl Certificate {
     pub(super) fn self_signed() -> anyhow::Result<Self> {
         let names = vec!["localhost".to_owned(), "127.0.0.1".to_owned()];
-        let made = rcgen::generate_simple_self_signed(names).context("cannot make a self-signed certificate")?;
+        let made = rcgen::generate_simple_self_signed(names)
+            .context("cannot make a self-signed certificate")?;
         let key = PrivatePkcs8KeyDer::from(made.signing_key.serialize_der());
-        Ok(Self { config: server_config(vec![made.cert.der().clone()], key.into())?, source: None })
+        Ok(Self {
+            config: server_config(vec![made.cert.der().clone()], key.into())?,
+            source: None,
+        })
     }
 
     pub(super) fn load(files: CertificateFiles) -> anyhow::Result<Self> {
         let contents = Contents::read(&files)?;
         Ok(Self {
             config: contents.parse(&files)?,
-            source: Some(Source { files, checked: Instant::now(), digest: contents.digest(), complaint: None }),
+            source: Some(Source {
+                files,
+                checked: Instant::now(),
+                digest: contents.digest(),
+                complaint: None,
+            }),
         })
     }
 
@@ -95,12 +104,21 @@ struct Contents {
 
 impl Contents {
     fn read(files: &CertificateFiles) -> anyhow::Result<Self> {
-        let read = |path: &Path| std::fs::read(path).with_context(|| format!("cannot read {}", path.display()));
-        Ok(Self { certificate: read(&files.certificate)?, key: read(&files.key)? })
+        let read = |path: &Path| {
+            std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))
+        };
+        Ok(Self {
+            certificate: read(&files.certificate)?,
+            key: read(&files.key)?,
+        })
     }
 
     fn digest(&self) -> [u8; 32] {
-        Sha256::new().chain_update(&self.certificate).chain_update(&self.key).finalize().into()
+        Sha256::new()
+            .chain_update(&self.certificate)
+            .chain_update(&self.key)
+            .finalize()
+            .into()
     }
 
     /// The PEM reader's own errors are dropped, because they can quote the key.
@@ -113,7 +131,8 @@ impl Contents {
             .ok_or_else(|| anyhow!("{certificate_path} is not a PEM certificate"))?;
         let key = PrivateKeyDer::from_pem_slice(&self.key)
             .map_err(|_| anyhow!("{key_path} is not an unencrypted PEM private key"))?;
-        server_config(chain, key).with_context(|| format!("{certificate_path} and {key_path} are not a usable pair"))
+        server_config(chain, key)
+            .with_context(|| format!("{certificate_path} and {key_path} are not a usable pair"))
     }
 }
 
@@ -137,7 +156,10 @@ pub(super) mod tests {
     /// Writes a new certificate for `localhost`, and its key.
     pub(crate) fn issue(directory: &Path) -> CertificateFiles {
         let made = rcgen::generate_simple_self_signed(vec!["localhost".to_owned()]).unwrap();
-        let files = CertificateFiles { certificate: directory.join("tls.crt"), key: directory.join("tls.key") };
+        let files = CertificateFiles {
+            certificate: directory.join("tls.crt"),
+            key: directory.join("tls.key"),
+        };
         std::fs::write(&files.certificate, made.cert.pem()).unwrap();
         std::fs::write(&files.key, made.signing_key.serialize_pem()).unwrap();
         files
@@ -147,7 +169,10 @@ pub(super) mod tests {
     fn a_self_signed_certificate_is_usable_and_never_changes() {
         let mut certificate = Certificate::self_signed().unwrap();
         let first = certificate.current(Instant::now());
-        assert!(Arc::ptr_eq(&first, &certificate.current(Instant::now() + CHECK_INTERVAL)));
+        assert!(Arc::ptr_eq(
+            &first,
+            &certificate.current(Instant::now() + CHECK_INTERVAL)
+        ));
     }
 
     #[test]

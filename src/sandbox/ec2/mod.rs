@@ -19,7 +19,10 @@ use http::header::AUTHORIZATION;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-pub use region::{Endpoint, Habits, Instance, Peer, PeerSession, ROUTE_TABLE, Region, RouteServer, State, Subnet, VPC};
+pub use region::{
+    Endpoint, Habits, Instance, Peer, PeerSession, ROUTE_TABLE, Region, RouteServer, State, Subnet,
+    VPC,
+};
 use wire::Refusal;
 pub use wire::{ASSUME_ROLE, Form};
 pub use writes::SESSION_SECRET;
@@ -92,8 +95,10 @@ pub struct Call {
 impl Call {
     /// Whether it asked EC2 for a change, and not as a dry run.
     pub fn is_write(&self) -> bool {
-        matches!(self.action.as_str(), CREATE_PEER | DELETE_PEER | CREATE_TAGS | MODIFY_INTERFACE)
-            && !is_dry_run(&self.form)
+        matches!(
+            self.action.as_str(),
+            CREATE_PEER | DELETE_PEER | CREATE_TAGS | MODIFY_INTERFACE
+        ) && !is_dry_run(&self.form)
     }
 }
 
@@ -110,7 +115,10 @@ impl Ec2 {
         let shared = Arc::clone(&service);
         let handler = move |request: Request<Bytes>| lock(&shared).answer(&request);
         let server = Server::start(None, "text/xml;charset=UTF-8", handler).await?;
-        Ok(Self { service, server: Arc::new(server) })
+        Ok(Self {
+            service,
+            server: Arc::new(server),
+        })
     }
 
     pub fn url(&self) -> String {
@@ -126,7 +134,11 @@ impl Ec2 {
 
     /// Spoils the next `times` calls whose action starts with `prefix`.
     pub fn inject(&self, prefix: &'static str, fault: Fault, times: usize) {
-        lock(&self.service).injections.push(Injection { prefix, fault, times });
+        lock(&self.service).injections.push(Injection {
+            prefix,
+            fault,
+            times,
+        });
     }
 
     /// Withdraws every fault.
@@ -142,11 +154,19 @@ impl Ec2 {
     /// The calls since a mark, as far as the last ten thousand reach.
     pub fn calls_since(&self, mark: usize) -> Vec<Call> {
         let service = lock(&self.service);
-        service.calls.iter().filter(|call| call.number >= mark).cloned().collect()
+        service
+            .calls
+            .iter()
+            .filter(|call| call.number >= mark)
+            .cloned()
+            .collect()
     }
 
     pub fn writes_since(&self, mark: usize) -> Vec<Call> {
-        self.calls_since(mark).into_iter().filter(Call::is_write).collect()
+        self.calls_since(mark)
+            .into_iter()
+            .filter(Call::is_write)
+            .collect()
     }
 
     /// Every action that was ever called.
@@ -158,11 +178,16 @@ impl Ec2 {
     /// so this measures its chances to act, however slow the machine is.
     pub async fn await_listings(&self, count: usize) -> Result<()> {
         let mark = self.mark();
-        until(&format!("the peers are listed {count} more times"), async || {
-            let calls = self.calls_since(mark);
-            let begun = calls.iter().filter(|call| call.action == LIST_PEERS && call.form.get("NextToken").is_none());
-            begun.count() >= count
-        })
+        until(
+            &format!("the peers are listed {count} more times"),
+            async || {
+                let calls = self.calls_since(mark);
+                let begun = calls.iter().filter(|call| {
+                    call.action == LIST_PEERS && call.form.get("NextToken").is_none()
+                });
+                begun.count() >= count
+            },
+        )
         .await
     }
 }
@@ -189,14 +214,23 @@ impl Service {
         let fault = self.take_fault(&action);
         let outcome = match fault {
             // Like AWS's own, the text is different every time.
-            Some(Fault::Error(code)) => Err(Refusal::new(code, format!("Injected, trace {:x}", fastrand::u64(..)))),
+            Some(Fault::Error(code)) => Err(Refusal::new(
+                code,
+                format!("Injected, trace {:x}", fastrand::u64(..)),
+            )),
             Some(Fault::Hang) => Err(Refusal::new("Hang", "Never sent")),
             Some(Fault::LostReply) | None => self.perform(&action, &access_key, &form),
         };
         let error = outcome.as_ref().err().map(|refusal| refusal.code);
         let reply = wire::reply(&action, outcome);
         let number = self.mark();
-        self.record(Call { number, action, form, access_key, error });
+        self.record(Call {
+            number,
+            action,
+            form,
+            access_key,
+            error,
+        });
         match fault {
             Some(Fault::Hang) => Box::pin(std::future::pending()),
             Some(Fault::LostReply) => Box::pin(std::future::ready(None)),
@@ -213,17 +247,33 @@ impl Service {
         if key.is_empty() || region.revoked_keys.contains(key) {
             return Err(Refusal::new("AuthFailure", "The credentials are not valid"));
         }
-        if region.session_keys.get(key).is_some_and(|expiry| *expiry <= Instant::now()) {
-            return Err(Refusal::new("RequestExpired", "The credentials have expired"));
+        if region
+            .session_keys
+            .get(key)
+            .is_some_and(|expiry| *expiry <= Instant::now())
+        {
+            return Err(Refusal::new(
+                "RequestExpired",
+                "The credentials have expired",
+            ));
         }
         let Ok(action) = action.parse::<Action>() else {
-            return Err(Refusal::new("InvalidAction", format!("The sandbox has no {action}")));
+            return Err(Refusal::new(
+                "InvalidAction",
+                format!("The sandbox has no {action}"),
+            ));
         };
         if region.denied_actions.contains(&action) {
-            return Err(Refusal::new("UnauthorizedOperation", format!("No policy allows ec2:{action}")));
+            return Err(Refusal::new(
+                "UnauthorizedOperation",
+                format!("No policy allows ec2:{action}"),
+            ));
         }
         if is_dry_run(form) {
-            return Err(Refusal::new("DryRunOperation", "The request would have succeeded"));
+            return Err(Refusal::new(
+                "DryRunOperation",
+                "The request would have succeeded",
+            ));
         }
         match action {
             Action::DescribeRouteServers => reads::route_servers(region, form),
@@ -244,7 +294,10 @@ impl Service {
 
     fn take_fault(&mut self, action: &str) -> Option<Fault> {
         self.injections.retain(|injection| injection.times > 0);
-        let injection = self.injections.iter_mut().find(|found| action.starts_with(found.prefix))?;
+        let injection = self
+            .injections
+            .iter_mut()
+            .find(|found| action.starts_with(found.prefix))?;
         injection.times -= 1;
         Some(injection.fault)
     }

@@ -37,7 +37,10 @@ impl Listing {
             }
             Some(Ok(asked @ 5..=1000)) => asked,
             Some(_) => {
-                return Err(Refusal::new("InvalidParameterValue", "MaxResults must be 5 to 1000"));
+                return Err(Refusal::new(
+                    "InvalidParameterValue",
+                    "MaxResults must be 5 to 1000",
+                ));
             }
         };
         let size = asked.min(region.habits.page_size);
@@ -64,9 +67,15 @@ impl Listing {
                 return Err(Refusal::new("InvalidParameterValue", message));
             };
             if values.len() > MAX_FILTER_VALUES {
-                return Err(Refusal::new("FilterLimitExceeded", "Too many filter values"));
+                return Err(Refusal::new(
+                    "FilterLimitExceeded",
+                    "Too many filter values",
+                ));
             }
-            rows.retain(|(_, row)| row.pointer(pointer).is_some_and(|at| values.contains(&text(at))));
+            rows.retain(|(_, row)| {
+                row.pointer(pointer)
+                    .is_some_and(|at| values.contains(&text(at)))
+            });
         }
         Ok(())
     }
@@ -74,7 +83,11 @@ impl Listing {
 
 pub(super) fn route_servers(region: &Region, form: &Form) -> Result<Value, Refusal> {
     let rows = region.route_servers.iter().map(|(id, server)| {
-        let persist = if server.persist_routes { "enabled" } else { "disabled" };
+        let persist = if server.persist_routes {
+            "enabled"
+        } else {
+            "disabled"
+        };
         let row = json!({
             "routeServerId": id,
             "amazonSideAsn": server.asn,
@@ -83,7 +96,12 @@ pub(super) fn route_servers(region: &Region, form: &Form) -> Result<Value, Refus
         });
         (id.clone(), row)
     });
-    let listing = Listing { set: "routeServerSet", ids: "RouteServerId", not_found: NO_SUCH_SERVER, filters: &[] };
+    let listing = Listing {
+        set: "routeServerSet",
+        ids: "RouteServerId",
+        not_found: NO_SUCH_SERVER,
+        filters: &[],
+    };
     listing.page(region, form, rows.collect())
 }
 
@@ -125,9 +143,21 @@ pub(super) fn peer_row(region: &Region, peer: &Peer) -> Value {
     let endpoint = region.endpoints.get(&peer.endpoint);
     let status = if peer.is_established() { "up" } else { "down" };
     let liveness = if peer.bfd { "bfd" } else { "bgp-keepalive" };
-    let bfd_status = if peer.is_established() && peer.bfd_up { "up" } else { "down" };
-    let bfd = if peer.bfd { json!({"status": bfd_status}) } else { Value::Null };
-    let tags: Vec<Value> = peer.tags.iter().map(|(key, value)| json!({"key": key, "value": value})).collect();
+    let bfd_status = if peer.is_established() && peer.bfd_up {
+        "up"
+    } else {
+        "down"
+    };
+    let bfd = if peer.bfd {
+        json!({"status": bfd_status})
+    } else {
+        Value::Null
+    };
+    let tags: Vec<Value> = peer
+        .tags
+        .iter()
+        .map(|(key, value)| json!({"key": key, "value": value}))
+        .collect();
     json!({
         "routeServerPeerId": peer.id,
         "routeServerEndpointId": peer.endpoint,
@@ -193,7 +223,9 @@ pub(super) fn instances(region: &Region, form: &Form) -> Result<Value, Refusal> 
 
 pub(super) fn interfaces(region: &Region, form: &Form) -> Result<Value, Refusal> {
     let instances = region.instances.values();
-    let mut rows: Vec<Row> = instances.map(|instance| (instance.interface.clone(), interface_row(instance))).collect();
+    let mut rows: Vec<Row> = instances
+        .map(|instance| (instance.interface.clone(), interface_row(instance)))
+        .collect();
     rows.sort_by(|a, b| a.0.cmp(&b.0));
     let listing = Listing {
         set: "networkInterfaceSet",
@@ -229,11 +261,19 @@ pub(super) fn routing_database(region: &Region, form: &Form) -> Result<Value, Re
     let (id, server) = named_server(region, form)?;
     let mut prefixes = BTreeSet::new();
     let mut rows = Vec::new();
-    for route in region.routes.iter().filter(|route| route.route_server == id) {
+    for route in region
+        .routes
+        .iter()
+        .filter(|route| route.route_server == id)
+    {
         // There is no ECMP: one path to each prefix is chosen, and only that one is installed.
         let chosen = region.may_be_installed(route) && prefixes.insert(route.prefix.as_str());
         let reason = region.rejected_routes.get(&route.prefix);
-        let verdict = if reason.is_some() { "rejected" } else { "installed" };
+        let verdict = if reason.is_some() {
+            "rejected"
+        } else {
+            "installed"
+        };
         let tables = server.route_tables.iter().filter(|_| chosen);
         let details: Vec<Value> = tables
             .map(|table| {
@@ -256,7 +296,12 @@ pub(super) fn routing_database(region: &Region, form: &Form) -> Result<Value, Re
         });
         rows.push((format!("{} {}", route.prefix, route.peer), row));
     }
-    let listing = Listing { set: "routeSet", ids: "", not_found: "", filters: &[] };
+    let listing = Listing {
+        set: "routeSet",
+        ids: "",
+        not_found: "",
+        filters: &[],
+    };
     let mut page = listing.page(region, form, rows)?;
     page["areRoutesPersisted"] = json!(server.persist_routes);
     Ok(page)
@@ -282,7 +327,10 @@ pub(super) fn associations(region: &Region, form: &Form) -> Result<Value, Refusa
     Ok(json!({"routeServerAssociationSet": [row]}))
 }
 
-fn named_server<'a>(region: &'a Region, form: &'a Form) -> Result<(&'a str, &'a RouteServer), Refusal> {
+fn named_server<'a>(
+    region: &'a Region,
+    form: &'a Form,
+) -> Result<(&'a str, &'a RouteServer), Refusal> {
     let id = form.require("RouteServerId")?;
     match region.route_servers.get(id) {
         Some(server) => Ok((id, server)),

@@ -165,17 +165,29 @@ pub struct Region {
 
 impl Region {
     pub fn add_route_server(&mut self, id: &str, asn: u64) {
-        let server =
-            RouteServer { asn, associated: true, route_tables: vec![ROUTE_TABLE.to_owned()], persist_routes: false };
+        let server = RouteServer {
+            asn,
+            associated: true,
+            route_tables: vec![ROUTE_TABLE.to_owned()],
+            persist_routes: false,
+        };
         self.route_servers.insert(id.to_owned(), server);
     }
 
     /// Removes a route server, and leaves its endpoints and peers as tombstones.
     pub fn remove_route_server(&mut self, id: &str) {
         self.route_servers.remove(id);
-        for endpoint in self.endpoints.values_mut().filter(|found| found.route_server == id) {
+        for endpoint in self
+            .endpoints
+            .values_mut()
+            .filter(|found| found.route_server == id)
+        {
             endpoint.state = State::Deleted;
-            for peer in self.peers.values_mut().filter(|peer| peer.endpoint == endpoint.id) {
+            for peer in self
+                .peers
+                .values_mut()
+                .filter(|peer| peer.endpoint == endpoint.id)
+            {
                 peer.enter(State::Deleted);
             }
         }
@@ -229,7 +241,10 @@ impl Region {
 
     /// Deletes a live peer at that address, as someone with the console would, and returns it.
     pub fn delete_peer_at(&mut self, address: &str) -> Option<Peer> {
-        let peer = self.peers.values_mut().find(|peer| peer.is_alive() && peer.address == address)?;
+        let peer = self
+            .peers
+            .values_mut()
+            .find(|peer| peer.is_alive() && peer.address == address)?;
         peer.enter(State::Deleting);
         Some(peer.clone())
     }
@@ -256,7 +271,8 @@ impl Region {
         }
         self.routes.retain(|route| {
             let server = self.route_servers.get(&route.route_server);
-            server.is_some_and(|server| server.persist_routes) && !connected.contains(&route.route_server)
+            server.is_some_and(|server| server.persist_routes)
+                && !connected.contains(&route.route_server)
         });
         self.routes.extend(routes);
     }
@@ -264,7 +280,11 @@ impl Region {
     /// Whether the route table could be using this route.
     pub(super) fn may_be_installed(&self, route: &Route) -> bool {
         self.route_table.as_ref().is_none_or(|table| {
-            let next_hop = route.prefix.parse().ok().and_then(|prefix| table.get(&prefix));
+            let next_hop = route
+                .prefix
+                .parse()
+                .ok()
+                .and_then(|prefix| table.get(&prefix));
             next_hop.is_some_and(|next_hop| route.next_hop.parse() == Ok(*next_hop))
         })
     }
@@ -287,7 +307,10 @@ impl Region {
     /// IDs look random, as AWS's do, but are the same in every run.
     pub(super) fn new_id(&mut self, prefix: &str) -> String {
         self.ids_given += 1;
-        format!("{prefix}-0{:016x}", self.ids_given.wrapping_mul(0x9e37_79b9_7f4a_7c15))
+        format!(
+            "{prefix}-0{:016x}",
+            self.ids_given.wrapping_mul(0x9e37_79b9_7f4a_7c15)
+        )
     }
 
     /// The ID of the /24 that holds the address, which is created on first use.
@@ -298,7 +321,13 @@ impl Region {
             return id.clone();
         }
         let id = self.new_id("subnet");
-        self.subnets.insert(id.clone(), Subnet { zone: zone.to_owned(), cidr });
+        self.subnets.insert(
+            id.clone(),
+            Subnet {
+                zone: zone.to_owned(),
+                cidr,
+            },
+        );
         id
     }
 }

@@ -24,11 +24,14 @@ impl Form {
 
     /// The values of `field.1`, `field.2` and so on.
     pub fn list(&self, field: &str) -> Vec<&str> {
-        (1_u32..).map_while(|n| self.get(&format!("{field}.{n}"))).collect()
+        (1_u32..)
+            .map_while(|n| self.get(&format!("{field}.{n}")))
+            .collect()
     }
 
     pub(super) fn require(&self, field: &str) -> Result<&str, Refusal> {
-        self.get(field).ok_or_else(|| Refusal::new("MissingParameter", format!("{field} is required")))
+        self.get(field)
+            .ok_or_else(|| Refusal::new("MissingParameter", format!("{field} is required")))
     }
 
     pub(super) fn tags(&self, field: &str) -> BTreeMap<String, String> {
@@ -59,7 +62,10 @@ pub(super) struct Refusal {
 
 impl Refusal {
     pub(super) fn new(code: &'static str, message: impl Into<String>) -> Self {
-        Self { code, message: message.into() }
+        Self {
+            code,
+            message: message.into(),
+        }
     }
 
     pub(super) fn not_found(code: &'static str, id: &str) -> Self {
@@ -93,23 +99,38 @@ pub(super) fn reply(action: &str, outcome: Result<Value, Refusal>) -> Reply {
         Err(refusal) => {
             let error = json!({"Code": refusal.code, "Message": refusal.message});
             let (root, content) = if action == ASSUME_ROLE {
-                ("ErrorResponse", json!({"Error": error, "RequestId": request_id}))
+                (
+                    "ErrorResponse",
+                    json!({"Error": error, "RequestId": request_id}),
+                )
             } else {
-                ("Response", json!({"Errors": {"Error": error}, "RequestID": request_id}))
+                (
+                    "Response",
+                    json!({"Errors": {"Error": error}, "RequestID": request_id}),
+                )
             };
             (refusal.status(), root.to_owned(), content)
         }
     };
-    Reply { code, body: element(&root, &content) }
+    Reply {
+        code,
+        body: element(&root, &content),
+    }
 }
 
 /// Null is left out, and the entries of a list are `item`s.
 fn element(name: &str, value: &Value) -> String {
     let content: String = match value {
         Value::Null => return String::new(),
-        Value::Object(fields) => fields.iter().map(|(key, field)| element(key, field)).collect(),
+        Value::Object(fields) => fields
+            .iter()
+            .map(|(key, field)| element(key, field))
+            .collect(),
         Value::Array(entries) => entries.iter().map(|entry| element("item", entry)).collect(),
-        Value::String(text) => text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;"),
+        Value::String(text) => text
+            .replace('&', "&amp;")
+            .replace('<', "&lt;")
+            .replace('>', "&gt;"),
         scalar => scalar.to_string(),
     };
     format!("<{name}>{content}</{name}>")
@@ -132,6 +153,9 @@ mod tests {
     #[test]
     fn xml_escapes_text_and_leaves_out_null() {
         let xml = element("set", &json!([{"gone": null, "name": "a<b"}, 7]));
-        assert_eq!(xml, "<set><item><name>a&lt;b</name></item><item>7</item></set>");
+        assert_eq!(
+            xml,
+            "<set><item><name>a&lt;b</name></item><item>7</item></set>"
+        );
     }
 }

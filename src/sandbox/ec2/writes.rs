@@ -41,32 +41,52 @@ fn check_room(region: &Region, endpoint: &str, address: &str) -> Result<(), Refu
     match region.endpoints.get(endpoint).map(|found| found.state) {
         Some(State::Available) => {}
         Some(state) => {
-            return Err(Refusal::new("IncorrectState", format!("{endpoint} is {state}")));
+            return Err(Refusal::new(
+                "IncorrectState",
+                format!("{endpoint} is {state}"),
+            ));
         }
         None => {
-            return Err(Refusal::not_found("InvalidRouteServerEndpointId.NotFound", endpoint));
+            return Err(Refusal::not_found(
+                "InvalidRouteServerEndpointId.NotFound",
+                endpoint,
+            ));
         }
     }
     let held: Vec<&str> = region
         .peers
         .values()
-        .filter(|peer| peer.endpoint == endpoint && (peer.is_alive() || peer.state == State::Deleting))
+        .filter(|peer| {
+            peer.endpoint == endpoint && (peer.is_alive() || peer.state == State::Deleting)
+        })
         .map(|peer| peer.address.as_str())
         .collect();
     if !region.habits.accepts_duplicates && held.contains(&address) {
-        return Err(Refusal::new(INVALID, format!("{endpoint} has a peer at {address}")));
+        return Err(Refusal::new(
+            INVALID,
+            format!("{endpoint} has a peer at {address}"),
+        ));
     }
     if held.len() >= region.habits.peers_per_endpoint {
-        return Err(Refusal::new("RouteServerPeerLimitExceeded", format!("{endpoint} is full")));
+        return Err(Refusal::new(
+            "RouteServerPeerLimitExceeded",
+            format!("{endpoint} is full"),
+        ));
     }
     Ok(())
 }
 
 pub(super) fn delete_peer(region: &mut Region, form: &Form) -> Result<Value, Refusal> {
     let id = form.require("RouteServerPeerId")?;
-    let peer = region.peers.get_mut(id).ok_or_else(|| Refusal::not_found(NO_SUCH_PEER, id))?;
+    let peer = region
+        .peers
+        .get_mut(id)
+        .ok_or_else(|| Refusal::not_found(NO_SUCH_PEER, id))?;
     if !matches!(peer.state, State::Available | State::Failed) {
-        return Err(Refusal::new("IncorrectState", format!("{id} is {}", peer.state)));
+        return Err(Refusal::new(
+            "IncorrectState",
+            format!("{id} is {}", peer.state),
+        ));
     }
     peer.enter(State::Deleting);
     let deleted = peer.clone();
@@ -75,7 +95,10 @@ pub(super) fn delete_peer(region: &mut Region, form: &Form) -> Result<Value, Ref
 
 pub(super) fn create_tags(region: &mut Region, form: &Form) -> Result<Value, Refusal> {
     for id in form.list("ResourceId") {
-        let peer = region.peers.get_mut(id).ok_or_else(|| Refusal::not_found(NO_SUCH_PEER, id))?;
+        let peer = region
+            .peers
+            .get_mut(id)
+            .ok_or_else(|| Refusal::not_found(NO_SUCH_PEER, id))?;
         peer.tags.extend(form.tags("Tag"));
     }
     Ok(json!({"return": true}))
@@ -98,10 +121,13 @@ pub(super) fn assume_role(region: &mut Region, form: &Form) -> Result<Value, Ref
     let role = form.require("RoleArn")?;
     let session = form.require("RoleSessionName")?;
     let lifetime = region.habits.session_lifetime;
-    let expiry =
-        Timestamp::now().checked_add(lifetime).map_err(|error| Refusal::new("InternalError", error.to_string()))?;
+    let expiry = Timestamp::now()
+        .checked_add(lifetime)
+        .map_err(|error| Refusal::new("InternalError", error.to_string()))?;
     let key = region.new_id("ASIA").replace('-', "").to_uppercase();
-    region.session_keys.insert(key.clone(), Instant::now() + lifetime);
+    region
+        .session_keys
+        .insert(key.clone(), Instant::now() + lifetime);
     Ok(json!({
         "AssumedRoleUser": {"Arn": format!("{role}/{session}"), "AssumedRoleId": session},
         "Credentials": {

@@ -80,10 +80,16 @@ fn base_config(address: Ipv4Addr, asn: Asn) -> Vec<String> {
 /// A peer cannot be edited, so one that differs in anything, even only its ID, gets a new session.
 fn peer_changes(asn: Asn, old: &Peers, new: &Peers) -> Vec<String> {
     let mut lines = vec![format!("router bgp {asn}")];
-    for (address, _) in old.iter().filter(|(address, peer)| new.get(address) != Some(peer)) {
+    for (address, _) in old
+        .iter()
+        .filter(|(address, peer)| new.get(address) != Some(peer))
+    {
         lines.push(format!("no neighbor {address}"));
     }
-    for (address, peer) in new.iter().filter(|(address, peer)| old.get(address) != Some(peer)) {
+    for (address, peer) in new
+        .iter()
+        .filter(|(address, peer)| old.get(address) != Some(peer))
+    {
         lines.push(format!("neighbor {address} remote-as {}", peer.asn));
         lines.push(format!("neighbor {address} peer-group nodes"));
         if peer.bfd {
@@ -99,9 +105,18 @@ async fn report(frr: &Frr, peers: &Peers) -> Result<EndpointReport> {
     let mut report = EndpointReport::new();
     for (&address, peer) in peers {
         let address = IpAddr::V4(address);
-        if let Some(status) = sessions.get(&address).filter(|status| status.bgp == BgpState::Established) {
+        if let Some(status) = sessions
+            .get(&address)
+            .filter(|status| status.bgp == BgpState::Established)
+        {
             let prefixes = received.remove(&address).unwrap_or_default();
-            report.insert(peer.id.clone(), PeerSession { bfd_up: status.bfd == BfdState::Up, prefixes });
+            report.insert(
+                peer.id.clone(),
+                PeerSession {
+                    bfd_up: status.bfd == BfdState::Up,
+                    prefixes,
+                },
+            );
         }
     }
     Ok(report)

@@ -49,7 +49,10 @@ pub(super) struct Frr {
 
 impl Frr {
     pub(super) async fn start(host: Arc<Host>, system: &System, role: Role) -> Result<Self> {
-        let frr = Self { daemons: Mutex::default(), host };
+        let frr = Self {
+            daemons: Mutex::default(),
+            host,
+        };
         for daemon in [Daemon::Mgmtd, Daemon::Zebra, Daemon::Bfdd, Daemon::Bgpd] {
             let name = daemon.to_string();
             if !system.has(&name) {
@@ -71,20 +74,42 @@ impl Frr {
 
     /// Adds these lines to the running configuration.
     pub(super) async fn configure(&self, lines: &[String]) -> Result<()> {
-        self.host.run_on_file("vtysh", &["--inputfile"], "/run/change.conf", &(lines.join("\n") + "\n")).await
+        self.host
+            .run_on_file(
+                "vtysh",
+                &["--inputfile"],
+                "/run/change.conf",
+                &(lines.join("\n") + "\n"),
+            )
+            .await
     }
 
     /// Replaces the running configuration in the two steps that frr-k8s takes.
     pub(super) async fn reload(&self, config: &str) -> Result<()> {
-        self.host.run_on_file("frr-reload.py", &["--test", "--stdout"], "/run/wanted.conf", config).await?;
         self.host
-            .run_on_file("frr-reload.py", &["--reload", "--overwrite", "--stdout"], "/run/wanted.conf", config)
+            .run_on_file(
+                "frr-reload.py",
+                &["--test", "--stdout"],
+                "/run/wanted.conf",
+                config,
+            )
+            .await?;
+        self.host
+            .run_on_file(
+                "frr-reload.py",
+                &["--reload", "--overwrite", "--stdout"],
+                "/run/wanted.conf",
+                config,
+            )
             .await
     }
 
     /// Has bgpd close its sessions and exit.
     pub(super) fn stop_bgp(&self) -> Result<()> {
-        lock(&self.daemons).get_mut(&Daemon::Bgpd).context("bgpd never started")?.signal(Signal::TERM)
+        lock(&self.daemons)
+            .get_mut(&Daemon::Bgpd)
+            .context("bgpd never started")?
+            .signal(Signal::TERM)
     }
 
     pub(super) async fn sessions(&self) -> Result<BTreeMap<IpAddr, SessionStatus>> {
@@ -99,13 +124,22 @@ impl Frr {
             status: BfdState,
         }
         // Raw configuration can add neighbors that are named by an interface.
-        let entries: BTreeMap<String, serde_json::Value> = self.show(Daemon::Bgpd, "show bgp neighbors json").await?;
+        let entries: BTreeMap<String, serde_json::Value> =
+            self.show(Daemon::Bgpd, "show bgp neighbors json").await?;
         let mut sessions = BTreeMap::new();
         for (name, entry) in entries {
             let Ok(address) = name.parse() else { continue };
             let neighbor = Neighbor::deserialize(entry)?;
-            let bfd = neighbor.peer_bfd_info.map_or(BfdState::NotConfigured, |bfd| bfd.status);
-            sessions.insert(address, SessionStatus { bgp: neighbor.bgp_state, bfd });
+            let bfd = neighbor
+                .peer_bfd_info
+                .map_or(BfdState::NotConfigured, |bfd| bfd.status);
+            sessions.insert(
+                address,
+                SessionStatus {
+                    bgp: neighbor.bgp_state,
+                    bfd,
+                },
+            );
         }
         Ok(sessions)
     }
@@ -122,7 +156,9 @@ impl Frr {
         struct Path {
             peer_id: String,
         }
-        let table: Table = self.show(Daemon::Bgpd, "show bgp ipv4 unicast json").await?;
+        let table: Table = self
+            .show(Daemon::Bgpd, "show bgp ipv4 unicast json")
+            .await?;
         let mut received: BTreeMap<IpAddr, BTreeSet<IpNet>> = BTreeMap::new();
         for (prefix, paths) in table.routes {
             for neighbor in paths.iter().filter_map(|path| path.peer_id.parse().ok()) {
@@ -144,18 +180,35 @@ impl Frr {
         struct NextHop {
             ip: Option<Ipv4Addr>,
         }
-        let table: BTreeMap<IpNet, Vec<Route>> = self.show(Daemon::Zebra, "show ip route bgp json").await?;
-        let next_hop = |routes: &[Route]| routes.iter().find(|route| route.installed)?.nexthops.first()?.ip;
-        Ok(table.iter().filter_map(|(prefix, routes)| Some((*prefix, next_hop(routes)?))).collect())
+        let table: BTreeMap<IpNet, Vec<Route>> =
+            self.show(Daemon::Zebra, "show ip route bgp json").await?;
+        let next_hop = |routes: &[Route]| {
+            routes
+                .iter()
+                .find(|route| route.installed)?
+                .nexthops
+                .first()?
+                .ip
+        };
+        Ok(table
+            .iter()
+            .filter_map(|(prefix, routes)| Some((*prefix, next_hop(routes)?)))
+            .collect())
     }
 
     /// Asks on the daemon's own socket, which costs far less than starting vtysh.
-    async fn show<T: DeserializeOwned + Default>(&self, daemon: Daemon, command: &str) -> Result<T> {
+    async fn show<T: DeserializeOwned + Default>(
+        &self,
+        daemon: Daemon,
+        command: &str,
+    ) -> Result<T> {
         let asking = async {
             let mut socket = self.connect(daemon).await?;
             socket.write_all(format!("{command}\0").as_bytes()).await?;
             let mut answer = Vec::new();
-            BufReader::new(socket.take(LONGEST_ANSWER)).read_until(0, &mut answer).await?;
+            BufReader::new(socket.take(LONGEST_ANSWER))
+                .read_until(0, &mut answer)
+                .await?;
             anyhow::Ok(answer)
         };
         let answer = tokio::time::timeout(ANSWER_DEADLINE, asking).await;
@@ -176,7 +229,9 @@ impl Frr {
 
     fn ensure_running(&self) -> Result<()> {
         for process in lock(&self.daemons).values_mut() {
-            process.ensure_running().map_err(|error| anyhow!("{error}. {}", process.log_tail()))?;
+            process
+                .ensure_running()
+                .map_err(|error| anyhow!("{error}. {}", process.log_tail()))?;
         }
         Ok(())
     }

@@ -33,7 +33,10 @@ impl Entrance {
     pub fn command(&self, program: impl Into<OsString>) -> Command {
         let mut command = self.nsenter(&["--net", "--mount"]);
         // vtysh would page its output, and keep its history in the user's own home.
-        command.arg(program.into()).env("HOME", "/run").env("VTYSH_PAGER", "cat");
+        command
+            .arg(program.into())
+            .env("HOME", "/run")
+            .env("VTYSH_PAGER", "cat");
         command
     }
 
@@ -41,12 +44,17 @@ impl Entrance {
     pub async fn run(&self, program: &str, arguments: &[&str]) -> Result<String> {
         let mut command = self.command(program);
         command.args(arguments);
-        run(command).await.with_context(|| format!("`{program} {}` failed", arguments.join(" ")))
+        run(command)
+            .await
+            .with_context(|| format!("`{program} {}` failed", arguments.join(" ")))
     }
 
     fn nsenter(&self, namespaces: &[&str]) -> Command {
         let mut command = Command::new("nsenter");
-        command.env_clear().env("PATH", &self.path).arg(format!("--target={}", self.holder));
+        command
+            .env_clear()
+            .env("PATH", &self.path)
+            .arg(format!("--target={}", self.holder));
         if self.in_user_namespace {
             command.args(["--user", "--preserve-credentials"]);
         }
@@ -82,7 +90,17 @@ impl Host {
     }
 
     async fn boot(system: &System, mut unshare: Command) -> Result<Self> {
-        unshare.args(["--net", "--mount", "--propagation=private", "--", "/bin/sh", "-eu", "-c", BOOT_SCRIPT, "boot"]);
+        unshare.args([
+            "--net",
+            "--mount",
+            "--propagation=private",
+            "--",
+            "/bin/sh",
+            "-eu",
+            "-c",
+            BOOT_SCRIPT,
+            "boot",
+        ]);
         let boot_log = tempfile::tempfile()?;
         let log_path = format!("/proc/self/fd/{}", boot_log.as_raw_fd());
         let mut holder = Process::spawn(unshare.arg(READY), Path::new(&log_path))?;
@@ -90,12 +108,21 @@ impl Host {
         // Until it says so, the process may still be in our own namespaces, where nothing must be changed.
         let wait = Wait::new(PATIENCE, "a network namespace is ready");
         while !holder.log().contains(READY) {
-            holder.ensure_running().map_err(|error| anyhow!("{error}: {}", holder.log().trim_end()))?;
+            holder
+                .ensure_running()
+                .map_err(|error| anyhow!("{error}: {}", holder.log().trim_end()))?;
             wait.pause().await?;
         }
-        let entrance =
-            Entrance { holder: holder.id(), in_user_namespace: system.needs_user_namespace, path: system.path.clone() };
-        Ok(Self { entrance, _holder: holder, _boot_log: boot_log })
+        let entrance = Entrance {
+            holder: holder.id(),
+            in_user_namespace: system.needs_user_namespace,
+            path: system.path.clone(),
+        };
+        Ok(Self {
+            entrance,
+            _holder: holder,
+            _boot_log: boot_log,
+        })
     }
 
     /// What `ip` calls this host's network namespace.
@@ -111,22 +138,38 @@ impl Host {
     /// Starts a program that keeps running, with its output in the host's `/var/log`.
     pub(super) fn spawn(&self, program: &str, arguments: &[&str], log: &str) -> Result<Process> {
         let mut command = self.entrance.command(program);
-        let process = Process::spawn(command.args(arguments), &self.file(&format!("/var/log/{log}.log")))?;
+        let process = Process::spawn(
+            command.args(arguments),
+            &self.file(&format!("/var/log/{log}.log")),
+        )?;
         Ok(process.named(program))
     }
 
     /// Runs `ip` once for each line.
     pub(super) async fn ip(&self, lines: &[String]) -> Result<()> {
         let mut command = self.entrance.command("/bin/sh");
-        command.args(["-c", r#"printf '%s\n' "$@" | ip -batch -"#, "ip"]).args(lines);
-        run(command).await.with_context(|| format!("ip failed on: {}", lines.join("; ")))?;
+        command
+            .args(["-c", r#"printf '%s\n' "$@" | ip -batch -"#, "ip"])
+            .args(lines);
+        run(command)
+            .await
+            .with_context(|| format!("ip failed on: {}", lines.join("; ")))?;
         Ok(())
     }
 
     /// Writes a file on the host, and runs a command with its path as the last argument.
-    pub(super) async fn run_on_file(&self, program: &str, flags: &[&str], path: &str, content: &str) -> Result<()> {
+    pub(super) async fn run_on_file(
+        &self,
+        program: &str,
+        flags: &[&str],
+        path: &str,
+        content: &str,
+    ) -> Result<()> {
         fs::write(self.file(path), content).with_context(|| format!("cannot write {path}"))?;
-        self.entrance.run(program, &[flags, &[path]].concat()).await.map(drop)
+        self.entrance
+            .run(program, &[flags, &[path]].concat())
+            .await
+            .map(drop)
     }
 }
 
@@ -134,8 +177,14 @@ impl Host {
 pub(super) async fn run(command: Command) -> Result<String> {
     let mut command = tokio::process::Command::from(command);
     let running = command.stdin(Stdio::null()).kill_on_drop(true).output();
-    let output = tokio::time::timeout(COMMAND_DEADLINE, running).await.context("it did not end in time")??;
+    let output = tokio::time::timeout(COMMAND_DEADLINE, running)
+        .await
+        .context("it did not end in time")??;
     let stdout = String::from_utf8_lossy(&output.stdout).into_owned();
-    ensure!(output.status.success(), "{}", format!("{stdout}{}", String::from_utf8_lossy(&output.stderr)).trim());
+    ensure!(
+        output.status.success(),
+        "{}",
+        format!("{stdout}{}", String::from_utf8_lossy(&output.stderr)).trim()
+    );
     Ok(stdout)
 }

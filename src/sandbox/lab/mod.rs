@@ -76,9 +76,21 @@ impl<Setup: PartialEq, Report: Clone> Handle<Setup, Report> {
 impl Lab {
     /// Starts the VPC, the client and the VM. The other hosts follow the [`World`](super::World) that it is given to.
     pub async fn start(system: System) -> Result<Arc<Self>> {
-        let vpc = Arc::new(Vpc::start(system).await.context("cannot build the packet lab")?);
-        let lab = Self { vpc: Arc::clone(&vpc), hosts: Mutex::default(), failure: watch::Sender::new(None) };
-        lab.spawn(&mut lock(&lab.hosts).tasks, "the VPC".to_owned(), async move { vpc.follow_routes().await });
+        let vpc = Arc::new(
+            Vpc::start(system)
+                .await
+                .context("cannot build the packet lab")?,
+        );
+        let lab = Self {
+            vpc: Arc::clone(&vpc),
+            hosts: Mutex::default(),
+            failure: watch::Sender::new(None),
+        };
+        lab.spawn(
+            &mut lock(&lab.hosts).tasks,
+            "the VPC".to_owned(),
+            async move { vpc.follow_routes().await },
+        );
         Ok(Arc::new(lab))
     }
 
@@ -103,12 +115,20 @@ impl Lab {
 
     async fn failure(&self) -> Error {
         match self.failure.subscribe().wait_for(Option::is_some).await {
-            Ok(failure) => anyhow!("the packet lab failed: {}", failure.as_deref().unwrap_or_default()),
+            Ok(failure) => anyhow!(
+                "the packet lab failed: {}",
+                failure.as_deref().unwrap_or_default()
+            ),
             Err(closed) => closed.into(),
         }
     }
 
-    fn spawn(&self, tasks: &mut JoinSet<()>, host: String, work: impl Future<Output = Result<()>> + Send + 'static) {
+    fn spawn(
+        &self,
+        tasks: &mut JoinSet<()>,
+        host: String,
+        work: impl Future<Output = Result<()>> + Send + 'static,
+    ) {
         let failure = self.failure.clone();
         tasks.spawn(async move {
             if let Err(error) = work.await {
@@ -135,16 +155,33 @@ impl Lab {
     }
 
     fn follow_endpoints(&self, hosts: &mut Hosts, region: &mut Region) {
-        let available = region.endpoints.values().filter(|endpoint| endpoint.state == State::Available);
-        let wanted: BTreeMap<_, _> = available.filter_map(|endpoint| endpoint_setup(region, endpoint)).collect();
-        hosts.endpoints.retain(|address, _| wanted.contains_key(address));
+        let available = region
+            .endpoints
+            .values()
+            .filter(|endpoint| endpoint.state == State::Available);
+        let wanted: BTreeMap<_, _> = available
+            .filter_map(|endpoint| endpoint_setup(region, endpoint))
+            .collect();
+        hosts
+            .endpoints
+            .retain(|address, _| wanted.contains_key(address));
         let mut sessions = BTreeMap::new();
         for (address, setup) in wanted {
             let handle = hosts.endpoints.entry(address).or_insert_with(|| {
                 let run = |vpc, setups, reports| endpoint::run(vpc, address, setups, reports);
-                self.start_host(&mut hosts.tasks, format!("the endpoint {address}"), setup.clone(), run)
+                self.start_host(
+                    &mut hosts.tasks,
+                    format!("the endpoint {address}"),
+                    setup.clone(),
+                    run,
+                )
             });
-            sessions.extend(handle.exchange(setup).into_iter().map(|(peer, session)| (peer.to_string(), session)));
+            sessions.extend(
+                handle
+                    .exchange(setup)
+                    .into_iter()
+                    .map(|(peer, session)| (peer.to_string(), session)),
+            );
         }
         region.set_sessions(&sessions);
         region.route_table = Some(self.vpc.routes());
@@ -158,18 +195,36 @@ impl Lab {
     ) -> BTreeMap<NodeName, NodeReport> {
         let mut wanted = BTreeMap::new();
         for instance in region.instances.values() {
-            let Ok(address) = instance.address.parse() else { continue };
+            let Ok(address) = instance.address.parse() else {
+                continue;
+            };
             let name = NodeName::from(instance.node.as_str());
             let node = nodes.get(&name).cloned().unwrap_or_default();
-            wanted.insert((name, address), InstanceSetup { node, source_dest_check: instance.source_dest_check });
+            wanted.insert(
+                (name, address),
+                InstanceSetup {
+                    node,
+                    source_dest_check: instance.source_dest_check,
+                },
+            );
         }
         hosts.instances.retain(|key, _| wanted.contains_key(key));
         let mut reports = BTreeMap::new();
         for ((name, address), setup) in wanted {
-            let handle = hosts.instances.entry((name.clone(), address)).or_insert_with(|| {
-                let run = |vpc, setups, reports| node::run(vpc, name.clone(), address, setups, reports);
-                self.start_host(&mut hosts.tasks, format!("the node {name}"), setup.clone(), run)
-            });
+            let handle = hosts
+                .instances
+                .entry((name.clone(), address))
+                .or_insert_with(|| {
+                    let run = |vpc, setups, reports| {
+                        node::run(vpc, name.clone(), address, setups, reports)
+                    };
+                    self.start_host(
+                        &mut hosts.tasks,
+                        format!("the node {name}"),
+                        setup.clone(),
+                        run,
+                    )
+                });
             reports.insert(name, handle.exchange(setup));
         }
         reports
@@ -177,7 +232,11 @@ impl Lab {
 }
 
 impl Speakers for Lab {
-    fn exchange(&self, nodes: &BTreeMap<NodeName, NodeSetup>, region: &mut Region) -> BTreeMap<NodeName, NodeReport> {
+    fn exchange(
+        &self,
+        nodes: &BTreeMap<NodeName, NodeSetup>,
+        region: &mut Region,
+    ) -> BTreeMap<NodeName, NodeReport> {
         let mut hosts = lock(&self.hosts);
         while hosts.tasks.try_join_next().is_some() {}
         self.follow_endpoints(&mut hosts, region);
@@ -189,13 +248,30 @@ impl Speakers for Lab {
 fn endpoint_setup(region: &Region, endpoint: &Endpoint) -> Option<(Ipv4Addr, EndpointSetup)> {
     let asn = |number: u64| u32::try_from(number).ok().map(Asn);
     let mut peers = BTreeMap::new();
-    for peer in region.peers.values().filter(|peer| peer.endpoint == endpoint.id && peer.state == State::Available) {
+    for peer in region
+        .peers
+        .values()
+        .filter(|peer| peer.endpoint == endpoint.id && peer.state == State::Available)
+    {
         let address = peer.address.parse().ok()?;
         // Of duplicates, the one that has the session keeps it.
         if peer.session_up || !peers.contains_key(&address) {
-            peers.insert(address, PeerSetup { id: peer.id.as_str().into(), asn: asn(peer.asn)?, bfd: peer.bfd });
+            peers.insert(
+                address,
+                PeerSetup {
+                    id: peer.id.as_str().into(),
+                    asn: asn(peer.asn)?,
+                    bfd: peer.bfd,
+                },
+            );
         }
     }
     let server = region.route_servers.get(&endpoint.route_server)?;
-    Some((endpoint.address.parse().ok()?, EndpointSetup { asn: asn(server.asn)?, peers }))
+    Some((
+        endpoint.address.parse().ok()?,
+        EndpointSetup {
+            asn: asn(server.asn)?,
+            peers,
+        },
+    ))
 }

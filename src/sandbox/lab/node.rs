@@ -48,7 +48,8 @@ pub(super) async fn run(
     // An operating system stops its services before its network.
     frr.stop_bgp()?;
     let wait = Wait::new(SHUTDOWN_TIME, "its routes are withdrawn");
-    while vpc.routes().values().any(|next_hop| *next_hop == address) && wait.pause().await.is_ok() {}
+    while vpc.routes().values().any(|next_hop| *next_hop == address) && wait.pause().await.is_ok() {
+    }
     Ok(())
 }
 
@@ -57,7 +58,8 @@ async fn follow_firewall(host: &Host, mut setups: watch::Receiver<InstanceSetup>
     loop {
         let wanted = firewall(&setups.borrow_and_update());
         if wanted != applied {
-            host.run_on_file("nft", &["--file"], "/run/firewall.nft", &wanted).await?;
+            host.run_on_file("nft", &["--file"], "/run/firewall.nft", &wanted)
+                .await?;
             applied = wanted;
         }
         if setups.changed().await.is_err() {
@@ -73,7 +75,11 @@ async fn follow_config(
     reports: &watch::Sender<NodeReport>,
 ) {
     let mut loaded = NodeSetup::default().config;
-    while setups.wait_for(|setup| setup.node.config != loaded).await.is_ok() {
+    while setups
+        .wait_for(|setup| setup.node.config != loaded)
+        .await
+        .is_ok()
+    {
         tokio::time::sleep(DEBOUNCE).await;
         loaded = setups.borrow().node.config.clone();
         let outcome = frr.reload(&frr_conf::render(name, &loaded)).await;
@@ -103,16 +109,34 @@ fn firewall(setup: &InstanceSetup) -> String {
         own_traffic.push("udp dport { 3784, 4784 } drop".to_owned());
     }
     for neighbor in &faults.unreachable {
-        let family = if matches!(neighbor, IpAddr::V4(_)) { "ip" } else { "ip6" };
+        let family = if matches!(neighbor, IpAddr::V4(_)) {
+            "ip"
+        } else {
+            "ip6"
+        };
         own_traffic.push(format!("{family} saddr {neighbor} drop"));
         own_traffic.push(format!("{family} daddr {neighbor} drop"));
     }
-    let forwarded = if faults.dead || setup.source_dest_check { vec!["drop".to_owned()] } else { Vec::new() };
+    let forwarded = if faults.dead || setup.source_dest_check {
+        vec!["drop".to_owned()]
+    } else {
+        Vec::new()
+    };
 
     let mut lines = vec!["flush ruleset".to_owned(), "add table inet lab".to_owned()];
-    for (hook, rules) in [("input", &own_traffic), ("output", &own_traffic), ("forward", &forwarded)] {
-        lines.push(format!("add chain inet lab {hook} {{ type filter hook {hook} priority 0; }}"));
-        lines.extend(rules.iter().map(|rule| format!("add rule inet lab {hook} {rule}")));
+    for (hook, rules) in [
+        ("input", &own_traffic),
+        ("output", &own_traffic),
+        ("forward", &forwarded),
+    ] {
+        lines.push(format!(
+            "add chain inet lab {hook} {{ type filter hook {hook} priority 0; }}"
+        ));
+        lines.extend(
+            rules
+                .iter()
+                .map(|rule| format!("add rule inet lab {hook} {rule}")),
+        );
     }
     lines.join("\n") + "\n"
 }

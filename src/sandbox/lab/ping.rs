@@ -39,7 +39,11 @@ pub struct Loss {
 impl fmt::Display for Loss {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let gap = self.longest_gap.as_secs_f64();
-        write!(f, "longest gap between replies: {gap:.2} s ({} of {} lost)", self.lost, self.sent)
+        write!(
+            f,
+            "longest gap between replies: {gap:.2} s ({} of {} lost)",
+            self.lost, self.sent
+        )
     }
 }
 
@@ -48,7 +52,10 @@ impl Ping {
         let to = to.to_string();
         let log = format!("ping-{:08x}", fastrand::u32(..));
         let process = from.spawn("ping", &[&FLAGS[..], &[&to]].concat(), &log)?;
-        Ok(Self { process, reported: None })
+        Ok(Self {
+            process,
+            reported: None,
+        })
     }
 
     /// Waits until traffic flows, and returns the loss since the last call, or since the first reply.
@@ -57,12 +64,22 @@ impl Ping {
         let wait = Wait::new(PATIENCE, "the VM replies to the ping");
         loop {
             let mut replies = parse(&self.process.log());
-            if replies.iter().filter(|reply| reply.received > asked).count() >= CONFIRMING_REPLIES {
-                replies.retain(|reply| self.reported.is_none_or(|last| reply.sequence >= last.sequence));
+            if replies
+                .iter()
+                .filter(|reply| reply.received > asked)
+                .count()
+                >= CONFIRMING_REPLIES
+            {
+                replies.retain(|reply| {
+                    self.reported
+                        .is_none_or(|last| reply.sequence >= last.sequence)
+                });
                 self.reported = replies.last().copied();
                 return Ok(measure(&replies));
             }
-            self.process.ensure_running().map_err(|error| anyhow!("{error}. {}", self.process.log_tail()))?;
+            self.process
+                .ensure_running()
+                .map_err(|error| anyhow!("{error}. {}", self.process.log_tail()))?;
             wait.pause().await?;
         }
     }
@@ -75,7 +92,10 @@ fn parse(output: &str) -> Vec<Reply> {
         let (_, rest) = rest.split_once(" bytes from ")?;
         let (sequence, _) = rest.split_once("icmp_seq=")?.1.split_once(' ')?;
         let received = Duration::try_from_secs_f64(timestamp.parse().ok()?).ok()?;
-        Some(Reply { sequence: sequence.parse().ok()?, received })
+        Some(Reply {
+            sequence: sequence.parse().ok()?,
+            received,
+        })
     };
     let mut replies: Vec<Reply> = output.lines().filter_map(reply).collect();
     replies.sort_by_key(|reply| reply.sequence);
@@ -85,12 +105,18 @@ fn parse(output: &str) -> Vec<Reply> {
 
 /// The gap is taken from timestamps, because ping sends less often than it is asked to.
 fn measure(replies: &[Reply]) -> Loss {
-    let mut loss = Loss { sent: 0, lost: 0, longest_gap: Duration::ZERO };
+    let mut loss = Loss {
+        sent: 0,
+        lost: 0,
+        longest_gap: Duration::ZERO,
+    };
     for (earlier, later) in replies.iter().zip(replies.iter().skip(1)) {
         let requests = later.sequence - earlier.sequence;
         loss.sent += requests;
         loss.lost += requests - 1;
-        loss.longest_gap = loss.longest_gap.max(later.received.saturating_sub(earlier.received));
+        loss.longest_gap = loss
+            .longest_gap
+            .max(later.received.saturating_sub(earlier.received));
     }
     loss
 }
@@ -109,6 +135,13 @@ mod tests {
             [101.500000] 64 bytes from 10.100.0.5: icmp_seq=10 ttl=62 time=0.1 ms (DUP!)\n\
             [101.750000] 64 bytes from 10.100.0.5: icmp_seq=11 ttl=62 time=0.1 ms\n\
             [102.000000] 64 bytes from 10.100.0.5: icmp_seq=1";
-        assert_eq!(measure(&parse(output)), Loss { sent: 4, lost: 2, longest_gap: Duration::from_millis(1500) });
+        assert_eq!(
+            measure(&parse(output)),
+            Loss {
+                sent: 4,
+                lost: 2,
+                longest_gap: Duration::from_millis(1500)
+            }
+        );
     }
 }

@@ -40,16 +40,25 @@ pub struct System {
 impl System {
     /// Fails with the package or the setting that is needed.
     pub async fn check() -> Result<Self> {
-        ensure!(cfg!(target_os = "linux"), "the packet lab needs Linux, for its network namespaces");
+        ensure!(
+            cfg!(target_os = "linux"),
+            "the packet lab needs Linux, for its network namespaces"
+        );
         let own_path = std::env::var_os("PATH").unwrap_or_default();
         let directories = std::env::split_paths(&own_path).chain(DIRECTORIES.map(PathBuf::from));
-        let mut system = Self { path: std::env::join_paths(directories)?, needs_user_namespace: false };
+        let mut system = Self {
+            path: std::env::join_paths(directories)?,
+            needs_user_namespace: false,
+        };
         system.check_programs()?;
 
         if system.try_namespaces(&[]).await.is_err() {
             system.needs_user_namespace = true;
             if let Err(refusal) = system.try_namespaces(&NEW_USER_NAMESPACE).await {
-                bail!("the packet lab needs root or user namespaces. {}\n{refusal:#}", remedy(read_sysctl));
+                bail!(
+                    "the packet lab needs root or user namespaces. {}\n{refusal:#}",
+                    remedy(read_sysctl)
+                );
             }
         }
         Ok(system)
@@ -66,8 +75,10 @@ impl System {
     }
 
     fn check_programs(&self) -> Result<()> {
-        let (programs, mut packages): (Vec<_>, Vec<_>) =
-            PROGRAMS.into_iter().filter(|(program, _)| !self.has(program)).unzip();
+        let (programs, mut packages): (Vec<_>, Vec<_>) = PROGRAMS
+            .into_iter()
+            .filter(|(program, _)| !self.has(program))
+            .unzip();
         packages.dedup();
         ensure!(
             programs.is_empty(),
@@ -80,7 +91,9 @@ impl System {
 
     async fn try_namespaces(&self, flags: &[&str]) -> Result<()> {
         let mut command = self.command("unshare");
-        command.args(flags).args(["--net", "--mount", "--", "ip", "link", "set", "lo", "up"]);
+        command
+            .args(flags)
+            .args(["--net", "--mount", "--", "ip", "link", "set", "lo", "up"]);
         run(command).await.map(drop)
     }
 }
@@ -97,11 +110,14 @@ fn remedy(sysctl: impl Fn(&str) -> Option<String>) -> String {
         ("kernel.unprivileged_userns_clone", "0", "1"),
         ("kernel.apparmor_restrict_unprivileged_userns", "1", "0"),
     ];
-    let forbidding =
-        SETTINGS.iter().find(|(name, forbids, _)| sysctl(name).is_some_and(|value| value.trim() == *forbids));
+    let forbidding = SETTINGS
+        .iter()
+        .find(|(name, forbids, _)| sysctl(name).is_some_and(|value| value.trim() == *forbids));
     match forbidding {
         Some((name, _, allows)) => format!("To allow them, run: sudo sysctl {name}={allows}"),
-        None => "Check the sysctl user.max_user_namespaces. A container needs --privileged.".to_owned(),
+        None => {
+            "Check the sysctl user.max_user_namespaces. A container needs --privileged.".to_owned()
+        }
     }
 }
 
@@ -112,18 +128,39 @@ mod tests {
     #[test]
     fn missing_programs_are_named_with_their_packages() {
         let directory = tempfile::tempdir().unwrap();
-        for (program, _) in PROGRAMS.iter().filter(|(_, package)| !package.starts_with("frr")) {
+        for (program, _) in PROGRAMS
+            .iter()
+            .filter(|(_, package)| !package.starts_with("frr"))
+        {
             std::fs::write(directory.path().join(program), "").unwrap();
         }
-        let system = System { path: directory.path().into(), needs_user_namespace: false };
+        let system = System {
+            path: directory.path().into(),
+            needs_user_namespace: false,
+        };
         let message = system.check_programs().unwrap_err().to_string();
-        assert!(message.contains("cannot find zebra, bgpd, bfdd, vtysh, frr-reload.py."), "{message}");
-        assert!(message.ends_with("apt-get install frr frr-pythontools"), "{message}");
+        assert!(
+            message.contains("cannot find zebra, bgpd, bfdd, vtysh, frr-reload.py."),
+            "{message}"
+        );
+        assert!(
+            message.ends_with("apt-get install frr frr-pythontools"),
+            "{message}"
+        );
     }
 
     #[test]
     fn the_setting_that_forbids_user_namespaces_is_named() {
-        let ubuntu = |name: &str| Some(if name.starts_with("user.") { "15000\n" } else { "1\n" }.to_owned());
+        let ubuntu = |name: &str| {
+            Some(
+                if name.starts_with("user.") {
+                    "15000\n"
+                } else {
+                    "1\n"
+                }
+                .to_owned(),
+            )
+        };
         assert!(remedy(ubuntu).ends_with("sysctl kernel.apparmor_restrict_unprivileged_userns=0"));
         assert!(remedy(|_| None).contains("container"));
     }

@@ -52,7 +52,11 @@ impl Vpc {
         let vm = Arc::new(Host::beside(&router, &system).await?);
         let hosts = [("vpc", &router), (CLIENT, &client), ("vm", &vm)];
         let vpc = Self {
-            hosts: Mutex::new(hosts.map(|(name, host)| (name.to_owned(), Arc::downgrade(host))).into()),
+            hosts: Mutex::new(
+                hosts
+                    .map(|(name, host)| (name.to_owned(), Arc::downgrade(host)))
+                    .into(),
+            ),
             frr: Frr::start(Arc::clone(&router), &system, Role::Listens).await?,
             system,
             client,
@@ -65,7 +69,9 @@ impl Vpc {
         vpc.attach(&vpc.client, CLIENT_ADDRESS).await?;
         vpc.attach(&vpc.vm, REPLY_ADDRESS).await?;
         vpc.vm.ip(&bridge("overlay", OVERLAY_ADDRESS, 16)).await?;
-        vpc.vm.ip(&[format!("address add {VM_ADDRESS}/32 dev overlay")]).await?;
+        vpc.vm
+            .ip(&[format!("address add {VM_ADDRESS}/32 dev overlay")])
+            .await?;
         vpc.frr.configure(&route_table_config()).await?;
         Ok(vpc)
     }
@@ -100,7 +106,10 @@ impl Vpc {
         let [a, b, ..] = OVERLAY_ADDRESS.octets();
         self.link(&self.vm, "overlay", node, "ovn0").await?;
         node.ip(&[
-            format!("address add {}/16 dev ovn0", Ipv4Addr::new(a, b, subnet, host)),
+            format!(
+                "address add {}/16 dev ovn0",
+                Ipv4Addr::new(a, b, subnet, host)
+            ),
             "link set ovn0 up".to_owned(),
             format!("route add {SUBNET} via {OVERLAY_ADDRESS}"),
         ])
@@ -142,7 +151,10 @@ impl Vpc {
     async fn link(&self, from: &Host, bridge: &str, to: &Host, interface: &str) -> Result<()> {
         let port = format!("port{}", self.links.fetch_add(1, Ordering::Relaxed));
         from.ip(&[
-            format!("link add {port} type veth peer name {interface} netns {}", to.namespace()),
+            format!(
+                "link add {port} type veth peer name {interface} netns {}",
+                to.namespace()
+            ),
             format!("link set {port} master {bridge} up"),
         ])
         .await
@@ -160,7 +172,13 @@ fn bridge(name: &str, address: Ipv4Addr, length: u8) -> Vec<String> {
 /// An address keeps its MAC, so that no neighbor cache goes stale. A bridge would otherwise take a
 /// new one as its ports come and go.
 fn mac_of(address: Ipv4Addr) -> String {
-    format!("02:00:{}", address.octets().map(|octet| format!("{octet:02x}")).join(":"))
+    format!(
+        "02:00:{}",
+        address
+            .octets()
+            .map(|octet| format!("{octet:02x}"))
+            .join(":")
+    )
 }
 
 /// Takes routes from any endpoint, and installs one path to each prefix, as Route Server does.

@@ -46,24 +46,41 @@ pub(super) struct Daemons {
 
 impl Daemons {
     pub(super) fn restart_record(&mut self) {
-        self.continuity = Continuity { fewest_served: self.served.len(), cut_off: BTreeSet::new() };
+        self.continuity = Continuity {
+            fewest_served: self.served.len(),
+            cut_off: BTreeSet::new(),
+        };
     }
 
     pub(super) fn neighbors_of(&self, node: &NodeName) -> BTreeSet<IpAddr> {
-        let router = self.nodes.get(node).and_then(|daemon| daemon.config.default_router());
-        router.map(|router| router.neighbors.keys().copied().collect()).unwrap_or_default()
+        let router = self
+            .nodes
+            .get(node)
+            .and_then(|daemon| daemon.config.default_router());
+        router
+            .map(|router| router.neighbors.keys().copied().collect())
+            .unwrap_or_default()
     }
 
     /// Merges each node's configurations. A node that cannot take them keeps its previous ones.
-    pub(super) fn configure(&mut self, seen: &Seen, knobs: &Knobs) -> BTreeMap<NodeName, NodeSetup> {
-        self.nodes.retain(|name, _| seen.get(NODES, name.as_str()).is_some());
+    pub(super) fn configure(
+        &mut self,
+        seen: &Seen,
+        knobs: &Knobs,
+    ) -> BTreeMap<NodeName, NodeSetup> {
+        self.nodes
+            .retain(|name, _| seen.get(NODES, name.as_str()).is_some());
         let configurations = read_configurations(seen.all(FRR_CONFIGURATIONS));
         let mut setups = BTreeMap::new();
         for object in seen.all(NODES) {
             let node = labelled_node(object);
             let daemon = self.nodes.entry(node.name.clone()).or_default();
             if !knobs.dead_nodes.contains(&node.name) {
-                let merged = merge(knobs.release, &node, configurations.iter().map(|found| &found.spec));
+                let merged = merge(
+                    knobs.release,
+                    &node,
+                    configurations.iter().map(|found| &found.spec),
+                );
                 daemon.conflict = merged.as_ref().err().cloned();
                 if let Ok(config) = merged
                     && !knobs.failed_reloads.contains_key(&node.name)
@@ -73,7 +90,10 @@ impl Daemons {
             }
             let addresses = items(&object["status"]["addresses"]);
             let setup = NodeSetup {
-                addresses: addresses.iter().filter_map(|entry| text(&entry["address"]).parse().ok()).collect(),
+                addresses: addresses
+                    .iter()
+                    .filter_map(|entry| text(&entry["address"]).parse().ok())
+                    .collect(),
                 config: without_lost_prefixes(daemon.config.clone(), knobs),
                 faults: faults(&node.name, &daemon.config, knobs),
             };
@@ -99,7 +119,9 @@ impl Daemons {
                 if report.loaded != daemon.report.loaded {
                     daemon.exporter.note_reload();
                 }
-                daemon.exporter.update(report.sessions.clone(), knobs.session_poll, now);
+                daemon
+                    .exporter
+                    .update(report.sessions.clone(), knobs.session_poll, now);
                 daemon.report = report;
             }
             node_states.push(node_state(name, daemon, knobs));
@@ -108,15 +130,33 @@ impl Daemons {
             }
         }
         let mut writes = run_pods(seen);
-        writes.extend(converge(NODE_STATES, &seen.all(NODE_STATES), node_states, "/status"));
-        writes.extend(converge(SESSIONS, &seen.all(SESSIONS), session_states, "/status"));
+        writes.extend(converge(
+            NODE_STATES,
+            &seen.all(NODE_STATES),
+            node_states,
+            "/status",
+        ));
+        writes.extend(converge(
+            SESSIONS,
+            &seen.all(SESSIONS),
+            session_states,
+            "/status",
+        ));
         writes
     }
 
     fn record(&mut self, reports: &BTreeMap<NodeName, NodeReport>) {
-        let has_session = |report: &NodeReport| report.sessions.values().any(|s| s.bgp == BgpState::Established);
-        let served: BTreeSet<NodeName> =
-            reports.iter().filter(|(_, report)| has_session(report)).map(|(name, _)| name.clone()).collect();
+        let has_session = |report: &NodeReport| {
+            report
+                .sessions
+                .values()
+                .any(|s| s.bgp == BgpState::Established)
+        };
+        let served: BTreeSet<NodeName> = reports
+            .iter()
+            .filter(|(_, report)| has_session(report))
+            .map(|(name, _)| name.clone())
+            .collect();
         for node in self.served.difference(&served) {
             if self.nodes.contains_key(node) {
                 self.continuity.cut_off.insert(node.clone());
@@ -131,15 +171,24 @@ fn faults(node: &NodeName, config: &NodeConfig, knobs: &Knobs) -> NodeFaults {
     let mut unreachable = BTreeSet::new();
     if let Some(router) = config.default_router() {
         let is_broken = |neighbor: &IpAddr| {
-            knobs.broken_asns.contains(&router.asn) || knobs.broken_sessions.contains(&(node.clone(), *neighbor))
+            knobs.broken_asns.contains(&router.asn)
+                || knobs.broken_sessions.contains(&(node.clone(), *neighbor))
         };
         unreachable.extend(router.neighbors.keys().copied().filter(is_broken));
     }
-    NodeFaults { dead: knobs.dead_nodes.contains(node), unreachable, bfd_is_blocked: knobs.bfd_is_blocked }
+    NodeFaults {
+        dead: knobs.dead_nodes.contains(node),
+        unreachable,
+        bfd_is_blocked: knobs.bfd_is_blocked,
+    }
 }
 
 fn without_lost_prefixes(mut config: NodeConfig, knobs: &Knobs) -> NodeConfig {
-    for router in config.routers.values_mut().filter(|router| knobs.asns_without_routes.contains(&router.asn)) {
+    for router in config
+        .routers
+        .values_mut()
+        .filter(|router| knobs.asns_without_routes.contains(&router.asn))
+    {
         for neighbor in router.neighbors.values_mut() {
             neighbor.advertised.clear();
         }
@@ -148,8 +197,16 @@ fn without_lost_prefixes(mut config: NodeConfig, knobs: &Knobs) -> NodeConfig {
 }
 
 fn node_state(node: &NodeName, daemon: &Daemon, knobs: &Knobs) -> Value {
-    let conversion = daemon.conflict.as_ref().map_or("success".to_owned(), |conflict| format!("failed: {conflict}"));
-    let reload_error = knobs.failed_reloads.get(node).or(daemon.report.reload_error.as_ref());
+    let conversion = daemon
+        .conflict
+        .as_ref()
+        .map_or("success".to_owned(), |conflict| {
+            format!("failed: {conflict}")
+        });
+    let reload_error = knobs
+        .failed_reloads
+        .get(node)
+        .or(daemon.report.reload_error.as_ref());
     json!({
         "apiVersion": "frrk8s.metallb.io/v1beta1",
         "kind": "FRRNodeState",
@@ -180,7 +237,10 @@ fn session_state(node: &NodeName, neighbor: IpAddr, status: SessionStatus) -> Va
 /// A label cannot hold a colon, so frr-k8s writes IPv6 in full with dashes, even in the status.
 fn label_spelling(address: IpAddr) -> String {
     match address {
-        IpAddr::V6(ipv6) => ipv6.segments().map(|segment| format!("{segment:04x}")).join("-"),
+        IpAddr::V6(ipv6) => ipv6
+            .segments()
+            .map(|segment| format!("{segment:04x}"))
+            .join("-"),
         IpAddr::V4(ipv4) => ipv4.to_string(),
     }
 }
@@ -217,7 +277,10 @@ mod tests {
 
     #[test]
     fn ipv6_peers_are_spelt_in_full_with_dashes() {
-        assert_eq!(label_spelling("2001:db8::1".parse().unwrap()), "2001-0db8-0000-0000-0000-0000-0000-0001");
+        assert_eq!(
+            label_spelling("2001:db8::1".parse().unwrap()),
+            "2001-0db8-0000-0000-0000-0000-0000-0001"
+        );
         assert_eq!(label_spelling("10.0.1.4".parse().unwrap()), "10.0.1.4");
     }
 }

@@ -23,7 +23,10 @@ pub(super) struct Seen(BTreeMap<&'static str, BTreeMap<String, Value>>);
 
 impl Seen {
     pub(super) fn all(&self, collection: &str) -> Vec<&Value> {
-        self.0.get(collection).map(|objects| objects.values().collect()).unwrap_or_default()
+        self.0
+            .get(collection)
+            .map(|objects| objects.values().collect())
+            .unwrap_or_default()
     }
 
     pub(super) fn get(&self, collection: &str, name: &str) -> Option<&Value> {
@@ -95,8 +98,15 @@ fn key_of(object: &Value) -> String {
 /// Each is safe to send twice, as happens when the view lags behind the first.
 pub(super) enum Write {
     Apply(Value),
-    Patch { collection: &'static str, name: String, patch: Value },
-    Delete { collection: &'static str, name: String },
+    Patch {
+        collection: &'static str,
+        name: String,
+        patch: Value,
+    },
+    Delete {
+        collection: &'static str,
+        name: String,
+    },
 }
 
 impl Write {
@@ -104,15 +114,27 @@ impl Write {
         // What fails is decided again, and so sent again, on the next pass.
         let _ = match self {
             Self::Apply(manifest) => rest.apply(&manifest).await.map(drop),
-            Self::Patch { collection, name, patch } => rest.patch(collection, &name, &patch).await.map(drop),
+            Self::Patch {
+                collection,
+                name,
+                patch,
+            } => rest.patch(collection, &name, &patch).await.map(drop),
             Self::Delete { collection, name } => rest.delete(collection, &name).await,
         };
     }
 }
 
 /// The writes that turn the objects `present` into those `wanted`, compared at one JSON pointer.
-pub(super) fn converge(collection: &'static str, present: &[&Value], wanted: Vec<Value>, compared: &str) -> Vec<Write> {
-    let mut unwanted: BTreeMap<&str, &Value> = present.iter().map(|&object| (name_of(object), object)).collect();
+pub(super) fn converge(
+    collection: &'static str,
+    present: &[&Value],
+    wanted: Vec<Value>,
+    compared: &str,
+) -> Vec<Write> {
+    let mut unwanted: BTreeMap<&str, &Value> = present
+        .iter()
+        .map(|&object| (name_of(object), object))
+        .collect();
     let mut writes = Vec::new();
     for manifest in wanted {
         let old = unwanted.remove(name_of(&manifest));
@@ -120,7 +142,10 @@ pub(super) fn converge(collection: &'static str, present: &[&Value], wanted: Vec
             writes.push(Write::Apply(manifest));
         }
     }
-    let deletes = unwanted.into_keys().map(|name| Write::Delete { collection, name: name.to_owned() });
+    let deletes = unwanted.into_keys().map(|name| Write::Delete {
+        collection,
+        name: name.to_owned(),
+    });
     writes.extend(deletes);
     writes
 }

@@ -59,8 +59,13 @@ impl OpenShift {
         Self::start_with(rest, ec2, Arc::new(SimulatedBgp)).await
     }
 
-    pub(super) async fn start_with(rest: Rest, ec2: Ec2, speakers: Arc<dyn Speakers>) -> Result<Self> {
-        rest.install_crds(&documents(include_str!("base-crds.yaml"))?).await?;
+    pub(super) async fn start_with(
+        rest: Rest,
+        ec2: Ec2,
+        speakers: Arc<dyn Speakers>,
+    ) -> Result<Self> {
+        rest.install_crds(&documents(include_str!("base-crds.yaml"))?)
+            .await?;
         rest.apply_yaml(include_str!("cluster.yaml")).await?;
         let knobs = Arc::<Mutex<Knobs>>::default();
         let (webhook, registration) = webhook::start(rest.clone(), Arc::clone(&knobs)).await?;
@@ -92,7 +97,11 @@ impl OpenShift {
             daemons: Mutex::default(),
         });
         tasks.spawn(Arc::clone(&controllers).run());
-        Ok(Self { controllers, _tasks: tasks, _webhook: webhook })
+        Ok(Self {
+            controllers,
+            _tasks: tasks,
+            _webhook: webhook,
+        })
     }
 
     /// Enables FRR as the operator would, and installs it, or whatever of it has been deleted.
@@ -103,7 +112,10 @@ impl OpenShift {
         });
         self.controllers.install_frr().await?;
         let patch = json!({"spec": spec});
-        self.controllers.rest.patch(paths::NETWORK_OPERATOR, "cluster", &patch).await?;
+        self.controllers
+            .rest
+            .patch(paths::NETWORK_OPERATOR, "cluster", &patch)
+            .await?;
         Ok(())
     }
 
@@ -133,7 +145,10 @@ fn labelled_node(node: &Value) -> LabelledNode {
 
 /// The webhook admits no FRRConfiguration that cannot be read.
 fn read_configurations<'a>(objects: impl IntoIterator<Item = &'a Value>) -> Vec<Configuration> {
-    objects.into_iter().filter_map(|object| Configuration::read(name_of(object), object).ok()).collect()
+    objects
+        .into_iter()
+        .filter_map(|object| Configuration::read(name_of(object), object).ok())
+        .collect()
 }
 
 struct Controllers {
@@ -174,7 +189,9 @@ impl Controllers {
             writes.extend(ovn::serve_advertisements(&seen, &knobs));
             let mut daemons = lock(&self.daemons);
             let setups = daemons.configure(&seen, &knobs);
-            let reports = self.ec2.with(|region| self.speakers.exchange(&setups, region));
+            let reports = self
+                .ec2
+                .with(|region| self.speakers.exchange(&setups, region));
             writes.extend(daemons.publish(reports, &seen, &knobs, peerkeeper_actors::now()));
         }
         writes
@@ -182,15 +199,18 @@ impl Controllers {
 
     fn frr_is_requested(&self) -> bool {
         let seen = lock(&self.mirror.seen);
-        seen.get(paths::NETWORK_OPERATOR, "cluster").is_some_and(|network| {
-            let spec = &network["spec"];
-            items(&spec["additionalRoutingCapabilities"]["providers"]).contains(&json!("FRR"))
-                && spec["defaultNetwork"]["ovnKubernetesConfig"]["routeAdvertisements"] == "Enabled"
-        })
+        seen.get(paths::NETWORK_OPERATOR, "cluster")
+            .is_some_and(|network| {
+                let spec = &network["spec"];
+                items(&spec["additionalRoutingCapabilities"]["providers"]).contains(&json!("FRR"))
+                    && spec["defaultNetwork"]["ovnKubernetesConfig"]["routeAdvertisements"]
+                        == "Enabled"
+            })
     }
 
     async fn install_frr(&self) -> Result<()> {
-        let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": FRR_NAMESPACE}});
+        let namespace =
+            json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": FRR_NAMESPACE}});
         let crds = documents(include_str!("frr-crds.yaml"))?;
         self.rest.apply(&self.registration).await?;
         self.rest.apply(&namespace).await?;

@@ -13,12 +13,23 @@ use crate::sandbox::ec2::{Peer, PeerSession, Region, State};
 pub(in crate::sandbox) struct SimulatedBgp;
 
 impl Speakers for SimulatedBgp {
-    fn exchange(&self, nodes: &BTreeMap<NodeName, NodeSetup>, region: &mut Region) -> BTreeMap<NodeName, NodeReport> {
+    fn exchange(
+        &self,
+        nodes: &BTreeMap<NodeName, NodeSetup>,
+        region: &mut Region,
+    ) -> BTreeMap<NodeName, NodeReport> {
         let mut reports = BTreeMap::new();
         let mut peer_sessions = BTreeMap::new();
         for (name, node) in nodes {
             let sessions = connect(node, region, &mut peer_sessions);
-            reports.insert(name.clone(), NodeReport { loaded: node.config.clone(), reload_error: None, sessions });
+            reports.insert(
+                name.clone(),
+                NodeReport {
+                    loaded: node.config.clone(),
+                    reload_error: None,
+                    sessions,
+                },
+            );
         }
         region.set_sessions(&peer_sessions);
         reports
@@ -32,7 +43,9 @@ fn connect(
     peer_sessions: &mut BTreeMap<String, PeerSession>,
 ) -> BTreeMap<IpAddr, SessionStatus> {
     let mut sessions = BTreeMap::new();
-    let Some(router) = node.config.default_router() else { return sessions };
+    let Some(router) = node.config.default_router() else {
+        return sessions;
+    };
     for (&address, neighbor) in &router.neighbors {
         let reachable = !node.faults.dead && !node.faults.unreachable.contains(&address);
         let up = reachable
@@ -41,12 +54,19 @@ fn connect(
                 FarSide::Refuses => false,
                 FarSide::Accepts(peer) if peer.bfd && node.faults.bfd_is_blocked => false,
                 FarSide::Accepts(peer) => {
-                    let session = PeerSession { bfd_up: peer.bfd, prefixes: neighbor.advertised.clone() };
+                    let session = PeerSession {
+                        bfd_up: peer.bfd,
+                        prefixes: neighbor.advertised.clone(),
+                    };
                     peer_sessions.insert(peer.id.clone(), session);
                     true
                 }
             };
-        let bgp = if up { BgpState::Established } else { BgpState::Active };
+        let bgp = if up {
+            BgpState::Established
+        } else {
+            BgpState::Active
+        };
         let bfd = match (neighbor.uses_bfd(), up) {
             (false, _) => BfdState::NotConfigured,
             (true, true) => BfdState::Up,
@@ -71,7 +91,11 @@ fn far_side<'a>(
     address: IpAddr,
     neighbor: &MergedNeighbor,
 ) -> FarSide<'a> {
-    let Some(endpoint) = region.endpoints.values().find(|found| found.address.parse() == Ok(address)) else {
+    let Some(endpoint) = region
+        .endpoints
+        .values()
+        .find(|found| found.address.parse() == Ok(address))
+    else {
         return FarSide::Elsewhere;
     };
     let expected_asn = neighbor.session.asn.map(|asn| u64::from(asn.0));
@@ -83,8 +107,13 @@ fn far_side<'a>(
         peer.endpoint == endpoint.id
             && peer.state == State::Available
             && peer.asn == u64::from(local_asn.0)
-            && peer.address.parse().is_ok_and(|address| node.addresses.contains(&address))
+            && peer
+                .address
+                .parse()
+                .is_ok_and(|address| node.addresses.contains(&address))
     });
     // Of duplicates, the one that has the session keeps it.
-    matching.max_by_key(|peer| peer.session_up).map_or(FarSide::Refuses, FarSide::Accepts)
+    matching
+        .max_by_key(|peer| peer.session_up)
+        .map_or(FarSide::Refuses, FarSide::Accepts)
 }

@@ -21,7 +21,11 @@ use crate::sandbox::web::{Answer, Identity, Reply, Server};
 pub(super) async fn start(rest: Rest, knobs: Arc<Mutex<Knobs>>) -> Result<(Server, Value)> {
     let identity = Identity::generate()?;
     let handler = move |request: Request<Bytes>| -> Answer {
-        Box::pin(review(rest.clone(), lock(&knobs).release, request.into_body()))
+        Box::pin(review(
+            rest.clone(),
+            lock(&knobs).release,
+            request.into_body(),
+        ))
     };
     let server = Server::start(Some(&identity), "application/json", handler).await?;
     let rule = json!({
@@ -61,19 +65,27 @@ async fn review(rest: Rest, release: Release, body: Bytes) -> Option<Reply> {
     let mut response = json!({"uid": request["uid"], "allowed": true});
     if let Err(refusal) = judge(release, &request["object"], &nodes, &stored) {
         response["allowed"] = json!(false);
-        response["status"] = json!({"code": 403, "reason": "Forbidden", "message": refusal.to_string()});
+        response["status"] =
+            json!({"code": 403, "reason": "Forbidden", "message": refusal.to_string()});
     }
     let answer = json!({
         "apiVersion": "admission.k8s.io/v1",
         "kind": "AdmissionReview",
         "response": response,
     });
-    Some(Reply { code: 200, body: answer.to_string() })
+    Some(Reply {
+        code: 200,
+        body: answer.to_string(),
+    })
 }
 
 fn judge(release: Release, candidate: &Value, nodes: &[Value], stored: &[Value]) -> Result<()> {
     let spec = FrrSpec::read(&candidate["spec"])?;
-    let others = read_configurations(stored.iter().filter(|other| name_of(other) != name_of(candidate)));
+    let others = read_configurations(
+        stored
+            .iter()
+            .filter(|other| name_of(other) != name_of(candidate)),
+    );
     let others: Vec<&FrrSpec> = others.iter().map(|other| &other.spec).collect();
     let nodes: Vec<_> = nodes.iter().map(labelled_node).collect();
     Ok(admit(release, &spec, &others, &nodes)?)

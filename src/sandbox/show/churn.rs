@@ -40,8 +40,17 @@ const ROUND: [Change; 8] = [
 
 pub(super) async fn run(world: &World, operator: &mut Operator, duration: Duration) -> Result<()> {
     screen::heading("Replacing nodes and routings, and undoing the operator's work");
-    print_row(["elapsed", "changes", "memory", "sockets", "actors", "journal"].map(str::to_owned));
-    let mut churn = Churn { world, changes: 0, routings: VecDeque::new() };
+    print_row(
+        [
+            "elapsed", "changes", "memory", "sockets", "actors", "journal",
+        ]
+        .map(str::to_owned),
+    );
+    let mut churn = Churn {
+        world,
+        changes: 0,
+        routings: VecDeque::new(),
+    };
     let started = Instant::now();
     for row in 1..=ROWS {
         while started.elapsed() < duration / ROWS * row {
@@ -62,7 +71,11 @@ pub(super) async fn run(world: &World, operator: &mut Operator, duration: Durati
             or_dash(journal.map(mebibytes)),
         ]);
     }
-    screen::step("Ready again, with no peer duplicated or leaked", churn.settle()).await
+    screen::step(
+        "Ready again, with no peer duplicated or leaked",
+        churn.settle(),
+    )
+    .await
 }
 
 struct Churn<'a> {
@@ -82,7 +95,13 @@ impl Churn<'_> {
                     world.remove_router(&node).await?;
                 }
                 let host = 30 + u8::try_from(round % 200)?;
-                world.add_router(&format!("router-{round}"), ZONES[zone], &address(zone, host)).await?;
+                world
+                    .add_router(
+                        &format!("router-{round}"),
+                        ZONES[zone],
+                        &address(zone, host),
+                    )
+                    .await?;
             }
             Change::ReplaceRouting => self.replace_routing().await?,
             Change::DeletePeer => {
@@ -97,7 +116,10 @@ impl Churn<'_> {
             }
             Change::UnlabelNetwork => {
                 let patch = json!({"metadata": {"labels": {"advertise": null}}});
-                world.rest.patch(NETWORKS, &format!("cluster-udn-{NETWORK}"), &patch).await?;
+                world
+                    .rest
+                    .patch(NETWORKS, &format!("cluster-udn-{NETWORK}"), &patch)
+                    .await?;
             }
         }
         self.changes += 1;
@@ -123,7 +145,10 @@ impl Churn<'_> {
     /// The name and address of the zone's router.
     fn router_in(&self, zone: usize) -> Option<(String, String)> {
         self.world.ec2.with(|region| {
-            let instance = region.instances.values().find(|found| found.zone == ZONES[zone])?;
+            let instance = region
+                .instances
+                .values()
+                .find(|found| found.zone == ZONES[zone])?;
             Some((instance.node.clone(), instance.address.clone()))
         })
     }
@@ -159,5 +184,9 @@ fn resident_bytes(process: u32) -> Option<f64> {
 fn open_sockets(process: u32) -> Option<usize> {
     let descriptors = fs::read_dir(format!("/proc/{process}/fd")).ok()?;
     let targets = descriptors.filter_map(|entry| fs::read_link(entry.ok()?.path()).ok());
-    Some(targets.filter(|target| target.to_string_lossy().starts_with("socket:")).count())
+    Some(
+        targets
+            .filter(|target| target.to_string_lossy().starts_with("socket:"))
+            .count(),
+    )
 }

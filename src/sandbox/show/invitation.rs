@@ -17,7 +17,10 @@ pub(super) fn print(world: &World, launch: &Launch, has_packets: bool) -> Result
     screen::heading("Try it from another terminal");
     for command in [
         format!(". {}", file.display()),
-        format!("kubectl get {},{}", names.config_plural, names.routing_plural),
+        format!(
+            "kubectl get {},{}",
+            names.config_plural, names.routing_plural
+        ),
         "peerkeeper status".to_owned(),
         "kubectl label node router-a bgp_router-".to_owned(),
         "peerkeeper history router-a".to_owned(),
@@ -27,7 +30,9 @@ pub(super) fn print(world: &World, launch: &Launch, has_packets: bool) -> Result
     }
     if has_packets {
         screen::heading("Ping the VM from the client, and open vtysh on a node");
-        screen::line(&format!("  peerkeeper sandbox exec {CLIENT} ping {VM_ADDRESS}"));
+        screen::line(&format!(
+            "  peerkeeper sandbox exec {CLIENT} ping {VM_ADDRESS}"
+        ));
         screen::line("  peerkeeper sandbox exec router-b vtysh");
     }
     screen::heading("Rehearse an incident");
@@ -55,10 +60,20 @@ fn environment(world: &World, launch: &Launch) -> Result<String> {
         "unset AWS_PROFILE AWS_SESSION_TOKEN AWS_ENDPOINT_URL_EC2 AWS_ENDPOINT_URL_STS".to_owned(),
         "unset AWS_IGNORE_CONFIGURED_ENDPOINT_URLS".to_owned(),
     ];
-    lines.extend(variables.iter().map(|(name, value)| format!("export {name}={}", quote(value))));
+    lines.extend(
+        variables
+            .iter()
+            .map(|(name, value)| format!("export {name}={}", quote(value))),
+    );
     let binary = std::env::current_exe()?;
-    for directory in [world.plane.assets(), binary.parent().unwrap_or(Path::new("/"))] {
-        lines.push(format!("export PATH={}:\"$PATH\"", quote(&directory.to_string_lossy())));
+    for directory in [
+        world.plane.assets(),
+        binary.parent().unwrap_or(Path::new("/")),
+    ] {
+        lines.push(format!(
+            "export PATH={}:\"$PATH\"",
+            quote(&directory.to_string_lossy())
+        ));
     }
     Ok(lines.join("\n") + "\n")
 }

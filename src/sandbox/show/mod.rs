@@ -63,7 +63,11 @@ pub async fn run(options: Options) -> Result<()> {
 
 async fn show(options: Options) -> Result<()> {
     let binary = std::env::current_exe().context("cannot find the peerkeeper binary")?;
-    let system = if options.packets { Some(System::check().await?) } else { None };
+    let system = if options.packets {
+        Some(System::check().await?)
+    } else {
+        None
+    };
     // A fetch says so on standard error, where a spinner would garble it.
     let assets = assets::locate().await?;
     screen::line("A cluster and an AWS account on loopback");
@@ -82,19 +86,37 @@ async fn show(options: Options) -> Result<()> {
     outcome.map_err(|error| anyhow!("{error:#}\n\n{}", operator.process.log_tail()))
 }
 
-async fn build_world(plane: ControlPlane, api: Api, system: Option<System>) -> Result<(World, Option<Arc<Lab>>)> {
-    const SIMULATED: &str = "simulated EC2, OVN and frr-k8s: 3 zones, each with 2 endpoints and a router node";
+async fn build_world(
+    plane: ControlPlane,
+    api: Api,
+    system: Option<System>,
+) -> Result<(World, Option<Arc<Lab>>)> {
+    const SIMULATED: &str =
+        "simulated EC2, OVN and frr-k8s: 3 zones, each with 2 endpoints and a router node";
     let Some(system) = system else {
         return Ok((screen::step(SIMULATED, World::on(plane, api)).await?, None));
     };
-    let lab = screen::step("real FRR and forwarding, in network namespaces", Lab::start(system)).await?;
+    let lab = screen::step(
+        "real FRR and forwarding, in network namespaces",
+        Lab::start(system),
+    )
+    .await?;
     let world = screen::step(SIMULATED, World::with_packets(plane, api, Arc::clone(&lab))).await?;
     Ok((world, Some(lab)))
 }
 
-async fn perform(options: Options, world: &World, lab: Option<&Lab>, operator: &mut Operator) -> Result<()> {
+async fn perform(
+    options: Options,
+    world: &World,
+    lab: Option<&Lab>,
+    operator: &mut Operator,
+) -> Result<()> {
     // Without BFD, it takes three minutes to notice a dead node.
-    let liveness = if options.packets { Liveness::Bfd } else { Liveness::default() };
+    let liveness = if options.packets {
+        Liveness::Bfd
+    } else {
+        Liveness::default()
+    };
     bring_up(world, operator, liveness).await?;
     let ping = match lab {
         Some(lab) => Some(packets::first_reply(world, lab).await?),
@@ -110,16 +132,30 @@ async fn perform(options: Options, world: &World, lab: Option<&Lab>, operator: &
         (None, None) => tour::run(world, &operator.launch).await?,
     }
     screen::heading("Deleting the resources");
-    screen::step("no peer, network or FRRConfiguration is left", world.delete_everything()).await?;
+    screen::step(
+        "no peer, network or FRRConfiguration is left",
+        world.delete_everything(),
+    )
+    .await?;
     operator.process.ensure_running()
 }
 
 /// Serves the practice switches for as long as the operator runs.
 async fn stay_up(world: &World, lab: Option<&Lab>, operator: &mut Operator) -> Result<()> {
     let mut switches = Listener::start().await?;
-    invitation::print(world, &operator.launch.clone().var(ADDRESS_VARIABLE, &switches.address), lab.is_some())?;
+    invitation::print(
+        world,
+        &operator
+            .launch
+            .clone()
+            .var(ADDRESS_VARIABLE, &switches.address),
+        lab.is_some(),
+    )?;
     let mut serving = pin!(switches.serve(world, lab));
-    while tokio::time::timeout(Duration::from_secs(1), &mut serving).await.is_err() {
+    while tokio::time::timeout(Duration::from_secs(1), &mut serving)
+        .await
+        .is_err()
+    {
         operator.process.ensure_running()?;
     }
     Ok(())
@@ -127,7 +163,10 @@ async fn stay_up(world: &World, lab: Option<&Lab>, operator: &mut Operator) -> R
 
 async fn bring_up(world: &World, operator: &mut Operator, liveness: Liveness) -> Result<()> {
     let names = world.api.names();
-    screen::heading(&format!("Applying a {} and a {}", names.config_kind, names.routing_kind));
+    screen::heading(&format!(
+        "Applying a {} and a {}",
+        names.config_kind, names.routing_kind
+    ));
     until("the operator is ready", async || {
         operator.process.ensure_running().is_err() || operator.passes("/readyz").await
     })
@@ -137,12 +176,20 @@ async fn bring_up(world: &World, operator: &mut Operator, liveness: Liveness) ->
 
     for (kind, achieved) in [
         ("FRRNamespaceReady", "FRR is enabled and running"),
-        ("FRRConfigurationApplied", "3 FRRConfigurations, one for each zone"),
-        (names.reconciled, "6 route server peers, and forwarding on 3 nodes"),
+        (
+            "FRRConfigurationApplied",
+            "3 FRRConfigurations, one for each zone",
+        ),
+        (
+            names.reconciled,
+            "6 route server peers, and forwarding on 3 nodes",
+        ),
         ("BGPSessionsEstablished", "6 BGP sessions are up"),
     ] {
         let what = format!("{kind} is True");
-        let holds = until(&what, async || condition(&world.config().await, kind)["status"] == "True");
+        let holds = until(&what, async || {
+            condition(&world.config().await, kind)["status"] == "True"
+        });
         screen::step(achieved, holds).await?;
     }
     let achieved = format!("Ready: the VPC routes {SUBNET} to the network {NETWORK}");

@@ -12,7 +12,9 @@ use crate::sandbox::wait::until;
 use crate::sandbox::world::World;
 
 pub(super) async fn first_reply(world: &World, lab: &Lab) -> Result<Ping> {
-    screen::heading(&format!("Pinging the VM at {VM_ADDRESS} from a client in the VPC"));
+    screen::heading(&format!(
+        "Pinging the VM at {VM_ADDRESS} from a client in the VPC"
+    ));
     let mut ping = lab.ping()?;
     report(world, &mut ping, "the VM replies").await?;
     Ok(ping)
@@ -24,20 +26,32 @@ pub(super) async fn run(world: &World, mut ping: Ping) -> Result<()> {
     let successor = world.add_router_beside(&node).await?;
     screen::step(&format!("{successor} is peered"), repaired(world)).await?;
     world.remove_router(node.as_str()).await?;
-    screen::step(&format!("{node} is shut down, and its peers are gone"), repaired(world)).await?;
+    screen::step(
+        &format!("{node} is shut down, and its peers are gone"),
+        repaired(world),
+    )
+    .await?;
     report(world, &mut ping, "the VM replies").await?;
 
     let (node, address) = carrier(world).await?;
-    screen::heading(&format!("Deleting a peer of {node} behind the operator's back"));
-    let peer = world.ec2.with(|region| region.delete_peer_at(&address.to_string()));
+    screen::heading(&format!(
+        "Deleting a peer of {node} behind the operator's back"
+    ));
+    let peer = world
+        .ec2
+        .with(|region| region.delete_peer_at(&address.to_string()));
     let peer = peer.with_context(|| format!("{node} has no peer"))?;
     screen::step(&format!("{} is replaced", peer.id), repaired(world)).await?;
     report(world, &mut ping, "the VM replies").await?;
 
     let (node, _) = carrier(world).await?;
     screen::heading(&format!("{node} dies silently, with BFD on"));
-    world.openshift.turn(|knobs| knobs.dead_nodes.insert(node.clone()));
-    let moved = until("the route has moved", async || world.carrier().is_some_and(|(other, _)| other != node));
+    world
+        .openshift
+        .turn(|knobs| knobs.dead_nodes.insert(node.clone()));
+    let moved = until("the route has moved", async || {
+        world.carrier().is_some_and(|(other, _)| other != node)
+    });
     screen::step("BFD ends its sessions, and the route moves", moved).await?;
     report(world, &mut ping, "the VM replies again").await
 }
@@ -51,6 +65,9 @@ async fn report(world: &World, ping: &mut Ping, achieved: &str) -> Result<()> {
 }
 
 async fn carrier(world: &World) -> Result<(NodeName, Ipv4Addr)> {
-    until("the VPC has a route to the VM", async || world.carrier().is_some()).await?;
+    until("the VPC has a route to the VM", async || {
+        world.carrier().is_some()
+    })
+    .await?;
     world.carrier().context("the VPC lost its route to the VM")
 }

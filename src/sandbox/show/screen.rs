@@ -24,7 +24,9 @@ pub(super) fn done(text: &str) {
 
 /// Shows a spinner on a terminal for as long as the work takes.
 pub(super) async fn during<T>(text: &str, work: impl Future<Output = T>) -> T {
-    let spinner = ProgressBar::new_spinner().with_message(text.to_owned()).with_finish(ProgressFinish::AndClear);
+    let spinner = ProgressBar::new_spinner()
+        .with_message(text.to_owned())
+        .with_finish(ProgressFinish::AndClear);
     spinner.enable_steady_tick(Duration::from_millis(100));
     let outcome = work.await;
     spinner.finish_and_clear();

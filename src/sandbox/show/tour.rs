@@ -14,19 +14,26 @@ pub(super) async fn run(world: &World, launch: &Launch) -> Result<()> {
     let meter = Meter::start(world);
     world.remove_router("router-b").await?;
     world.add_router("router-b2", ZONES[1], &newcomer).await?;
-    meter.await_repair("router-b2 is peered, and the old peers are gone").await?;
+    meter
+        .await_repair("router-b2 is peered, and the old peers are gone")
+        .await?;
 
     screen::heading("Deleting a peer behind the operator's back");
     let meter = Meter::start(world);
     let victim = world.ec2.with(|region| region.delete_peer_at(&newcomer));
     let victim = victim.context("the new node has no peer")?;
-    meter.await_repair(&format!("{} is replaced", victim.id)).await?;
+    meter
+        .await_repair(&format!("{} is replaced", victim.id))
+        .await?;
 
     quote(launch, &["status"]).await?;
     // The journal is written in batches.
     let history = ["history", newcomer.as_str()];
     until("the journal tells of the deleted peer", async || {
-        launch.run(&history).await.is_ok_and(|told| told.stdout.contains(&victim.id))
+        launch
+            .run(&history)
+            .await
+            .is_ok_and(|told| told.stdout.contains(&victim.id))
     })
     .await?;
     quote(launch, &history).await
@@ -48,14 +55,22 @@ struct Meter<'a> {
 
 impl<'a> Meter<'a> {
     fn start(world: &'a World) -> Self {
-        Self { world, requests: world.plane.requests().len(), calls: world.ec2.mark() }
+        Self {
+            world,
+            requests: world.plane.requests().len(),
+            calls: world.ec2.mark(),
+        }
     }
 
     async fn await_repair(self, achieved: &str) -> Result<()> {
         let world = self.world;
         screen::step(achieved, repaired(world)).await?;
         let requests = world.plane.requests();
-        let api_writes = requests.iter().skip(self.requests).filter(|sent| sent.is_write()).count();
+        let api_writes = requests
+            .iter()
+            .skip(self.requests)
+            .filter(|sent| sent.is_write())
+            .count();
         let calls = world.ec2.calls_since(self.calls);
         let ec2_writes = calls.iter().filter(|call| call.is_write()).count();
         screen::line(&format!(

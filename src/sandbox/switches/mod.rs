@@ -68,47 +68,73 @@ impl Switch {
         match self {
             Self::KillNode { node } => {
                 let node = find_node(world, Some(node)).await?;
-                world.openshift.turn(|knobs| knobs.dead_nodes.insert(node.clone()));
+                world
+                    .openshift
+                    .turn(|knobs| knobs.dead_nodes.insert(node.clone()));
                 world.set_node_ready(&node, false).await?;
-                Ok(format!("{node} is dead. To undo: peerkeeper sandbox revive-node {node}"))
+                Ok(format!(
+                    "{node} is dead. To undo: peerkeeper sandbox revive-node {node}"
+                ))
             }
             Self::ReviveNode { node } => {
                 let was_dead = world.openshift.turn(|knobs| knobs.dead_nodes.remove(&node));
                 let node = find_node(world, Some(node)).await?;
                 world.set_node_ready(&node, true).await?;
-                Ok(if was_dead { format!("{node} is back.") } else { format!("{node} was not dead.") })
+                Ok(if was_dead {
+                    format!("{node} is back.")
+                } else {
+                    format!("{node} was not dead.")
+                })
             }
             Self::BreakSession { node, neighbor } => {
                 let node = find_node(world, Some(node)).await?;
                 let neighbors = find_neighbors(world, &node, neighbor)?;
                 let sessions = neighbors.iter().map(|neighbor| (node.clone(), *neighbor));
-                world.openshift.turn(|knobs| knobs.broken_sessions.extend(sessions));
+                world
+                    .openshift
+                    .turn(|knobs| knobs.broken_sessions.extend(sessions));
                 let neighbors = list(&neighbors);
-                Ok(format!("{node} cannot reach {neighbors}. To undo: peerkeeper sandbox restore-session {node}"))
+                Ok(format!(
+                    "{node} cannot reach {neighbors}. To undo: peerkeeper sandbox restore-session {node}"
+                ))
             }
             Self::RestoreSession { node, neighbor } => {
                 let node = find_node(world, Some(node)).await?;
-                let is_meant = |(of, to): &(NodeName, IpAddr)| *of == node && neighbor.is_none_or(|one| one == *to);
-                let restored: Vec<IpAddr> = world
-                    .openshift
-                    .turn(|knobs| knobs.broken_sessions.extract_if(.., is_meant).map(|(_, to)| to).collect());
+                let is_meant = |(of, to): &(NodeName, IpAddr)| {
+                    *of == node && neighbor.is_none_or(|one| one == *to)
+                };
+                let restored: Vec<IpAddr> = world.openshift.turn(|knobs| {
+                    knobs
+                        .broken_sessions
+                        .extract_if(.., is_meant)
+                        .map(|(_, to)| to)
+                        .collect()
+                });
                 if restored.is_empty() {
                     return Ok(format!("No such session of {node} was broken."));
                 }
                 Ok(format!("{node} can reach {} again.", list(&restored)))
             }
             Self::Deny { action } => {
-                world.ec2.with(|region| region.denied_actions.insert(action));
-                Ok(format!("ec2:{action} is denied. To undo: peerkeeper sandbox allow {action}"))
+                world
+                    .ec2
+                    .with(|region| region.denied_actions.insert(action));
+                Ok(format!(
+                    "ec2:{action} is denied. To undo: peerkeeper sandbox allow {action}"
+                ))
             }
             Self::Allow { action } => {
-                world.ec2.with(|region| region.denied_actions.remove(&action));
+                world
+                    .ec2
+                    .with(|region| region.denied_actions.remove(&action));
                 Ok(format!("ec2:{action} is allowed."))
             }
             Self::AddPod { network, node } => {
                 let node = find_node(world, node).await?;
                 let (namespace, pod) = world.add_pod(&network, &node).await?;
-                Ok(format!("{namespace}/{pod} runs on {node}. To undo: kubectl delete pod -n {namespace} {pod}"))
+                Ok(format!(
+                    "{namespace}/{pod} runs on {node}. To undo: kubectl delete pod -n {namespace} {pod}"
+                ))
             }
         }
     }
@@ -116,7 +142,13 @@ impl Switch {
 
 /// The node of that name, or the first if none is named.
 async fn find_node(world: &World, wanted: Option<NodeName>) -> Result<NodeName> {
-    let nodes: Vec<NodeName> = world.rest.list(NODES).await?.iter().map(|node| name_of(node).into()).collect();
+    let nodes: Vec<NodeName> = world
+        .rest
+        .list(NODES)
+        .await?
+        .iter()
+        .map(|node| name_of(node).into())
+        .collect();
     match wanted {
         None => nodes.into_iter().next().context("the sandbox has no node"),
         Some(node) if nodes.contains(&node) => Ok(node),
@@ -125,16 +157,27 @@ async fn find_node(world: &World, wanted: Option<NodeName>) -> Result<NodeName> 
 }
 
 /// That neighbor of the node, or all of them if none is named.
-fn find_neighbors(world: &World, node: &NodeName, wanted: Option<IpAddr>) -> Result<BTreeSet<IpAddr>> {
+fn find_neighbors(
+    world: &World,
+    node: &NodeName,
+    wanted: Option<IpAddr>,
+) -> Result<BTreeSet<IpAddr>> {
     let neighbors = world.openshift.neighbors_of(node);
     ensure!(!neighbors.is_empty(), "{node} has no BGP neighbor");
     match wanted {
         None => Ok(neighbors),
         Some(neighbor) if neighbors.contains(&neighbor) => Ok([neighbor].into()),
-        Some(neighbor) => bail!("{node} has no neighbor {neighbor}. It has: {}", list(&neighbors)),
+        Some(neighbor) => bail!(
+            "{node} has no neighbor {neighbor}. It has: {}",
+            list(&neighbors)
+        ),
     }
 }
 
 fn list(items: impl IntoIterator<Item = impl ToString>) -> String {
-    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
+    items
+        .into_iter()
+        .map(|item| item.to_string())
+        .collect::<Vec<_>>()
+        .join(", ")
 }

@@ -59,7 +59,11 @@ impl Listener {
         let authorization = format!("Bearer {token}");
         let (queue, requests) = mpsc::channel(QUEUE_LENGTH);
         let handler = move |request: http::Request<Bytes>| -> Answer {
-            if request.headers().get(AUTHORIZATION).is_none_or(|given| *given != authorization) {
+            if request
+                .headers()
+                .get(AUTHORIZATION)
+                .is_none_or(|given| *given != authorization)
+            {
                 let body = format!("{ADDRESS_VARIABLE} is from another sandbox");
                 return Box::pin(std::future::ready(Some(Reply { code: 401, body })));
             }
@@ -69,7 +73,11 @@ impl Listener {
             Box::pin(async { reply.await.ok() })
         };
         let server = Server::start(None, "text/plain", handler).await?;
-        Ok(Self { address: format!("{}:{token}", server.port), requests, _server: server })
+        Ok(Self {
+            address: format!("{}:{token}", server.port),
+            requests,
+            _server: server,
+        })
     }
 
     /// Answers requests, one at a time, until it is dropped.
@@ -77,7 +85,10 @@ impl Listener {
         while let Some((body, sender)) = self.requests.recv().await {
             let reply = match answer(&body, world, lab).await {
                 Ok(body) => Reply { code: 200, body },
-                Err(error) => Reply { code: 400, body: format!("{error:#}") },
+                Err(error) => Reply {
+                    code: 400,
+                    body: format!("{error:#}"),
+                },
             };
             // The caller may have given up.
             let _ = sender.send(reply);

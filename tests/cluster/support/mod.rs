@@ -62,10 +62,22 @@ impl Rig {
         let slot = slot().await?;
         let world = World::start(api).await?;
         for file in ["deploy/base/namespace.yaml", "deploy/base/rbac.yaml"] {
-            world.rest.apply_yaml(&fs::read_to_string(repository(file))?).await?;
+            world
+                .rest
+                .apply_yaml(&fs::read_to_string(repository(file))?)
+                .await?;
         }
-        let token = world.plane.service_account_token(OPERATOR_NAMESPACE, ACCOUNT).await?;
-        Ok(Self { world, token, launches: RefCell::default(), finished: Cell::new(false), _slot: slot })
+        let token = world
+            .plane
+            .service_account_token(OPERATOR_NAMESPACE, ACCOUNT)
+            .await?;
+        Ok(Self {
+            world,
+            token,
+            launches: RefCell::default(),
+            finished: Cell::new(false),
+            _slot: slot,
+        })
     }
 
     /// How to run an operator as the shipped ServiceAccount, with a journal and a log of its own.
@@ -94,7 +106,9 @@ impl Rig {
     }
 
     pub async fn edit_config(&self, spec: Value) -> Result<()> {
-        self.rest.patch(&self.configs(), "cluster", &json!({"spec": spec})).await?;
+        self.rest
+            .patch(&self.configs(), "cluster", &json!({"spec": spec}))
+            .await?;
         Ok(())
     }
 
@@ -115,14 +129,19 @@ impl Rig {
     }
 
     pub fn mark(&self) -> Mark {
-        Mark { requests: self.plane.requests().len(), calls: self.ec2.mark() }
+        Mark {
+            requests: self.plane.requests().len(),
+            calls: self.ec2.mark(),
+        }
     }
 
     /// Attempts to change the cluster. Leases and reviews change nothing.
     pub fn writes_since(&self, mark: Mark) -> Vec<Request> {
         let requests = self.plane.requests().into_iter().skip(mark.requests);
         requests
-            .filter(|sent| sent.is_write() && sent.resource != "leases" && !sent.resource.ends_with("reviews"))
+            .filter(|sent| {
+                sent.is_write() && sent.resource != "leases" && !sent.resource.ends_with("reviews")
+            })
             .collect()
     }
 
@@ -137,7 +156,10 @@ impl Rig {
     pub fn assert_only_reports(&self, mark: Mark) {
         let mut writes = self.writes_since(mark);
         writes.retain(|sent| sent.subresource != "status" && sent.resource != "events");
-        assert!(writes.is_empty(), "wrote more than statuses and Events: {writes:#?}");
+        assert!(
+            writes.is_empty(),
+            "wrote more than statuses and Events: {writes:#?}"
+        );
         self.assert_no_cloud_writes(mark);
     }
 
@@ -182,7 +204,10 @@ impl Rig {
                     && sent.resource == refused.resource
                     && sent.subresource == refused.subresource
             });
-            ensure!(by_webhook || allowed_otherwise, "deploy/base/rbac.yaml forbids {refused:?}");
+            ensure!(
+                by_webhook || allowed_otherwise,
+                "deploy/base/rbac.yaml forbids {refused:?}"
+            );
         }
         self.finished.set(true);
         Ok(())
@@ -220,7 +245,10 @@ impl Drop for Rig {
 /// Stops an operator as the kubelet would, and returns the way to start it again.
 pub async fn stop(mut operator: Operator) -> Result<Launch> {
     let status = operator.process.terminate().await?;
-    ensure!(status.success(), "on SIGTERM the operator ended with {status}");
+    ensure!(
+        status.success(),
+        "on SIGTERM the operator ended with {status}"
+    );
     Ok(operator.launch)
 }
 
@@ -243,7 +271,8 @@ pub fn frr_configuration(name: &str, spec: &Value) -> Value {
 
 /// A ClusterUserDefinedNetwork that is advertised, in the shape that the operator gives its own.
 pub fn advertised_network(name: &str, subnet: &str) -> Value {
-    let layer2 = json!({"role": "Primary", "ipam": {"lifecycle": "Persistent"}, "subnets": [subnet]});
+    let layer2 =
+        json!({"role": "Primary", "ipam": {"lifecycle": "Persistent"}, "subnets": [subnet]});
     json!({
         "apiVersion": "k8s.ovn.org/v1",
         "kind": "ClusterUserDefinedNetwork",
@@ -260,7 +289,10 @@ pub fn names(objects: &[Value]) -> Vec<&str> {
 }
 
 pub fn uids(objects: &[Value]) -> Vec<&str> {
-    objects.iter().map(|object| text(&object["metadata"]["uid"])).collect()
+    objects
+        .iter()
+        .map(|object| text(&object["metadata"]["uid"]))
+        .collect()
 }
 
 pub fn repository(path: &str) -> PathBuf {
@@ -291,7 +323,10 @@ pub fn log_of(launch: &Launch) -> String {
 
 /// The bytes of the journal's files, to search for what must not be in them.
 pub fn journal_of(launch: &Launch) -> String {
-    files_under(&launch.journal).iter().map(|file| read_lossy(file)).collect()
+    files_under(&launch.journal)
+        .iter()
+        .map(|file| read_lossy(file))
+        .collect()
 }
 
 fn actions_in_iam_policies() -> Result<BTreeSet<String>> {

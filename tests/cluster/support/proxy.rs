@@ -23,7 +23,11 @@ impl Proxy {
         let forgetting = watch::Sender::new(());
         let mut task = JoinSet::new();
         task.spawn(listen(listener, upstream, forgetting.clone()));
-        Ok(Self { port, forgetting, _listener: task })
+        Ok(Self {
+            port,
+            forgetting,
+            _listener: task,
+        })
     }
 
     /// Every connection that is open now stays open and falls silent. Later ones work.
@@ -40,7 +44,11 @@ async fn listen(listener: TcpListener, upstream: u16, forgetting: watch::Sender<
     }
 }
 
-async fn relay(mut client: TcpStream, upstream: u16, mut forgotten: watch::Receiver<()>) -> io::Result<()> {
+async fn relay(
+    mut client: TcpStream,
+    upstream: u16,
+    mut forgotten: watch::Receiver<()>,
+) -> io::Result<()> {
     let mut server = TcpStream::connect((Ipv4Addr::LOCALHOST, upstream)).await?;
     client.set_nodelay(true)?;
     server.set_nodelay(true)?;

@@ -13,14 +13,29 @@ impl Rig {
     /// Waits until the configuration's condition has `verdict` as its status or its reason, and
     /// each of the clues in its message. Returns the configuration.
     pub async fn config_says(&self, kind: &str, verdict: &str, clues: &[&str]) -> Result<Value> {
-        self.says(&self.configs(), "cluster", kind, verdict, clues).await
+        self.says(&self.configs(), "cluster", kind, verdict, clues)
+            .await
     }
 
-    pub async fn routing_says(&self, name: &str, kind: &str, verdict: &str, clues: &[&str]) -> Result<Value> {
-        self.says(&self.routings(), name, kind, verdict, clues).await
+    pub async fn routing_says(
+        &self,
+        name: &str,
+        kind: &str,
+        verdict: &str,
+        clues: &[&str],
+    ) -> Result<Value> {
+        self.says(&self.routings(), name, kind, verdict, clues)
+            .await
     }
 
-    pub async fn says(&self, collection: &str, name: &str, kind: &str, verdict: &str, clues: &[&str]) -> Result<Value> {
+    pub async fn says(
+        &self,
+        collection: &str,
+        name: &str,
+        kind: &str,
+        verdict: &str,
+        clues: &[&str],
+    ) -> Result<Value> {
         let what = format!("{kind} is {verdict}, and mentions {clues:?}");
         self.await_object(collection, name, &what, |object| {
             let found = condition(object, kind);
@@ -34,13 +49,17 @@ impl Rig {
         let what = format!("a False condition mentions {clues:?}");
         self.await_object(&self.configs(), "cluster", &what, |config| {
             let conditions = items(&config["status"]["conditions"]);
-            !is_ready(config) && conditions.iter().any(|found| found["status"] == "False" && mentions(found, clues))
+            !is_ready(config)
+                && conditions
+                    .iter()
+                    .any(|found| found["status"] == "False" && mentions(found, clues))
         })
         .await
     }
 
     pub async fn await_config(&self) -> Result<Value> {
-        self.await_object(&self.configs(), "cluster", "it is Ready", is_ready).await
+        self.await_object(&self.configs(), "cluster", "it is Ready", is_ready)
+            .await
     }
 
     /// Returns the object once `holds` is true of it. A failure shows the object.
@@ -58,13 +77,19 @@ impl Rig {
         })
         .await;
         waited.with_context(|| {
-            format!("{collection}/{name} has the spec {} and the status {:#}", last["spec"], last["status"])
+            format!(
+                "{collection}/{name} has the spec {} and the status {:#}",
+                last["spec"], last["status"]
+            )
         })?;
         Ok(last)
     }
 
     pub async fn await_gone(&self, collection: &str, name: &str) -> Result<()> {
-        until(&format!("{collection}/{name} is gone"), async || self.rest.is_gone(collection, name).await).await
+        until(&format!("{collection}/{name} is gone"), async || {
+            self.rest.is_gone(collection, name).await
+        })
+        .await
     }
 
     /// Waits until OVN has made that many copies of FRRConfigurations.
@@ -98,5 +123,7 @@ impl Rig {
 }
 
 fn mentions(condition: &Value, clues: &[&str]) -> bool {
-    clues.iter().all(|&clue| text(&condition["message"]).contains(clue))
+    clues
+        .iter()
+        .all(|&clue| text(&condition["message"]).contains(clue))
 }

@@ -38,22 +38,44 @@ pub(super) struct Daemon {
 
 impl OpenShift {
     /// The webhook, with its refusal as the API server words it.
-    pub(in crate::model) fn admit(&mut self, api: &ApiServer, key: &ObjectKey, object: &Object) -> Result<(), String> {
-        let denied = |why: String| format!("admission webhook \"{WEBHOOK_NAME}\" denied the request: {why}");
-        let spec = FrrSpec::read(&object.content.value()["spec"]).map_err(|error| denied(error.to_string()))?;
-        self.admit_spec(api, key.name(), &spec).map_err(|denial| denied(denial.to_string()))
+    pub(in crate::model) fn admit(
+        &mut self,
+        api: &ApiServer,
+        key: &ObjectKey,
+        object: &Object,
+    ) -> Result<(), String> {
+        let denied =
+            |why: String| format!("admission webhook \"{WEBHOOK_NAME}\" denied the request: {why}");
+        let spec = FrrSpec::read(&object.content.value()["spec"])
+            .map_err(|error| denied(error.to_string()))?;
+        self.admit_spec(api, key.name(), &spec)
+            .map_err(|denial| denied(denial.to_string()))
     }
 
-    pub(super) fn admit_spec(&mut self, api: &ApiServer, name: &str, spec: &FrrSpec) -> Result<(), Denial> {
+    pub(super) fn admit_spec(
+        &mut self,
+        api: &ApiServer,
+        name: &str,
+        spec: &FrrSpec,
+    ) -> Result<(), Denial> {
         let stored = self.configurations(api);
-        let others: Vec<_> = stored.iter().filter(|other| other.name != name).map(|other| &other.spec).collect();
+        let others: Vec<_> = stored
+            .iter()
+            .filter(|other| other.name != name)
+            .map(|other| &other.spec)
+            .collect();
         merge::admit(self.release, spec, &others, &labelled_nodes(api))
     }
 
     /// The sessions that there will be once OVN has brought its copies in line with their sources.
     pub(in crate::model) fn sessions(&mut self, api: &ApiServer, ec2: &Ec2) -> Sessions {
         let mut lasting = self.configurations(api);
-        lasting.retain(|found| found.origin.as_ref().is_none_or(|origin| self.frozen.contains(&origin.advertisement)));
+        lasting.retain(|found| {
+            found
+                .origin
+                .as_ref()
+                .is_none_or(|origin| self.frozen.contains(&origin.advertisement))
+        });
         let mut sessions = Sessions::new();
         for node in labelled_nodes(api) {
             let merged = merge::merge(self.release, &node, lasting.iter().map(|found| &found.spec));
@@ -79,10 +101,16 @@ impl OpenShift {
         let mut sessions = Sessions::new();
         let mut announced = BTreeMap::new();
         for (node, daemon) in &self.daemons {
-            let Some(router) = daemon.running.default_router() else { continue };
+            let Some(router) = daemon.running.default_router() else {
+                continue;
+            };
             for ((node, address), up) in self.sessions_of(api, ec2, node, &daemon.running) {
                 if let Some(Some(peer)) = &up {
-                    let prefixes = if self.makes_no_copies { selected } else { &router.neighbors[&address].advertised };
+                    let prefixes = if self.makes_no_copies {
+                        selected
+                    } else {
+                        &router.neighbors[&address].advertised
+                    };
                     announced.insert(peer.clone(), prefixes);
                 }
                 sessions.insert((node, address), up);
@@ -95,10 +123,15 @@ impl OpenShift {
     /// A node whose configurations conflict keeps the one that it has.
     fn reload(&mut self, api: &ApiServer, nodes: &[LabelledNode]) {
         let configurations = self.configurations(api);
-        self.daemons.retain(|name, _| nodes.iter().any(|node| node.name == *name));
+        self.daemons
+            .retain(|name, _| nodes.iter().any(|node| node.name == *name));
         for node in nodes {
             let daemon = self.daemons.entry(node.name.clone()).or_default();
-            let merged = merge::merge(self.release, node, configurations.iter().map(|found| &found.spec));
+            let merged = merge::merge(
+                self.release,
+                node,
+                configurations.iter().map(|found| &found.spec),
+            );
             if let Some(config) = merged.ok().filter(|config| *config != daemon.running) {
                 daemon.running = config;
                 daemon.exporter.note_reload();
@@ -106,30 +139,53 @@ impl OpenShift {
         }
     }
 
-    fn sessions_of(&self, api: &ApiServer, ec2: &Ec2, node: &NodeName, config: &NodeConfig) -> Sessions {
-        let (Some(router), Some(Fact::Node(facts))) =
-            (config.default_router(), api.facts.get(&NODES.key(node.as_str())))
-        else {
+    fn sessions_of(
+        &self,
+        api: &ApiServer,
+        ec2: &Ec2,
+        node: &NodeName,
+        config: &NodeConfig,
+    ) -> Sessions {
+        let (Some(router), Some(Fact::Node(facts))) = (
+            config.default_router(),
+            api.facts.get(&NODES.key(node.as_str())),
+        ) else {
             return Sessions::new();
         };
         let session = |neighbor: &IpAddr| {
             let session = (node.clone(), *neighbor);
-            let up = far_side(ec2, *neighbor, &facts.addresses, router.asn).filter(|_| !self.broken.contains(&session));
+            let up = far_side(ec2, *neighbor, &facts.addresses, router.asn)
+                .filter(|_| !self.broken.contains(&session));
             (session, up)
         };
         router.neighbors.keys().map(session).collect()
     }
 
-    fn publish_session_states(&mut self, api: &mut ApiServer, sessions: &Sessions, now: Time) -> Option<Time> {
+    fn publish_session_states(
+        &mut self,
+        api: &mut ApiServer,
+        sessions: &Sessions,
+        now: Time,
+    ) -> Option<Time> {
         let mut states = BTreeMap::new();
         let mut next_polls = Vec::new();
         for (node, daemon) in &mut self.daemons {
             let of_node = sessions.iter().filter(|((of, _), _)| of == node);
-            let actual = of_node.map(|((_, peer), up)| (*peer, up.is_some())).collect();
+            let actual = of_node
+                .map(|((_, peer), up)| (*peer, up.is_some()))
+                .collect();
             next_polls.extend(daemon.exporter.update(actual, self.session_poll, now));
             for (&peer, &established) in daemon.exporter.published() {
-                let session = Session { node: node.clone(), peer, established, bfd_up: None };
-                states.insert(SESSIONS.key(&format!("{node}-{peer}")), Fact::Session(session));
+                let session = Session {
+                    node: node.clone(),
+                    peer,
+                    established,
+                    bfd_up: None,
+                };
+                states.insert(
+                    SESSIONS.key(&format!("{node}-{peer}")),
+                    Fact::Session(session),
+                );
             }
         }
         if !api.unlisted.contains_key(SESSIONS.kind) {
@@ -148,7 +204,10 @@ impl OpenShift {
 
 /// `Some` if the neighbor takes a session from this node. A router outside the cloud takes any.
 fn far_side(ec2: &Ec2, neighbor: IpAddr, own: &[Ipv4Addr], asn: Asn) -> Option<Option<PeerId>> {
-    let Some(endpoint) = ec2.endpoints.values().find(|endpoint| endpoint.address.map(IpAddr::V4) == Some(neighbor))
+    let Some(endpoint) = ec2
+        .endpoints
+        .values()
+        .find(|endpoint| endpoint.address.map(IpAddr::V4) == Some(neighbor))
     else {
         return Some(None);
     };
@@ -159,7 +218,9 @@ fn far_side(ec2: &Ec2, neighbor: IpAddr, own: &[Ipv4Addr], asn: Asn) -> Option<O
             && peer.options.is_none_or(|options| options.asn == asn)
     });
     // Of duplicates, the one that has the session keeps it.
-    matching.min_by_key(|peer| !peer.bgp_up).map(|peer| Some(peer.id.clone()))
+    matching
+        .min_by_key(|peer| !peer.bgp_up)
+        .map(|peer| Some(peer.id.clone()))
 }
 
 /// Takes the peers whose sessions are up, with their prefixes. A route server installs one path to each prefix.
@@ -167,18 +228,25 @@ fn announce(ec2: &mut Ec2, announced: &BTreeMap<PeerId, &BTreeSet<IpNet>>) {
     let mut routes = BTreeMap::new();
     for peer in ec2.peers.values_mut().map(|peer| &mut peer.row) {
         peer.bgp_up = announced.contains_key(&peer.id);
-        let (Some(prefixes), Some(endpoint)) = (announced.get(&peer.id), ec2.endpoints.get(&peer.endpoint)) else {
+        let (Some(prefixes), Some(endpoint)) =
+            (announced.get(&peer.id), ec2.endpoints.get(&peer.endpoint))
+        else {
             continue;
         };
         for prefix in prefixes.iter().filter(|prefix| prefix.addr().is_ipv4()) {
-            routes.entry((endpoint.server.clone(), *prefix)).or_insert_with(|| RouteRow {
-                prefix: *prefix,
-                peer: Some(peer.id.clone()),
-                next_hop: Some(peer.address),
-                installed: vec!["rtb-model".into()],
-                rejected: None,
-            });
+            routes
+                .entry((endpoint.server.clone(), *prefix))
+                .or_insert_with(|| RouteRow {
+                    prefix: *prefix,
+                    peer: Some(peer.id.clone()),
+                    next_hop: Some(peer.address),
+                    installed: vec!["rtb-model".into()],
+                    rejected: None,
+                });
         }
     }
-    ec2.routes = routes.into_iter().map(|((server, _), route)| (server, route)).collect();
+    ec2.routes = routes
+        .into_iter()
+        .map(|((server, _), route)| (server, route))
+        .collect();
 }

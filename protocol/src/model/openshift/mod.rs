@@ -20,7 +20,8 @@ use crate::{
     Time,
     api::CONFIG_NAME,
     cluster::{
-        ADVERTISEMENTS, CUDNS, FRR_CONFIGURATIONS, FRR_PODS, Fact, NETWORK, NODE_STATES, NODES, NodeName, SESSIONS,
+        ADVERTISEMENTS, CUDNS, FRR_CONFIGURATIONS, FRR_PODS, Fact, NETWORK, NODE_STATES, NODES,
+        NodeName, SESSIONS,
         ovn::{Network, NetworkOperator, Verdict, advertisement_verdict},
     },
     object::{Object, ObjectKey},
@@ -57,21 +58,30 @@ pub(super) struct Reaction {
 }
 
 fn labelled_nodes(api: &ApiServer) -> Vec<LabelledNode> {
-    let nodes = api.facts_of(NODES.kind).filter_map(|(key, fact)| match fact {
-        Fact::Node(node) => Some(LabelledNode::new(key.name(), node.labels.clone())),
-        _ => None,
-    });
+    let nodes = api
+        .facts_of(NODES.kind)
+        .filter_map(|(key, fact)| match fact {
+            Fact::Node(node) => Some(LabelledNode::new(key.name(), node.labels.clone())),
+            _ => None,
+        });
     nodes.collect()
 }
 
 impl OpenShift {
     /// Brings everything that these controllers own up to date.
     pub(super) fn react(&mut self, api: &mut ApiServer, ec2: &mut Ec2, now: Time) -> Reaction {
-        let installed = if self.installs_nothing { Vec::new() } else { install_frr(api) };
+        let installed = if self.installs_nothing {
+            Vec::new()
+        } else {
+            install_frr(api)
+        };
         let nodes = labelled_nodes(api);
         let prefixes = self.run_ovn(api, &nodes, now);
         let next_poll = self.run_frr_k8s(api, ec2, &nodes, &prefixes, now);
-        Reaction { installed, next_poll }
+        Reaction {
+            installed,
+            next_poll,
+        }
     }
 
     /// Takes whatever does not work in a live cluster, though it should, to go on not working.
@@ -87,19 +97,33 @@ impl OpenShift {
         }
         for (key, object) in api.objects_of(CUDNS.kind) {
             let network = Network::read(object, "", &[]);
-            self.refused.extend(matches!(network.verdict, Verdict::Refused(_)).then(|| key.name().to_owned()));
-            self.in_use.extend(network.deleting.then(|| key.name().to_owned()));
+            self.refused.extend(
+                matches!(network.verdict, Verdict::Refused(_)).then(|| key.name().to_owned()),
+            );
+            self.in_use
+                .extend(network.deleting.then(|| key.name().to_owned()));
         }
-        let verdicts: Vec<_> =
-            api.objects_of(ADVERTISEMENTS.kind).map(|(_, object)| advertisement_verdict(object)).collect();
-        self.refuses_advertisements = verdicts.iter().any(|verdict| matches!(verdict, Verdict::Refused(_)));
-        self.makes_no_copies =
-            !verdicts.is_empty() && self.configurations(api).iter().all(|found| found.origin.is_none());
+        let verdicts: Vec<_> = api
+            .objects_of(ADVERTISEMENTS.kind)
+            .map(|(_, object)| advertisement_verdict(object))
+            .collect();
+        self.refuses_advertisements = verdicts
+            .iter()
+            .any(|verdict| matches!(verdict, Verdict::Refused(_)));
+        self.makes_no_copies = !verdicts.is_empty()
+            && self
+                .configurations(api)
+                .iter()
+                .all(|found| found.origin.is_none());
     }
 
     /// The FRRConfigurations that can be read, in the order of their names.
     fn configurations(&mut self, api: &ApiServer) -> Vec<Arc<Configuration>> {
-        self.decoded.retain(|key, (object, _)| api.objects.get(key).is_some_and(|held| Arc::ptr_eq(held, object)));
+        self.decoded.retain(|key, (object, _)| {
+            api.objects
+                .get(key)
+                .is_some_and(|held| Arc::ptr_eq(held, object))
+        });
         let mut configurations = Vec::new();
         for (key, object) in api.objects_of(FRR_CONFIGURATIONS.kind) {
             let (_, decoded) = self.decoded.entry(key.clone()).or_insert_with(|| {
@@ -113,18 +137,29 @@ impl OpenShift {
 }
 
 fn install_frr(api: &mut ApiServer) -> Vec<&'static str> {
-    let is_missing = |api: &ApiServer, kind: &str| api.unlisted.get(kind) == Some(&Availability::Missing);
+    let is_missing =
+        |api: &ApiServer, kind: &str| api.unlisted.get(kind) == Some(&Availability::Missing);
     let absent = is_missing(api, FRR_CONFIGURATIONS.kind)
         || is_missing(api, ADVERTISEMENTS.kind)
         || api.facts_of(FRR_PODS.kind).next().is_none();
     let enabled = |object: &Arc<Object>| {
-        Some(NetworkOperator::read(object))
-            .is_some_and(|operator| operator.frr_enabled && operator.advertisements_enabled && !operator.unmanaged)
+        Some(NetworkOperator::read(object)).is_some_and(|operator| {
+            operator.frr_enabled && operator.advertisements_enabled && !operator.unmanaged
+        })
     };
-    if !absent || !api.objects.get(&NETWORK.key(CONFIG_NAME)).is_some_and(enabled) {
+    if !absent
+        || !api
+            .objects
+            .get(&NETWORK.key(CONFIG_NAME))
+            .is_some_and(enabled)
+    {
         return Vec::new();
     }
     api.set_fact(&FRR_PODS.key("frr-k8s"), Some(Fact::FrrPodRunning));
-    let kinds = [FRR_CONFIGURATIONS, ADVERTISEMENTS, SESSIONS, NODE_STATES].map(|source| source.kind);
-    kinds.into_iter().filter(|kind| is_missing(api, kind) && api.unlisted.remove(*kind).is_some()).collect()
+    let kinds =
+        [FRR_CONFIGURATIONS, ADVERTISEMENTS, SESSIONS, NODE_STATES].map(|source| source.kind);
+    kinds
+        .into_iter()
+        .filter(|kind| is_missing(api, kind) && api.unlisted.remove(*kind).is_some())
+        .collect()
 }

@@ -37,12 +37,19 @@ struct CreatedNetwork {
 
 impl OpenShift {
     /// Returns the prefixes that the advertisements select.
-    pub(super) fn run_ovn(&mut self, api: &mut ApiServer, nodes: &[LabelledNode], now: Time) -> BTreeSet<IpNet> {
+    pub(super) fn run_ovn(
+        &mut self,
+        api: &mut ApiServer,
+        nodes: &[LabelledNode],
+        now: Time,
+    ) -> BTreeSet<IpNet> {
         let networks = self.create_networks(api);
         let advertisements = snapshot(api, ADVERTISEMENTS.kind);
         for copy in self.configurations(api) {
-            let is_orphan =
-                copy.origin.is_some() && advertisements.iter().all(|(key, _)| !copy.is_copy_for(key.name()));
+            let is_orphan = copy.origin.is_some()
+                && advertisements
+                    .iter()
+                    .all(|(key, _)| !copy.is_copy_for(key.name()));
             if is_orphan {
                 api.delete(&FRR_CONFIGURATIONS.key(&copy.name));
             }
@@ -52,12 +59,20 @@ impl OpenShift {
         let mut prefixes = BTreeSet::new();
         for (key, object) in &advertisements {
             let selectors = advertisement_selectors(object);
-            let selected =
-                networks.iter().filter(|network| selectors.iter().any(|selector| selector.matches(&network.labels)));
+            let selected = networks.iter().filter(|network| {
+                selectors
+                    .iter()
+                    .any(|selector| selector.matches(&network.labels))
+            });
             let advertisement = Advertisement {
                 name: key.name(),
-                sources: Selector::read(&object.content.value()["spec"]["frrConfigurationSelector"]),
-                prefixes: selected.flat_map(|network| &network.subnets).map(IpNet::trunc).collect(),
+                sources: Selector::read(
+                    &object.content.value()["spec"]["frrConfigurationSelector"],
+                ),
+                prefixes: selected
+                    .flat_map(|network| &network.subnets)
+                    .map(IpNet::trunc)
+                    .collect(),
             };
             self.advertise(api, &advertisement, nodes, now);
             if !self.refuses_advertisements {
@@ -71,7 +86,9 @@ impl OpenShift {
         let mut created = Vec::new();
         for (key, object) in snapshot(api, CUDNS.kind) {
             if object.deleting && !self.in_use.contains(key.name()) {
-                api.edit(&key, |object| object.finalizers.retain(|finalizer| finalizer != FINALIZER));
+                api.edit(&key, |object| {
+                    object.finalizers.retain(|finalizer| finalizer != FINALIZER)
+                });
                 continue;
             }
             if !object.deleting && !object.has_finalizer(FINALIZER) {
@@ -79,36 +96,64 @@ impl OpenShift {
             }
             let network = Network::read(&object, "", &[]);
             let accepted = !self.refused.contains(key.name());
-            if network.verdict == Verdict::Awaited || (network.verdict == Verdict::Accepted) != accepted {
+            if network.verdict == Verdict::Awaited
+                || (network.verdict == Verdict::Accepted) != accepted
+            {
                 let reason = if accepted { "Accepted" } else { "Refused" };
                 set_condition(api, &key, "NetworkCreated", reason, "");
             }
             if accepted {
-                created.push(CreatedNetwork { labels: Metadata::of(&object).labels, subnets: network.subnets });
+                created.push(CreatedNetwork {
+                    labels: Metadata::of(&object).labels,
+                    subnets: network.subnets,
+                });
             }
         }
         created
     }
 
-    fn advertise(&mut self, api: &mut ApiServer, advertisement: &Advertisement, nodes: &[LabelledNode], now: Time) {
+    fn advertise(
+        &mut self,
+        api: &mut ApiServer,
+        advertisement: &Advertisement,
+        nodes: &[LabelledNode],
+        now: Time,
+    ) {
         let outcome = if self.refuses_advertisements {
             Err(NotAccepted::Other(String::new()))
         } else if self.makes_no_copies {
             Ok(Vec::new())
         } else {
             let configurations = self.configurations(api);
-            advertisement.copies(&configurations.iter().map(Arc::as_ref).collect::<Vec<_>>(), nodes)
+            advertisement.copies(
+                &configurations.iter().map(Arc::as_ref).collect::<Vec<_>>(),
+                nodes,
+            )
         };
         if outcome.as_ref().is_err_and(NotAccepted::freezes_copies) {
             self.frozen.insert(advertisement.name.to_owned());
-        } else if self.write_copies(api, advertisement.name, outcome.as_deref().unwrap_or_default(), now).is_err() {
+        } else if self
+            .write_copies(
+                api,
+                advertisement.name,
+                outcome.as_deref().unwrap_or_default(),
+                now,
+            )
+            .is_err()
+        {
             // OVN gives up on a failed write before it updates the status.
             return;
         }
         let key = ADVERTISEMENTS.key(advertisement.name);
         match outcome {
             Ok(_) => set_condition(api, &key, "Accepted", "Accepted", ""),
-            Err(refusal) => set_condition(api, &key, "Accepted", refusal.reason(), &refusal.to_string()),
+            Err(refusal) => set_condition(
+                api,
+                &key,
+                "Accepted",
+                refusal.reason(),
+                &refusal.to_string(),
+            ),
         }
     }
 
@@ -119,17 +164,29 @@ impl OpenShift {
         wanted: &[Generated],
         now: Time,
     ) -> Result<(), Denial> {
-        let mut missing: BTreeMap<&Origin, &Generated> = wanted.iter().map(|copy| (&copy.origin, copy)).collect();
+        let mut missing: BTreeMap<&Origin, &Generated> =
+            wanted.iter().map(|copy| (&copy.origin, copy)).collect();
         let mut writes = Vec::new();
-        for existing in self.configurations(api).iter().filter(|found| found.is_copy_for(advertisement)) {
-            match existing.origin.as_ref().and_then(|origin| missing.remove(origin)) {
+        for existing in self
+            .configurations(api)
+            .iter()
+            .filter(|found| found.is_copy_for(advertisement))
+        {
+            match existing
+                .origin
+                .as_ref()
+                .and_then(|origin| missing.remove(origin))
+            {
                 Some(copy) if copy.spec == existing.spec => {}
                 Some(copy) => writes.push((existing.name.clone(), copy)),
                 None => api.delete(&FRR_CONFIGURATIONS.key(&existing.name)),
             }
         }
         for (Origin { source, node, .. }, copy) in missing {
-            writes.push((format!("{COPY_PREFIX}{advertisement}-{source}-{node}"), copy));
+            writes.push((
+                format!("{COPY_PREFIX}{advertisement}-{source}-{node}"),
+                copy,
+            ));
         }
         for (name, copy) in writes {
             self.admit_spec(api, &name, &copy.spec)?;
@@ -143,7 +200,9 @@ impl OpenShift {
 }
 
 fn snapshot(api: &ApiServer, kind: &str) -> Vec<(ObjectKey, Arc<Object>)> {
-    api.objects_of(kind).map(|(key, object)| (key.clone(), object.clone())).collect()
+    api.objects_of(kind)
+        .map(|(key, object)| (key.clone(), object.clone()))
+        .collect()
 }
 
 /// The condition is true if its reason is `Accepted`.

@@ -116,13 +116,18 @@ pub struct Allowed<Prefix> {
 
 impl<Prefix> Default for Filter<Prefix> {
     fn default() -> Self {
-        Self { allowed: Allowed::default() }
+        Self {
+            allowed: Allowed::default(),
+        }
     }
 }
 
 impl<Prefix> Default for Allowed<Prefix> {
     fn default() -> Self {
-        Self { mode: Mode::Filtered, prefixes: Vec::new() }
+        Self {
+            mode: Mode::Filtered,
+            prefixes: Vec::new(),
+        }
     }
 }
 
@@ -173,9 +178,15 @@ mod tests {
 
     #[test]
     fn a_spec_reads_the_same_after_it_is_written() {
-        let neighbor = json!({"address": "192.0.2.1", "asn": 1, "holdTime": "1m30s", "disableMP": true});
-        let spec = FrrSpec::read(&json!({"bgp": {"routers": [{"asn": 2, "neighbors": [neighbor]}]}})).unwrap();
-        assert_eq!(spec.bgp.routers[0].neighbors[0].hold_time, Some(Seconds(90)));
+        let neighbor =
+            json!({"address": "192.0.2.1", "asn": 1, "holdTime": "1m30s", "disableMP": true});
+        let spec =
+            FrrSpec::read(&json!({"bgp": {"routers": [{"asn": 2, "neighbors": [neighbor]}]}}))
+                .unwrap();
+        assert_eq!(
+            spec.bgp.routers[0].neighbors[0].hold_time,
+            Some(Seconds(90))
+        );
         assert_eq!(FrrSpec::read(&json!(spec)).unwrap(), spec);
     }
 }

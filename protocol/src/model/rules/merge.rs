@@ -65,7 +65,10 @@ pub enum Conflict {
     #[error("different router ids ({0} != {1}) specified for same vrf")]
     RouterIds(IpAddr, IpAddr),
     #[error("multiple {setting} specified for {neighbor}")]
-    Neighbor { setting: NeighborSetting, neighbor: IpAddr },
+    Neighbor {
+        setting: NeighborSetting,
+        neighbor: IpAddr,
+    },
     #[error("duplicate bfd profile name {0} with different values")]
     BfdProfiles(String),
     #[error("neighbor {0} uses the bfd profile {1}, which its configuration does not define")]
@@ -104,10 +107,21 @@ pub struct Denial {
 }
 
 /// The webhook. A candidate that selects no existing node is not checked at all.
-pub fn admit(release: Release, candidate: &FrrSpec, others: &[&FrrSpec], nodes: &[LabelledNode]) -> Result<(), Denial> {
-    for node in nodes.iter().filter(|node| candidate.node_selector.matches(&node.labels)) {
+pub fn admit(
+    release: Release,
+    candidate: &FrrSpec,
+    others: &[&FrrSpec],
+    nodes: &[LabelledNode],
+) -> Result<(), Denial> {
+    for node in nodes
+        .iter()
+        .filter(|node| candidate.node_selector.matches(&node.labels))
+    {
         let together = others.iter().copied().chain([candidate]);
-        merge(release, node, together).map_err(|conflict| Denial { node: node.name.clone(), conflict })?;
+        merge(release, node, together).map_err(|conflict| Denial {
+            node: node.name.clone(),
+            conflict,
+        })?;
     }
     Ok(())
 }
@@ -119,9 +133,15 @@ pub fn merge<'a>(
     specs: impl IntoIterator<Item = &'a FrrSpec>,
 ) -> Result<NodeConfig, Conflict> {
     let mut config = NodeConfig::default();
-    for spec in specs.into_iter().filter(|spec| spec.node_selector.matches(&node.labels)) {
+    for spec in specs
+        .into_iter()
+        .filter(|spec| spec.node_selector.matches(&node.labels))
+    {
         for profile in &spec.bgp.bfd_profiles {
-            let known = config.bfd_profiles.entry(profile.name.clone()).or_insert_with(|| profile.clone());
+            let known = config
+                .bfd_profiles
+                .entry(profile.name.clone())
+                .or_insert_with(|| profile.clone());
             if known != profile {
                 return Err(Conflict::BfdProfiles(profile.name.clone()));
             }
@@ -140,13 +160,21 @@ impl NodeConfig {
         self.routers.get("")
     }
 
-    fn add_router(&mut self, release: Release, spec: &FrrSpec, router: &Router) -> Result<(), Conflict> {
-        let merged = self.routers.entry(router.vrf.clone()).or_insert_with(|| MergedRouter {
-            asn: router.asn,
-            id: None,
-            prefixes: BTreeSet::new(),
-            neighbors: BTreeMap::new(),
-        });
+    fn add_router(
+        &mut self,
+        release: Release,
+        spec: &FrrSpec,
+        router: &Router,
+    ) -> Result<(), Conflict> {
+        let merged = self
+            .routers
+            .entry(router.vrf.clone())
+            .or_insert_with(|| MergedRouter {
+                asn: router.asn,
+                id: None,
+                prefixes: BTreeSet::new(),
+                neighbors: BTreeMap::new(),
+            });
         if merged.asn != router.asn {
             return Err(Conflict::RouterAsns(merged.asn, router.asn));
         }
@@ -159,15 +187,26 @@ impl NodeConfig {
         merged.prefixes.extend(&router.prefixes);
 
         for neighbor in &router.neighbors {
-            let Some(address) = neighbor.address else { continue };
+            let Some(address) = neighbor.address else {
+                continue;
+            };
             validate(spec, router, address, neighbor)?;
-            let known = merged.neighbors.entry(address).or_insert_with(|| MergedNeighbor {
-                session: Neighbor { to_advertise: Default::default(), ..neighbor.clone() },
-                advertised: BTreeSet::new(),
-                receives_all: false,
-            });
+            let known = merged
+                .neighbors
+                .entry(address)
+                .or_insert_with(|| MergedNeighbor {
+                    session: Neighbor {
+                        to_advertise: Default::default(),
+                        ..neighbor.clone()
+                    },
+                    advertised: BTreeSet::new(),
+                    receives_all: false,
+                });
             if let Some(setting) = disagreement(release, &known.session, neighbor) {
-                return Err(Conflict::Neighbor { setting, neighbor: address });
+                return Err(Conflict::Neighbor {
+                    setting,
+                    neighbor: address,
+                });
             }
             if !known.uses_bfd() {
                 known.session.bfd_profile.clone_from(&neighbor.bfd_profile);
@@ -175,7 +214,9 @@ impl NodeConfig {
             known.receives_all |= neighbor.to_receive.allowed.mode == Mode::All;
             match neighbor.to_advertise.allowed.mode {
                 Mode::All => known.advertised.extend(&router.prefixes),
-                Mode::Filtered => known.advertised.extend(&neighbor.to_advertise.allowed.prefixes),
+                Mode::Filtered => known
+                    .advertised
+                    .extend(&neighbor.to_advertise.allowed.prefixes),
             }
         }
         Ok(())
@@ -183,36 +224,72 @@ impl NodeConfig {
 }
 
 /// The checks that one configuration must pass by itself.
-fn validate(spec: &FrrSpec, router: &Router, address: IpAddr, neighbor: &Neighbor) -> Result<(), Conflict> {
+fn validate(
+    spec: &FrrSpec,
+    router: &Router,
+    address: IpAddr,
+    neighbor: &Neighbor,
+) -> Result<(), Conflict> {
     if neighbor.asn.is_none_or(|asn| asn == Asn(0)) && neighbor.dynamic_asn.is_none() {
         return Err(Conflict::NoAsn(address));
     }
     let profile = &neighbor.bfd_profile;
-    if !profile.is_empty() && spec.bgp.bfd_profiles.iter().all(|defined| defined.name != *profile) {
+    if !profile.is_empty()
+        && spec
+            .bgp
+            .bfd_profiles
+            .iter()
+            .all(|defined| defined.name != *profile)
+    {
         return Err(Conflict::UndefinedBfdProfile(address, profile.clone()));
     }
-    match neighbor.to_advertise.allowed.prefixes.iter().find(|prefix| !router.prefixes.contains(prefix)) {
+    match neighbor
+        .to_advertise
+        .allowed
+        .prefixes
+        .iter()
+        .find(|prefix| !router.prefixes.contains(prefix))
+    {
         Some(prefix) => Err(Conflict::UnknownPrefix(address, *prefix)),
         None => Ok(()),
     }
 }
 
 fn disagreement(release: Release, a: &Neighbor, b: &Neighbor) -> Option<NeighborSetting> {
-    let timers = |neighbor: &Neighbor| (neighbor.hold_time, neighbor.keepalive_time, neighbor.connect_time);
+    let timers = |neighbor: &Neighbor| {
+        (
+            neighbor.hold_time,
+            neighbor.keepalive_time,
+            neighbor.connect_time,
+        )
+    };
     let one_lacks_bfd = a.bfd_profile.is_empty() || b.bfd_profile.is_empty();
-    let bfd_agrees = a.bfd_profile == b.bfd_profile || (release == Release::After4_22 && one_lacks_bfd);
+    let bfd_agrees =
+        a.bfd_profile == b.bfd_profile || (release == Release::After4_22 && one_lacks_bfd);
     let checks = [
-        (NeighborSetting::Asns, a.asn == b.asn && a.dynamic_asn == b.dynamic_asn),
+        (
+            NeighborSetting::Asns,
+            a.asn == b.asn && a.dynamic_asn == b.dynamic_asn,
+        ),
         (NeighborSetting::LocalAsns, a.local_asn == b.local_asn),
         (NeighborSetting::Ports, a.port == b.port),
         (NeighborSetting::SourceAddresses, a.source == b.source),
         (NeighborSetting::Passwords, a.password == b.password),
-        (NeighborSetting::Multihop, a.ebgp_multi_hop == b.ebgp_multi_hop),
-        (NeighborSetting::Families, a.dual_stack_address_family == b.dual_stack_address_family),
+        (
+            NeighborSetting::Multihop,
+            a.ebgp_multi_hop == b.ebgp_multi_hop,
+        ),
+        (
+            NeighborSetting::Families,
+            a.dual_stack_address_family == b.dual_stack_address_family,
+        ),
         (NeighborSetting::Timers, timers(a) == timers(b)),
         (NeighborSetting::BfdProfiles, bfd_agrees),
     ];
-    checks.into_iter().find(|(_, agrees)| !agrees).map(|(setting, _)| setting)
+    checks
+        .into_iter()
+        .find(|(_, agrees)| !agrees)
+        .map(|(setting, _)| setting)
 }
 
 #[cfg(test)]
@@ -232,7 +309,10 @@ mod tests {
         let mut neighbor = json!({"address": "192.0.2.1", "asn": 64512});
         json_patch::merge(&mut neighbor, settings);
         let router = json!({"asn": 65001, "prefixes": ["10.1.0.0/16", "10.2.0.0/16"], "neighbors": [neighbor]});
-        FrrSpec::read(&json!({"bgp": {"routers": [router], "bfdProfiles": [{"name": "a"}, {"name": "b"}]}})).unwrap()
+        FrrSpec::read(
+            &json!({"bgp": {"routers": [router], "bfdProfiles": [{"name": "a"}, {"name": "b"}]}}),
+        )
+        .unwrap()
     }
 
     fn verdict(release: Release, stored: &FrrSpec, candidate: &FrrSpec) -> Result<(), String> {
@@ -248,8 +328,14 @@ mod tests {
             "resource is invalid for node router-a: different asns (65001 != 65002) specified for same vrf"
         );
 
-        other.node_selector.match_labels.insert("zone".into(), "b".into());
-        assert_eq!(verdict(Release::UpTo4_22, &spec(&json!({})), &other), Ok(()));
+        other
+            .node_selector
+            .match_labels
+            .insert("zone".into(), "b".into());
+        assert_eq!(
+            verdict(Release::UpTo4_22, &spec(&json!({})), &other),
+            Ok(())
+        );
     }
 
     #[test]
@@ -257,7 +343,10 @@ mod tests {
         let mut other = spec(&json!({}));
         other.bgp.routers[0].asn = Asn(65002);
         other.bgp.routers[0].vrf = "blue".into();
-        assert_eq!(verdict(Release::UpTo4_22, &spec(&json!({})), &other), Ok(()));
+        assert_eq!(
+            verdict(Release::UpTo4_22, &spec(&json!({})), &other),
+            Ok(())
+        );
     }
 
     #[test]
@@ -265,10 +354,20 @@ mod tests {
         let (off, on) = (spec(&json!({})), spec(&json!({"bfdProfile": "a"})));
         for (stored, candidate) in [(&off, &on), (&on, &off)] {
             let refusal = verdict(Release::UpTo4_22, stored, candidate).unwrap_err();
-            assert!(refusal.contains("multiple bfd profiles specified"), "{refusal}");
+            assert!(
+                refusal.contains("multiple bfd profiles specified"),
+                "{refusal}"
+            );
 
             let merged = merge(Release::After4_22, &node(), [stored, candidate]).unwrap();
-            assert!(merged.default_router().unwrap().neighbors.values().all(MergedNeighbor::uses_bfd));
+            assert!(
+                merged
+                    .default_router()
+                    .unwrap()
+                    .neighbors
+                    .values()
+                    .all(MergedNeighbor::uses_bfd)
+            );
         }
     }
 
@@ -291,7 +390,10 @@ mod tests {
             for edit in &edits {
                 let mut settings = json!({"bfdProfile": "a"});
                 json_patch::merge(&mut settings, edit);
-                assert!(verdict(release, &stored, &spec(&settings)).is_err(), "{release:?} admits {edit}");
+                assert!(
+                    verdict(release, &stored, &spec(&settings)).is_err(),
+                    "{release:?} admits {edit}"
+                );
             }
         }
     }
@@ -307,18 +409,36 @@ mod tests {
     #[test]
     fn a_configuration_that_is_wrong_by_itself_is_refused_unless_it_selects_no_node() {
         let unknown_prefix = json!({"toAdvertise": {"allowed": {"prefixes": ["10.9.0.0/16"]}}});
-        for settings in [json!({"asn": 0}), json!({"bfdProfile": "missing"}), unknown_prefix] {
-            assert!(admit(Release::After4_22, &spec(&settings), &[], &[node()]).is_err(), "{settings}");
-            assert_eq!(admit(Release::After4_22, &spec(&settings), &[], &[]), Ok(()));
+        for settings in [
+            json!({"asn": 0}),
+            json!({"bfdProfile": "missing"}),
+            unknown_prefix,
+        ] {
+            assert!(
+                admit(Release::After4_22, &spec(&settings), &[], &[node()]).is_err(),
+                "{settings}"
+            );
+            assert_eq!(
+                admit(Release::After4_22, &spec(&settings), &[], &[]),
+                Ok(())
+            );
         }
     }
 
     #[test]
     fn advertised_prefixes_are_joined() {
-        let advertising = |prefix| spec(&json!({"toAdvertise": {"allowed": {"prefixes": [prefix]}}}));
-        let specs = [advertising("10.1.0.0/16"), spec(&json!({})), advertising("10.2.0.0/16")];
+        let advertising =
+            |prefix| spec(&json!({"toAdvertise": {"allowed": {"prefixes": [prefix]}}}));
+        let specs = [
+            advertising("10.1.0.0/16"),
+            spec(&json!({})),
+            advertising("10.2.0.0/16"),
+        ];
         let merged = merge(Release::UpTo4_22, &node(), &specs).unwrap();
         let router = merged.default_router().unwrap();
-        assert_eq!(router.neighbors.values().next().unwrap().advertised, router.prefixes);
+        assert_eq!(
+            router.neighbors.values().next().unwrap().advertised,
+            router.prefixes
+        );
     }
 }

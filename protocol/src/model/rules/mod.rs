@@ -22,7 +22,12 @@ pub struct LabelledNode {
 impl LabelledNode {
     /// Adds the hostname label if it is missing, as the kubelet would.
     pub fn new(name: &str, mut labels: Labels) -> Self {
-        labels.entry(HOSTNAME_LABEL.to_owned()).or_insert_with(|| name.to_owned());
-        Self { name: name.into(), labels }
+        labels
+            .entry(HOSTNAME_LABEL.to_owned())
+            .or_insert_with(|| name.to_owned());
+        Self {
+            name: name.into(),
+            labels,
+        }
     }
 }

@@ -20,7 +20,11 @@ pub struct Exporter<Status> {
 
 impl<Status> Default for Exporter<Status> {
     fn default() -> Self {
-        Self { published: BTreeMap::new(), actual: BTreeMap::new(), last_poll: None }
+        Self {
+            published: BTreeMap::new(),
+            actual: BTreeMap::new(),
+            last_poll: None,
+        }
     }
 }
 
@@ -36,7 +40,12 @@ impl<Status: Clone + PartialEq> Exporter<Status> {
 
     /// Takes the sessions as they are from now on. If the published ones stay behind, returns when they will catch
     /// up. An `interval` of zero means no lag.
-    pub fn update(&mut self, actual: BTreeMap<IpAddr, Status>, interval: Duration, now: Time) -> Option<Time> {
+    pub fn update(
+        &mut self,
+        actual: BTreeMap<IpAddr, Status>,
+        interval: Duration,
+        now: Time,
+    ) -> Option<Time> {
         let previous = mem::replace(&mut self.actual, actual);
         let Some(last_poll) = self.last_poll.filter(|_| !interval.is_zero()) else {
             self.published.clone_from(&self.actual);
@@ -75,10 +84,16 @@ mod tests {
     #[test]
     fn a_session_that_goes_down_is_published_as_up_until_the_next_poll() {
         let mut exporter = exporter_that_saw_it_up();
-        assert_eq!(exporter.update(sessions(false), POLL_INTERVAL, at(10)), Some(at(120)));
+        assert_eq!(
+            exporter.update(sessions(false), POLL_INTERVAL, at(10)),
+            Some(at(120))
+        );
         assert_eq!(*exporter.published(), sessions(true));
 
-        assert_eq!(exporter.update(sessions(false), POLL_INTERVAL, at(120)), None);
+        assert_eq!(
+            exporter.update(sessions(false), POLL_INTERVAL, at(120)),
+            None
+        );
         assert_eq!(*exporter.published(), sessions(false));
     }
 
@@ -93,6 +108,9 @@ mod tests {
     #[test]
     fn a_change_after_a_long_rest_still_waits_for_a_poll() {
         let mut exporter = exporter_that_saw_it_up();
-        assert_eq!(exporter.update(sessions(false), POLL_INTERVAL, at(1000)), Some(at(1080)));
+        assert_eq!(
+            exporter.update(sessions(false), POLL_INTERVAL, at(1000)),
+            Some(at(1080))
+        );
     }
 }

@@ -5,8 +5,8 @@ use std::{mem, sync::Arc, time::Duration};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Contribution, Contributor, Json, Object, ObjectKey, Reply, Report, Request, Sighting, Trouble, Uid, Wish,
-    conditions, content, sight::Belief,
+    Contribution, Contributor, Json, Object, ObjectKey, Reply, Report, Request, Sighting, Trouble,
+    Uid, Wish, conditions, content, sight::Belief,
 };
 use crate::{
     Backoff, Time,
@@ -14,11 +14,17 @@ use crate::{
     runtime::{Lane, Machine, Slot},
 };
 
-const BACKOFF: Backoff = Backoff { first: Duration::from_millis(200), most: Duration::from_secs(30) };
+const BACKOFF: Backoff = Backoff {
+    first: Duration::from_millis(200),
+    most: Duration::from_secs(30),
+};
 /// An object that vanished unseen may have gone with a restore of etcd, and so may whatever wanted it. This gives the
 /// other feeds the time to find that out.
 const VANISHED: Duration = Duration::from_secs(3);
-const REPEATS: Rate = Rate { burst: 5, interval: Duration::from_secs(5) };
+const REPEATS: Rate = Rate {
+    burst: 5,
+    interval: Duration::from_secs(5),
+};
 
 /// What an owner hears.
 #[derive(Debug, Serialize, Deserialize)]
@@ -162,12 +168,18 @@ impl Owner {
     }
 
     fn wished(&mut self, contributor: Contributor, contribution: Option<Contribution>) {
-        let former = self.wishes.iter().position(|(who, _)| *who == contributor).map(|at| self.wishes.remove(at));
+        let former = self
+            .wishes
+            .iter()
+            .position(|(who, _)| *who == contributor)
+            .map(|at| self.wishes.remove(at));
         let former = former.map(|(_, former)| former.wish).unwrap_or_default();
         let nothing = Wish::default();
         let wish = contribution.as_ref().map_or(&nothing, |new| &new.wish);
-        let changed =
-            [(Part::Content, !former.same_but_for_status(wish)), (Part::Status, former.status != wish.status)];
+        let changed = [
+            (Part::Content, !former.same_but_for_status(wish)),
+            (Part::Status, former.status != wish.status),
+        ];
         self.newly_wished |= *wish != nothing;
         if let Some(contribution) = contribution {
             let at = self.wishes.partition_point(|(who, _)| *who < contributor);
@@ -175,7 +187,11 @@ impl Owner {
             self.wishes.insert(at, (contributor, contribution));
         }
         for (part, _) in changed.into_iter().filter(|(_, changed)| *changed) {
-            if let Some(flight) = self.flight.as_mut().filter(|flight| Part::of(&flight.request) == part) {
+            if let Some(flight) = self
+                .flight
+                .as_mut()
+                .filter(|flight| Part::of(&flight.request) == part)
+            {
                 flight.outdated = true;
             }
             // A status keeps its backoff, or one that changes all the time would hammer a failing server.
@@ -189,22 +205,34 @@ impl Owner {
     }
 
     fn replied(&mut self, reply: Reply, now: Time) {
-        let Some(flight) = self.flight.take() else { return };
+        let Some(flight) = self.flight.take() else {
+            return;
+        };
         self.commands.push(OwnerCommand::Done);
         let part = Part::of(&flight.request);
         match (&flight.request, reply) {
             (Request::Read, Reply::Object(object)) => self.read(Some(object), now),
             (Request::Read, Reply::Gone) => self.read(None, now),
             (Request::Delete(uid), Reply::Deleted | Reply::Gone) => self.ended(uid, now),
-            (Request::Delete(uid), Reply::Object(object)) if !object.deleting => self.ended(uid, now),
-            (Request::Finalize(_), Reply::Object(object)) if object.deleting && object.finalizers.is_empty() => {
+            (Request::Delete(uid), Reply::Object(object)) if !object.deleting => {
+                self.ended(uid, now)
+            }
+            (Request::Finalize(_), Reply::Object(object))
+                if object.deleting && object.finalizers.is_empty() =>
+            {
                 self.ended(&object.uid, now)
             }
             (request, Reply::Object(object)) => {
                 self.succeeded(part);
-                if !flight.outdated && matches!(request, Request::Merge(_) | Request::ApplyStatus(_)) {
+                if !flight.outdated
+                    && matches!(request, Request::Merge(_) | Request::ApplyStatus(_))
+                {
                     let side = |object: &Object| {
-                        if part == Part::Status { object.status.clone() } else { object.content.clone() }
+                        if part == Part::Status {
+                            object.status.clone()
+                        } else {
+                            object.content.clone()
+                        }
                     };
                     // A reply that differs may hold someone else's edit, so only a write that changed nothing was futile.
                     let futile = flight.target.as_deref().map(side) == Some(side(&object));
@@ -214,13 +242,21 @@ impl Owner {
                 self.belief.hear(Some(object), now);
             }
             (_, reply) => {
-                let Some(trouble) = Trouble::of(reply) else { return };
-                let maybe_race = part != Part::Read && matches!(trouble.code, Some(404 | 409 | 422));
+                let Some(trouble) = Trouble::of(reply) else {
+                    return;
+                };
+                let maybe_race =
+                    part != Part::Read && matches!(trouble.code, Some(404 | 409 | 422));
                 // A status of unknown outcome needs no read: applying it again is harmless.
-                self.belief.doubted |=
-                    maybe_race || part == Part::Read || (part == Part::Content && trouble.code.is_none());
+                self.belief.doubted |= maybe_race
+                    || part == Part::Read
+                    || (part == Part::Content && trouble.code.is_none());
                 if maybe_race {
-                    self.setback = Some(Box::new(Setback { part, target: flight.target, trouble }));
+                    self.setback = Some(Box::new(Setback {
+                        part,
+                        target: flight.target,
+                        trouble,
+                    }));
                 } else {
                     self.failed(part, trouble, now);
                 }
@@ -241,16 +277,27 @@ impl Owner {
         if let Some(setback) = self.setback.take() {
             // A rejection of the content stands while the content does, however often the status changes.
             let identity = |object: &Arc<Object>| {
-                (object.uid.clone(), object.deleting, object.finalizers.clone(), object.content.clone())
+                (
+                    object.uid.clone(),
+                    object.deleting,
+                    object.finalizers.clone(),
+                    object.content.clone(),
+                )
             };
             let outrun = match setback.part {
-                Part::Content => setback.target.as_ref().map(identity) != object.as_ref().map(identity),
+                Part::Content => {
+                    setback.target.as_ref().map(identity) != object.as_ref().map(identity)
+                }
                 _ => setback.target != object,
             };
             if outrun || setback.trouble.code == Some(409) {
                 // The first lost race costs no wait.
                 let progress = self.progress(setback.part);
-                progress.not_before = if progress.failures == 0 { now } else { now + BACKOFF.after(progress.failures) };
+                progress.not_before = if progress.failures == 0 {
+                    now
+                } else {
+                    now + BACKOFF.after(progress.failures)
+                };
                 progress.failures += 1;
             } else {
                 self.failed(setback.part, setback.trouble, now);
@@ -279,25 +326,51 @@ impl Owner {
     /// Every call that is needed, most urgent first.
     fn steps(&mut self, now: Time) -> Vec<Step> {
         if self.belief.doubted {
-            return vec![Step { request: Request::Read, lane: Lane::Spec, repeat: false }];
+            return vec![Step {
+                request: Request::Read,
+                lane: Lane::Spec,
+                repeat: false,
+            }];
         }
         let object = self.belief.object.as_deref();
-        let applies = |wish: &&Wish| wish.uid.is_none() || wish.uid.as_ref() == object.map(|object| &object.uid);
-        let wishes: Vec<&Wish> =
-            self.wishes.iter().map(|(_, contribution)| &contribution.wish).filter(applies).collect();
+        let applies = |wish: &&Wish| {
+            wish.uid.is_none() || wish.uid.as_ref() == object.map(|object| &object.uid)
+        };
+        let wishes: Vec<&Wish> = self
+            .wishes
+            .iter()
+            .map(|(_, contribution)| &contribution.wish)
+            .filter(applies)
+            .collect();
         let [_, content, status] = &mut self.progress;
 
-        let accepted = object.is_some_and(|object| content.accepted.as_ref() == Some(&object.content));
+        let accepted =
+            object.is_some_and(|object| content.accepted.as_ref() == Some(&object.content));
         let content_step = content::next_write(object, &wishes, accepted).map(|request| Step {
             request,
             lane: Lane::Spec,
             repeat: content.fulfilled,
         });
         let status_step = object.and_then(|object| {
-            let write = conditions::next_write(object, &wishes, status.accepted.as_ref() == Some(&object.status), now)?;
-            let provisional = wishes.iter().all(|wish| wish.status.is_none() || wish.provisional);
-            let lane = if provisional { Lane::Progress } else { Lane::Status };
-            Some(Step { request: write.request, lane, repeat: status.fulfilled || write.message_only })
+            let write = conditions::next_write(
+                object,
+                &wishes,
+                status.accepted.as_ref() == Some(&object.status),
+                now,
+            )?;
+            let provisional = wishes
+                .iter()
+                .all(|wish| wish.status.is_none() || wish.provisional);
+            let lane = if provisional {
+                Lane::Progress
+            } else {
+                Lane::Status
+            };
+            Some(Step {
+                request: write.request,
+                lane,
+                repeat: status.fulfilled || write.message_only,
+            })
         });
         for (progress, step) in [(content, &content_step), (status, &status_step)] {
             if step.is_none() {
@@ -313,13 +386,25 @@ impl Owner {
 
     fn ready_at(&self, step: &Step) -> Time {
         let backoff = self.progress[Part::of(&step.request) as usize].not_before;
-        let backoff = if matches!(step.request, Request::Create(_)) { backoff.max(self.create_from) } else { backoff };
-        if step.repeat { backoff.max(self.repeats.ready_at(REPEATS)) } else { backoff }
+        let backoff = if matches!(step.request, Request::Create(_)) {
+            backoff.max(self.create_from)
+        } else {
+            backoff
+        };
+        if step.repeat {
+            backoff.max(self.repeats.ready_at(REPEATS))
+        } else {
+            backoff
+        }
     }
 
     /// Uses, asks for or gives back the turn. The body is worked out only now, so it is never out of date.
     fn act(&mut self, steps: Vec<Step>, now: Time) {
-        self.wake = steps.iter().map(|step| self.ready_at(step)).filter(|at| *at > now).min();
+        self.wake = steps
+            .iter()
+            .map(|step| self.ready_at(step))
+            .filter(|at| *at > now)
+            .min();
         let since = *self.wanted_since.get_or_insert(now);
         if steps.is_empty() {
             self.wanted_since = None;
@@ -330,7 +415,11 @@ impl Owner {
             self.commands.extend(turn.then_some(OwnerCommand::Done));
             return;
         };
-        let lane = if self.progress(Part::of(&step.request)).failures > 0 { Lane::Retry } else { step.lane };
+        let lane = if self.progress(Part::of(&step.request)).failures > 0 {
+            Lane::Retry
+        } else {
+            step.lane
+        };
         if !turn {
             if self.asked.replace(lane) != Some(lane) {
                 self.commands.push(OwnerCommand::Ask(lane));
@@ -348,7 +437,10 @@ impl Owner {
             target: self.belief.object.clone(),
             outdated: false,
         }));
-        self.commands.push(OwnerCommand::Call { request: step.request, waited: now.since(since) });
+        self.commands.push(OwnerCommand::Call {
+            request: step.request,
+            waited: now.since(since),
+        });
     }
 
     fn report(&mut self, settled: bool) {
@@ -356,7 +448,11 @@ impl Owner {
             key: self.key.clone(),
             object: self.belief.object.clone(),
             trouble: self.trouble.clone(),
-            revisions: self.wishes.iter().map(|(who, contribution)| (who.clone(), contribution.revision)).collect(),
+            revisions: self
+                .wishes
+                .iter()
+                .map(|(who, contribution)| (who.clone(), contribution.revision))
+                .collect(),
             settled,
         };
         // That a new wish is not fulfilled yet goes without saying, unless it has run into trouble.
@@ -427,7 +523,10 @@ impl Machine for Owner {
     }
 
     fn is_spent(&self) -> bool {
-        self.belief.is_blank() && self.wishes.is_empty() && self.asked.is_none() && self.flight.is_none()
+        self.belief.is_blank()
+            && self.wishes.is_empty()
+            && self.asked.is_none()
+            && self.flight.is_none()
     }
 
     fn is_routine(&self, events: &[OwnerEvent]) -> bool {

@@ -41,7 +41,9 @@ pub(super) struct Cloud {
 
 impl Cloud {
     pub fn see(&mut self, view: View) {
-        self.waiting.after.take_if(|after| Some(*after) <= view.listed);
+        self.waiting
+            .after
+            .take_if(|after| Some(*after) <= view.listed);
         self.view = Some(view);
     }
 
@@ -52,7 +54,9 @@ impl Cloud {
     }
 
     pub fn view(&self) -> Option<&View> {
-        self.view.as_ref().filter(|view| Some(&view.scope) == self.scope.as_ref())
+        self.view
+            .as_ref()
+            .filter(|view| Some(&view.scope) == self.scope.as_ref())
     }
 
     pub fn topology(&self) -> Option<&Topology> {
@@ -61,17 +65,26 @@ impl Cloud {
 
     /// Whether each endpoint that matters has reported on some listing.
     pub fn peers_known(&self) -> bool {
-        let reported = |id| self.endpoints.get(id).is_some_and(|delegate| delegate.report.as_of.is_some());
-        self.view().is_some_and(|view| view.listed.is_some() && view.slices.keys().all(reported))
+        let reported = |id| {
+            self.endpoints
+                .get(id)
+                .is_some_and(|delegate| delegate.report.as_of.is_some())
+        };
+        self.view()
+            .is_some_and(|view| view.listed.is_some() && view.slices.keys().all(reported))
     }
 
     /// Whether the reports rest on a listing begun since the last change of ours, and listing still works.
     pub fn is_recent(&self) -> bool {
         let reported = |(id, sent): (&EndpointId, &Time)| {
-            self.endpoints.get(id).is_some_and(|delegate| delegate.report.as_of >= Some(*sent))
+            self.endpoints
+                .get(id)
+                .is_some_and(|delegate| delegate.report.as_of >= Some(*sent))
         };
         self.view().is_some_and(|view| {
-            view.listed >= Some(self.recent_from) && view.peers_failure.is_none() && view.slices.iter().all(reported)
+            view.listed >= Some(self.recent_from)
+                && view.peers_failure.is_none()
+                && view.slices.iter().all(reported)
         })
     }
 
@@ -83,28 +96,46 @@ impl Cloud {
     /// Whether no peer of ours lives, and none can yet appear.
     pub fn is_clear(&self) -> bool {
         let idle = |delegate: &Delegate| delegate.orders.seats.is_empty() && !delegate.report.busy;
-        self.is_current() && self.endpoints.values().all(idle) && !self.ours().any(|(_, peer)| peer.state.is_alive())
+        self.is_current()
+            && self.endpoints.values().all(idle)
+            && !self.ours().any(|(_, peer)| peer.state.is_alive())
     }
 
     pub fn peers(&self, endpoint: &EndpointId) -> &[Peer] {
-        self.endpoints.get(endpoint).map_or(&[], |delegate| &delegate.report.peers)
+        self.endpoints
+            .get(endpoint)
+            .map_or(&[], |delegate| &delegate.report.peers)
     }
 
     /// Whether the quota refused the last create at this address.
     pub fn is_over_quota(&self, endpoint: &EndpointId, address: Ipv4Addr) -> bool {
-        let mut failures = self.endpoints.get(endpoint).into_iter().flat_map(|delegate| &delegate.report.failures);
+        let mut failures = self
+            .endpoints
+            .get(endpoint)
+            .into_iter()
+            .flat_map(|delegate| &delegate.report.failures);
         failures.any(|(failed, failure)| *failed == address && failure.is_over_quota())
     }
 
     pub fn ours(&self) -> impl Iterator<Item = (&EndpointId, &Peer)> {
-        let all =
-            self.endpoints.iter().flat_map(|(id, delegate)| delegate.report.peers.iter().map(move |peer| (id, peer)));
+        let all = self
+            .endpoints
+            .iter()
+            .flat_map(|(id, delegate)| delegate.report.peers.iter().map(move |peer| (id, peer)));
         all.filter(|(_, peer)| peer.tenure.is_ours())
     }
 
     /// Gives each endpoint that matters its orders, and dismisses the rest.
-    pub fn order_endpoints(&mut self, mut orders: impl FnMut(&EndpointId) -> endpoint::Orders) -> Vec<Command> {
-        let concerned: Vec<EndpointId> = self.view().iter().flat_map(|view| view.slices.keys()).cloned().collect();
+    pub fn order_endpoints(
+        &mut self,
+        mut orders: impl FnMut(&EndpointId) -> endpoint::Orders,
+    ) -> Vec<Command> {
+        let concerned: Vec<EndpointId> = self
+            .view()
+            .iter()
+            .flat_map(|view| view.slices.keys())
+            .cloned()
+            .collect();
         for id in &concerned {
             self.endpoints.entry(id.clone()).or_default();
         }
@@ -119,13 +150,20 @@ impl Cloud {
                 || concerned.contains(id)
                 || delegate.report.busy
                 || !delegate.has_answered();
-            if let Some(orders) =
-                changed(&mut delegate.orders, if kept { orders(id) } else { endpoint::Orders::default() })
-            {
+            if let Some(orders) = changed(
+                &mut delegate.orders,
+                if kept {
+                    orders(id)
+                } else {
+                    endpoint::Orders::default()
+                },
+            ) {
                 self.revision += 1;
                 delegate.revision = self.revision;
-                commands
-                    .push(Command::Tell(Event::Endpoint(id.clone(), endpoint::Event::Orders(self.revision, orders))));
+                commands.push(Command::Tell(Event::Endpoint(
+                    id.clone(),
+                    endpoint::Event::Orders(self.revision, orders),
+                )));
             }
             kept
         });
@@ -138,8 +176,15 @@ impl Cloud {
     }
 
     pub fn await_listing(&mut self) -> Option<Command> {
-        let behind = self.scope.is_some() && self.view().is_none_or(|view| view.listed < Some(self.recent_from));
-        let waiting = Waiting { after: behind.then_some(self.recent_from), ..Waiting::default() };
-        changed(&mut self.waiting, waiting).map(|waiting| peer_sync::Event::Waiting(Address::Config, waiting).told())
+        let behind = self.scope.is_some()
+            && self
+                .view()
+                .is_none_or(|view| view.listed < Some(self.recent_from));
+        let waiting = Waiting {
+            after: behind.then_some(self.recent_from),
+            ..Waiting::default()
+        };
+        changed(&mut self.waiting, waiting)
+            .map(|waiting| peer_sync::Event::Waiting(Address::Config, waiting).told())
     }
 }

@@ -15,7 +15,9 @@ const SERVICE_ACCOUNT: &str = "openshift-bgp-cloud-connector-controller-manager"
 const TOKEN_PATH: &str = "/var/run/secrets/openshift/serviceaccount/token";
 
 pub(super) fn request(settings: &Settings, names: &Names, owners: &Value) -> Shape {
-    let actions: Vec<String> = Action::iter().map(|action| format!("ec2:{action}")).collect();
+    let actions: Vec<String> = Action::iter()
+        .map(|action| format!("ec2:{action}"))
+        .collect();
     Shape::create(&json!({
         "metadata": {"labels": {MANAGED_BY: names.manager}, "ownerReferences": owners},
         "spec": {

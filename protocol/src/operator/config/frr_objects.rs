@@ -19,19 +19,27 @@ use crate::{
 
 /// The owner references that an object of ours should have: other people's, and ours unless it is to be orphaned.
 pub(super) fn owners(names: &Names, life: &Life, object: Option<&Object>) -> Value {
-    let mut owners = object.map(|object| Metadata::of(object).owner_references).unwrap_or_default();
+    let mut owners = object
+        .map(|object| Metadata::of(object).owner_references)
+        .unwrap_or_default();
     let is_ours = |owner: &Value| owner["uid"] == life.uid.as_str();
     owners.retain(|owner| {
         if is_ours(owner) {
             !life.orphan
         } else {
-            !owner["apiVersion"].as_str().is_some_and(|api| api.starts_with("networking.openshift.io/"))
+            !owner["apiVersion"]
+                .as_str()
+                .is_some_and(|api| api.starts_with("networking.openshift.io/"))
         }
     });
     if !life.orphan && !owners.iter().any(is_ours) {
         owners.push(json!({"apiVersion": names.api_version, "kind": names.config_kind, "name": CONFIG_NAME, "uid": life.uid, "controller": true}));
     }
-    if owners.is_empty() { Value::Null } else { owners.into() }
+    if owners.is_empty() {
+        Value::Null
+    } else {
+        owners.into()
+    }
 }
 
 pub(super) struct Objects<'a> {
@@ -68,13 +76,18 @@ struct Obstacles {
 
 impl Objects<'_> {
     fn shape(&self, group: &Planned, object: Option<&Object>) -> Shape {
-        group
-            .wanted
-            .shape(self.names.manager, self.names.owner_references.then(|| owners(self.names, self.life, object)))
+        group.wanted.shape(
+            self.names.manager,
+            self.names
+                .owner_references
+                .then(|| owners(self.names, self.life, object)),
+        )
     }
 
     fn is_ours(&self, name: &str) -> bool {
-        self.existing.get(name).is_some_and(|stored| stored.manager.as_deref() == Some(self.names.manager))
+        self.existing
+            .get(name)
+            .is_some_and(|stored| stored.manager.as_deref() == Some(self.names.manager))
     }
 
     pub fn decide(&self, memory: &mut BTreeMap<String, Memory>) -> Outcome {
@@ -95,12 +108,17 @@ impl Objects<'_> {
 
         // When groups are renumbered, an object keeps its nodes until the object that takes them over is written.
         let hands_over = |name: &String| {
-            let Some(held) = self.existing.get(name).map(|stored| &stored.router) else { return false };
+            let Some(held) = self.existing.get(name).map(|stored| &stored.router) else {
+                return false;
+            };
             // An heir that clashes with it could never be written first.
             let inherits = |heir: &Planned| {
-                heir.wanted.selector == held.selector.match_labels && !held.clashes_with(&heir.wanted.router())
+                heir.wanted.selector == held.selector.match_labels
+                    && !held.clashes_with(&heir.wanted.router())
             };
-            pending.iter().any(|(heir, ..)| heir.name != *name && inherits(heir))
+            pending
+                .iter()
+                .any(|(heir, ..)| heir.name != *name && inherits(heir))
         };
         let in_a_ring = pending.iter().all(|(group, ..)| hands_over(&group.name));
         for (at, (group, key, shape)) in pending.iter().enumerate() {
@@ -111,17 +129,26 @@ impl Objects<'_> {
         }
 
         let complete = self.groups.len() == outcome.applied.len() && !self.groups.is_empty();
-        for (name, stored) in
-            self.existing.iter().filter(|(name, _)| self.groups.iter().all(|group| group.name != **name))
+        for (name, stored) in self
+            .existing
+            .iter()
+            .filter(|(name, _)| self.groups.iter().all(|group| group.name != **name))
         {
-            let inherited =
-                self.names.predecessor.is_some_and(|names| stored.manager.as_deref() == Some(names.manager));
+            let inherited = self
+                .names
+                .predecessor
+                .is_some_and(|names| stored.manager.as_deref() == Some(names.manager));
             let key = FRR_CONFIGURATIONS.key(name);
-            let doomed = self.prune && (self.is_ours(name) || (inherited && complete && self.prune_inherited));
+            let doomed = self.prune
+                && (self.is_ours(name) || (inherited && complete && self.prune_inherited));
             if let Some(object) = self.ledger.get(&key).filter(|_| doomed) {
                 outcome.unapplied.push(name.clone());
-                outcome.causes.extend(unwritable(self.ledger, &key, Reason::ApplyFailed));
-                outcome.wishes.extend((!hands_over(name)).then(|| (key, Wish::delete(&object.uid))));
+                outcome
+                    .causes
+                    .extend(unwritable(self.ledger, &key, Reason::ApplyFailed));
+                outcome
+                    .wishes
+                    .extend((!hands_over(name)).then(|| (key, Wish::delete(&object.uid))));
             }
         }
         outcome
@@ -139,18 +166,28 @@ impl Objects<'_> {
         let update = Wish::default().shaped(shape.clone());
         let obstacles = self.obstacles(group);
         let only_passing = obstacles.passing && !obstacles.lasting;
-        let busy_elsewhere = memory.iter().any(|(name, memory)| *name != group.name && memory.recreating.is_some());
+        let busy_elsewhere = memory
+            .iter()
+            .any(|(name, memory)| *name != group.name && memory.recreating.is_some());
         let memory = memory.entry(group.name.clone()).or_default();
         // Whatever is in the way now would also keep the object from coming back.
-        memory.recreating.take_if(|uid| object.is_some_and(|object| object.uid != *uid || !only_passing));
+        memory
+            .recreating
+            .take_if(|uid| object.is_some_and(|object| object.uid != *uid || !only_passing));
 
         if let Some(object) = object.filter(|_| only_passing && self.is_ours(&group.name)) {
             let refused = self.ledger.wished(key) == Some(&update)
-                && self.ledger.trouble(key).is_some_and(frr::is_webhook_refusal);
+                && self
+                    .ledger
+                    .trouble(key)
+                    .is_some_and(frr::is_webhook_refusal);
             // A new ASN has had its turn already. Any other change that drops sessions takes its turn here.
             let others_work = || {
                 !busy_elsewhere
-                    && self.groups.iter().all(|other| other.name == group.name || self.rollout.is_established(other))
+                    && self
+                        .groups
+                        .iter()
+                        .all(|other| other.name == group.name || self.rollout.is_established(other))
             };
             if refused
                 && (group.stored_asn != Some(group.wanted.asn)
@@ -165,36 +202,58 @@ impl Objects<'_> {
             (None, _) if only_passing => Wish::default(),
             _ => update.clone(),
         };
-        let trouble =
-            unwritable(self.ledger, key, Reason::ApplyFailed).filter(|_| self.ledger.wished(key) == Some(&wish));
-        outcome.causes.extend(trouble.or_else(|| (wish != update).then(|| Cause::Recreating(group.name.clone()))));
-        outcome.wishes.extend((wish != Wish::default()).then(|| (key.clone(), wish)));
+        let trouble = unwritable(self.ledger, key, Reason::ApplyFailed)
+            .filter(|_| self.ledger.wished(key) == Some(&wish));
+        outcome.causes.extend(
+            trouble.or_else(|| (wish != update).then(|| Cause::Recreating(group.name.clone()))),
+        );
+        outcome
+            .wishes
+            .extend((wish != Wish::default()).then(|| (key.clone(), wish)));
     }
 
     fn obstacles(&self, group: &Planned) -> Obstacles {
         let router = group.wanted.router();
-        let nodes: Vec<_> = self.seen.nodes.values().filter(|node| router.selector.matches(&node.labels)).collect();
+        let nodes: Vec<_> = self
+            .seen
+            .nodes
+            .values()
+            .filter(|node| router.selector.matches(&node.labels))
+            .collect();
         let mut obstacles = Obstacles::default();
-        for (name, stored) in
-            self.existing.iter().filter(|(name, stored)| **name != group.name && stored.router.clashes_with(&router))
+        for (name, stored) in self
+            .existing
+            .iter()
+            .filter(|(name, stored)| **name != group.name && stored.router.clashes_with(&router))
         {
             let source = stored.copy_of.as_ref().unwrap_or(name);
-            if *source != group.name && !nodes.iter().any(|node| stored.router.selector.matches(&node.labels)) {
+            if *source != group.name
+                && !nodes
+                    .iter()
+                    .any(|node| stored.router.selector.matches(&node.labels))
+            {
                 continue;
             }
             let passing = match self.groups.iter().find(|other| other.name == *source) {
                 Some(other) => {
                     let wanted = other.wanted.router();
-                    let will_clash =
-                        wanted.clashes_with(&router) && nodes.iter().any(|node| wanted.selector.matches(&node.labels));
+                    let will_clash = wanted.clashes_with(&router)
+                        && nodes
+                            .iter()
+                            .any(|node| wanted.selector.matches(&node.labels));
                     !other.held && !will_clash
                 }
                 None => {
                     self.prune
-                        && (self.is_ours(source) || (stored.copy_of.is_some() && !self.existing.contains_key(source)))
+                        && (self.is_ours(source)
+                            || (stored.copy_of.is_some() && !self.existing.contains_key(source)))
                 }
             };
-            *(if passing { &mut obstacles.passing } else { &mut obstacles.lasting }) = true;
+            *(if passing {
+                &mut obstacles.passing
+            } else {
+                &mut obstacles.lasting
+            }) = true;
         }
         obstacles
     }

@@ -56,15 +56,28 @@ impl Planned {
             liveness: spec.liveness,
             neighbors,
         };
-        Self { stored_asn: existing.get(&name).and_then(|stored| stored.router.asn), name, zone, wanted, held: false }
+        Self {
+            stored_asn: existing.get(&name).and_then(|stored| stored.router.asn),
+            name,
+            zone,
+            wanted,
+            held: false,
+        }
     }
 
     pub fn members<'a>(&'a self, members: &'a [Member]) -> impl Iterator<Item = &'a Member> {
-        members.iter().filter(|member| selects(&self.wanted.selector, &member.node.labels))
+        members
+            .iter()
+            .filter(|member| selects(&self.wanted.selector, &member.node.labels))
     }
 }
 
-pub(super) fn declared(names: &Names, spec: &ConfigSpec, groups: &[Group], existing: &Existing) -> Vec<Planned> {
+pub(super) fn declared(
+    names: &Names,
+    spec: &ConfigSpec,
+    groups: &[Group],
+    existing: &Existing,
+) -> Vec<Planned> {
     let plan = |(at, group): (usize, &Group)| {
         Planned::new(
             format!("{}{}", names.frr_prefix, at + 1),
@@ -88,11 +101,14 @@ pub(super) fn discovered(
 ) -> Vec<Planned> {
     let mut zones: BTreeMap<Zone, Vec<Neighbor>> = BTreeMap::new();
     for endpoint in topology.available() {
-        zones.entry(endpoint.zone.clone()).or_default().push(Neighbor {
-            address: endpoint.address.into(),
-            asn: endpoint.asn,
-            multihop: false,
-        });
+        zones
+            .entry(endpoint.zone.clone())
+            .or_default()
+            .push(Neighbor {
+                address: endpoint.address.into(),
+                asn: endpoint.asn,
+                multihop: false,
+            });
     }
     let mut numbered: Vec<(u32, &String, Zone)> = existing
         .iter()
@@ -100,12 +116,20 @@ pub(super) fn discovered(
             Some((
                 name.strip_prefix(names.frr_prefix)?.parse().ok()?,
                 name,
-                stored.router.selector.match_labels.get(ZONE_LABEL)?.as_str().into(),
+                stored
+                    .router
+                    .selector
+                    .match_labels
+                    .get(ZONE_LABEL)?
+                    .as_str()
+                    .into(),
             ))
         })
         .collect();
     numbered.sort();
-    let remembered = memory.iter().filter_map(|(name, memory)| Some((name, memory.zone.clone()?)));
+    let remembered = memory
+        .iter()
+        .filter_map(|(name, memory)| Some((name, memory.zone.clone()?)));
     let mut named: BTreeMap<Zone, String> = BTreeMap::new();
     for (name, zone) in remembered.chain(numbered.into_iter().map(|(_, name, zone)| (name, zone))) {
         if named.values().all(|taken| taken != name) {
@@ -114,21 +138,31 @@ pub(super) fn discovered(
     }
 
     // A neighbor on a route server that has left the spec stays while a node still needs it.
-    for (zone, stored) in named.iter().filter_map(|(zone, name)| Some((zone, existing.get(name)?))) {
+    for (zone, stored) in named
+        .iter()
+        .filter_map(|(zone, name)| Some((zone, existing.get(name)?)))
+    {
         let still_needed = |neighbor: &&Neighbor| match members.filter(|_| cloud.peers_known()) {
             Some(members) => {
-                let mut links =
-                    members.iter().filter(|member| member.zone.as_ref() == Some(zone)).flat_map(|member| &member.links);
+                let mut links = members
+                    .iter()
+                    .filter(|member| member.zone.as_ref() == Some(zone))
+                    .flat_map(|member| &member.links);
                 links.any(|link| link.outgoing && link.neighbor == neighbor.address)
             }
             None => topology.endpoints.values().any(|endpoint| {
                 !topology.servers.contains_key(&endpoint.server)
-                    && endpoint.address.is_some_and(|address| neighbor.address == address)
+                    && endpoint
+                        .address
+                        .is_some_and(|address| neighbor.address == address)
             }),
         };
         for neighbor in stored.router.neighbors.iter().filter(still_needed) {
             let neighbors = zones.entry(zone.clone()).or_default();
-            if neighbors.iter().all(|wanted| wanted.address != neighbor.address) {
+            if neighbors
+                .iter()
+                .all(|wanted| wanted.address != neighbor.address)
+            {
                 neighbors.push(*neighbor);
             }
         }
@@ -136,10 +170,15 @@ pub(super) fn discovered(
 
     named.retain(|zone, _| zones.contains_key(zone));
     let taken: BTreeSet<String> = named.values().cloned().collect();
-    let mut free = (1..).map(|number| format!("{}{number}", names.frr_prefix)).filter(|name| !taken.contains(name));
+    let mut free = (1..)
+        .map(|number| format!("{}{number}", names.frr_prefix))
+        .filter(|name| !taken.contains(name));
     let plan = |(zone, mut neighbors): (Zone, Vec<Neighbor>)| {
         neighbors.sort();
-        let name = named.remove(&zone).or_else(|| free.next()).unwrap_or_default();
+        let name = named
+            .remove(&zone)
+            .or_else(|| free.next())
+            .unwrap_or_default();
         Planned::new(
             name,
             Some(zone.clone()),
@@ -153,9 +192,17 @@ pub(super) fn discovered(
 }
 
 /// Holds the groups that a mistake in the spec would harm, and says what the mistakes are.
-pub(super) fn hold_mistakes(groups: &mut [Planned], spec: &ConfigSpec, members: &[Member]) -> Vec<Cause> {
+pub(super) fn hold_mistakes(
+    groups: &mut [Planned],
+    spec: &ConfigSpec,
+    members: &[Member],
+) -> Vec<Cause> {
     let mut causes = Vec::new();
-    if groups.iter().flat_map(|group| &group.wanted.neighbors).any(|neighbor| neighbor.asn == spec.local_asn) {
+    if groups
+        .iter()
+        .flat_map(|group| &group.wanted.neighbors)
+        .any(|neighbor| neighbor.asn == spec.local_asn)
+    {
         for group in groups.iter_mut() {
             group.held = true;
         }
@@ -163,13 +210,21 @@ pub(super) fn hold_mistakes(groups: &mut [Planned], spec: &ConfigSpec, members: 
     }
     for second in 0..groups.len() {
         let clash = (0..second).find_map(|first| {
-            let neighbor = disagreement(&groups[first].wanted.neighbors, &groups[second].wanted.neighbors)?;
+            let neighbor = disagreement(
+                &groups[first].wanted.neighbors,
+                &groups[second].wanted.neighbors,
+            )?;
             let shared = groups[first]
                 .members(members)
                 .find(|member| selects(&groups[second].wanted.selector, &member.node.labels))?;
             Some((
                 first,
-                Cause::ClashingGroups { first: first + 1, second: second + 1, node: shared.name.clone(), neighbor },
+                Cause::ClashingGroups {
+                    first: first + 1,
+                    second: second + 1,
+                    node: shared.name.clone(),
+                    neighbor,
+                },
             ))
         });
         if let Some((first, cause)) = clash {

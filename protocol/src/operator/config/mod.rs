@@ -26,7 +26,8 @@ pub use roster::{Link, Member};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Address, Command, Measure, Settings, changed, endpoint, forwarding, infancy::Infancy, networks, peer_sync, resource,
+    Address, Command, Measure, Settings, changed, endpoint, forwarding, infancy::Infancy, networks,
+    peer_sync, resource,
 };
 use crate::{
     Time,
@@ -204,11 +205,18 @@ impl Config {
         match event {
             Event::News(news) => {
                 match &news {
-                    News::Report(report) if report.key.kind() == cluster::FRR_CONFIGURATIONS.kind => {
-                        self.frr_changed(report.key.name(), report.object.as_deref().map(frr::Stored::read), now);
+                    News::Report(report)
+                        if report.key.kind() == cluster::FRR_CONFIGURATIONS.kind =>
+                    {
+                        self.frr_changed(
+                            report.key.name(),
+                            report.object.as_deref().map(frr::Stored::read),
+                            now,
+                        );
                     }
                     News::Report(report) if report.key.kind() == cluster::NETWORK.kind => {
-                        self.network_operator = report.object.as_deref().map(ovn::NetworkOperator::read);
+                        self.network_operator =
+                            report.object.as_deref().map(ovn::NetworkOperator::read);
                     }
                     _ => {}
                 }
@@ -216,7 +224,9 @@ impl Config {
             }
             Event::Observed(observed) => self.session_changed |= self.seen.fold(observed),
             Event::Cloud(view) => self.cloud.see(*view),
-            Event::Endpoint(id, report) => self.cloud.endpoints.entry(id).or_default().report = report,
+            Event::Endpoint(id, report) => {
+                self.cloud.endpoints.entry(id).or_default().report = report
+            }
             Event::Forwarding(report) => self.cloud.checks = report,
             Event::Routings(report) => self.routings = report,
         }
@@ -225,10 +235,16 @@ impl Config {
     fn frr_changed(&mut self, name: &str, stored: Option<frr::Stored>, now: Time) {
         let router = stored.as_ref().map(|stored| &stored.router);
         let former = self.existing.get(name).map(|stored| &stored.router);
-        if let Some(group) = self.memory.groups.get_mut(name).filter(|_| former != router) {
+        if let Some(group) = self
+            .memory
+            .groups
+            .get_mut(name)
+            .filter(|_| former != router)
+        {
             self.cloud.recent_from = self.cloud.recent_from.max(now);
             group.changed = now;
-            if former.is_some_and(|former| router.is_none_or(|router| router.clashes_with(former))) {
+            if former.is_some_and(|former| router.is_none_or(|router| router.clashes_with(former)))
+            {
                 self.memory.reloading_until = now + RELOAD;
             }
         }
@@ -258,9 +274,12 @@ impl Config {
             self.ledger.wish(&key, wish);
         }
         commands.extend(resource::wishes(&mut self.ledger));
-        commands.extend(
-            self.cloud.order_endpoints(|id| decision.orders.remove(id).unwrap_or_else(|| decision.sweep.clone())),
-        );
+        commands.extend(self.cloud.order_endpoints(|id| {
+            decision
+                .orders
+                .remove(id)
+                .unwrap_or_else(|| decision.sweep.clone())
+        }));
         commands.extend(self.cloud.order_forwarding(decision.forwarding));
         commands.extend(self.cloud.await_listing());
         commands.extend(
@@ -274,8 +293,10 @@ impl Config {
         );
         (self.overview, self.wake) = (decision.overview, decision.wake);
         let census = self.census();
-        commands
-            .extend(changed(&mut self.sent_census, census).map(|census| Command::Measure(Measure::Peering(census))));
+        commands.extend(
+            changed(&mut self.sent_census, census)
+                .map(|census| Command::Measure(Measure::Peering(census))),
+        );
         commands
     }
 
@@ -285,13 +306,26 @@ impl Config {
 
     /// Starts an on-demand feed, once.
     fn watch(&mut self, kind: &str) -> Option<Command> {
-        self.watched.insert(kind.to_owned()).then(|| Command::Watch(kind.into()))
+        self.watched
+            .insert(kind.to_owned())
+            .then(|| Command::Watch(kind.into()))
     }
 
     fn census(&self) -> Census {
-        let peers = |state| self.cloud.ours().filter(|(_, peer)| peer.state == state).count();
-        let links =
-            |test: fn(&&Link) -> bool| self.overview.members.iter().flat_map(Member::wanted_links).filter(test).count();
+        let peers = |state| {
+            self.cloud
+                .ours()
+                .filter(|(_, peer)| peer.state == state)
+                .count()
+        };
+        let links = |test: fn(&&Link) -> bool| {
+            self.overview
+                .members
+                .iter()
+                .flat_map(Member::wanted_links)
+                .filter(test)
+                .count()
+        };
         Census {
             phase: self.overview.phase,
             cloud: self.cloud.view().is_some(),
@@ -299,7 +333,9 @@ impl Config {
             pending: peers(State::Pending),
             deleting: peers(State::Deleting),
             failed: peers(State::Failed),
-            missing: links(|link| link.endpoint.is_some() && link.up.is_some() && link.peer.is_none()),
+            missing: links(|link| {
+                link.endpoint.is_some() && link.up.is_some() && link.peer.is_none()
+            }),
             sessions_up: links(|link| link.up == Some(true)),
             sessions_down: links(|link| link.up == Some(false)),
         }

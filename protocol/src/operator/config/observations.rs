@@ -28,7 +28,9 @@ pub(super) struct Observations {
 
 impl Observations {
     pub fn availability(&self, source: &Source) -> &Availability {
-        self.kinds.get(source.kind).unwrap_or(&Availability::Unknown)
+        self.kinds
+            .get(source.kind)
+            .unwrap_or(&Availability::Unknown)
     }
 
     /// Returns whether a session came up or was lost.
@@ -40,7 +42,10 @@ impl Observations {
                 return false;
             }
         };
-        let was_up = self.sessions.remove(&key).is_some_and(|session| session.established);
+        let was_up = self
+            .sessions
+            .remove(&key)
+            .is_some_and(|session| session.established);
         let is_up = matches!(&fact, Some(Fact::Session(session)) if session.established);
         let name = NodeName::from(key.name());
         match fact {
@@ -52,18 +57,29 @@ impl Observations {
             Some(Fact::Unserved(_)) => _ = self.unserved_configs.insert(key),
             Some(Fact::Namespace(_)) => {}
             None if key.kind() == cluster::NODES.kind => _ = self.nodes.remove(&name),
-            None if key.kind() == cluster::NODE_STATES.kind => _ = self.failed_reloads.remove(&name),
-            None => _ = (self.running_pods.remove(&key), self.unserved_configs.remove(&key)),
+            None if key.kind() == cluster::NODE_STATES.kind => {
+                _ = self.failed_reloads.remove(&name)
+            }
+            None => {
+                _ = (
+                    self.running_pods.remove(&key),
+                    self.unserved_configs.remove(&key),
+                )
+            }
         }
         was_up != is_up
     }
 
     /// Whether a node changed in nothing but labels that are not among `keys`.
     pub fn is_noise(&self, observed: &Observed<Fact>, keys: &BTreeSet<String>) -> bool {
-        let Observed::Fact(key, Some(Fact::Node(new))) = observed else { return false };
+        let Observed::Fact(key, Some(Fact::Node(new))) = observed else {
+            return false;
+        };
         self.nodes.get(&key.name().into()).is_some_and(|old| {
             (&old.addresses, &old.instance) == (&new.addresses, &new.instance)
-                && keys.iter().all(|key| old.labels.get(key) == new.labels.get(key))
+                && keys
+                    .iter()
+                    .all(|key| old.labels.get(key) == new.labels.get(key))
         })
     }
 }

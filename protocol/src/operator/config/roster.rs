@@ -80,22 +80,38 @@ impl Member {
 
 /// The router selector, overlaid by a group's.
 pub(super) fn overlay(routers: &Labels, group: &Labels) -> Labels {
-    routers.iter().chain(group).map(|(key, value)| (key.clone(), value.clone())).collect()
+    routers
+        .iter()
+        .chain(group)
+        .map(|(key, value)| (key.clone(), value.clone()))
+        .collect()
 }
 
 /// The first neighbor that two groups give different settings.
 pub(super) fn disagreement(a: &[Neighbor], b: &[Neighbor]) -> Option<IpAddr> {
     a.iter()
-        .find(|ours| b.iter().any(|theirs| theirs.address == ours.address && theirs != *ours))
+        .find(|ours| {
+            b.iter()
+                .any(|theirs| theirs.address == ours.address && theirs != *ours)
+        })
         .map(|neighbor| neighbor.address)
 }
 
 pub(super) fn declared(spec: &ConfigSpec, groups: &[Group], seen: &Observations) -> Vec<Member> {
-    let selectors: Vec<Labels> = groups.iter().map(|group| overlay(&spec.routers, &group.selector)).collect();
+    let selectors: Vec<Labels> = groups
+        .iter()
+        .map(|group| overlay(&spec.routers, &group.selector))
+        .collect();
     let mut sessions = BTreeMap::new();
-    for session in seen.sessions.values().filter(|_| *seen.availability(&cluster::SESSIONS) == Availability::Listed) {
+    for session in seen
+        .sessions
+        .values()
+        .filter(|_| *seen.availability(&cluster::SESSIONS) == Availability::Listed)
+    {
         // Brief duplicates occur, and the one that is established is the true one.
-        let best = sessions.entry((&session.node, session.peer)).or_insert(session);
+        let best = sessions
+            .entry((&session.node, session.peer))
+            .or_insert(session);
         *best = if session.established { session } else { *best };
     }
     let member = |(name, node): (&NodeName, &Arc<Node>)| {
@@ -108,12 +124,20 @@ pub(super) fn declared(spec: &ConfigSpec, groups: &[Group], seen: &Observations)
         let mut member = Member::new(name, node);
         member.address = node.addresses.first().copied();
         let mut pairs = own.iter().flat_map(|a| own.iter().map(move |b| (a, b)));
-        member.unserved = pairs.find_map(|(a, b)| disagreement(&a.neighbors, &b.neighbors)).map(Unserved::GroupsClash);
-        for neighbor in own.iter().flat_map(|group| &group.neighbors).map(|neighbor| neighbor.address) {
+        member.unserved = pairs
+            .find_map(|(a, b)| disagreement(&a.neighbors, &b.neighbors))
+            .map(Unserved::GroupsClash);
+        for neighbor in own
+            .iter()
+            .flat_map(|group| &group.neighbors)
+            .map(|neighbor| neighbor.address)
+        {
             if member.links.iter().all(|link| link.neighbor != neighbor) {
                 let session = sessions.get(&(name, neighbor));
-                let (up, bfd_up) =
-                    (session.map(|session| session.established), session.and_then(|session| session.bfd_up));
+                let (up, bfd_up) = (
+                    session.map(|session| session.established),
+                    session.and_then(|session| session.bfd_up),
+                );
                 member.links.push(Link {
                     neighbor,
                     endpoint: None,
@@ -131,7 +155,10 @@ pub(super) fn declared(spec: &ConfigSpec, groups: &[Group], seen: &Observations)
 }
 
 pub(super) fn discovered(spec: &ConfigSpec, seen: &Observations, cloud: &Cloud) -> Vec<Member> {
-    let routers = seen.nodes.iter().filter(|(_, node)| selects(&spec.routers, &node.labels));
+    let routers = seen
+        .nodes
+        .iter()
+        .filter(|(_, node)| selects(&spec.routers, &node.labels));
     let members = routers.map(|(name, node)| {
         let mut member = Member::new(name, node);
         let read = node.instance.as_ref().and_then(|id| cloud.checks.get(id));
@@ -158,14 +185,32 @@ pub(super) fn discovered(spec: &ConfigSpec, seen: &Observations, cloud: &Cloud) 
 }
 
 fn link(member: &mut Member, topology: &Topology, cloud: &Cloud) {
-    let (Some(zone), Some(address)) = (&member.zone, member.address) else { return };
+    let (Some(zone), Some(address)) = (&member.zone, member.address) else {
+        return;
+    };
     let link = |endpoint: &EndpointId, neighbor: Ipv4Addr, outgoing| {
-        let here = || cloud.peers(endpoint).iter().filter(|peer| peer.address == address);
+        let here = || {
+            cloud
+                .peers(endpoint)
+                .iter()
+                .filter(|peer| peer.address == address)
+        };
         // The session is the node's, even if a stranger's twin of our peer carries it.
-        let (peer, up) = (best(here(), None).cloned(), cloud.peers_known().then(|| here().any(Peer::is_up)));
+        let (peer, up) = (
+            best(here(), None).cloned(),
+            cloud.peers_known().then(|| here().any(Peer::is_up)),
+        );
         let bfd_up = peer.as_ref().and_then(|peer| peer.bfd_up);
         let over_quota = cloud.is_over_quota(endpoint, address);
-        Link { neighbor: neighbor.into(), endpoint: Some(endpoint.clone()), peer, up, bfd_up, outgoing, over_quota }
+        Link {
+            neighbor: neighbor.into(),
+            endpoint: Some(endpoint.clone()),
+            peer,
+            up,
+            bfd_up,
+            outgoing,
+            over_quota,
+        }
     };
     member.links = topology
         .available()
@@ -176,17 +221,25 @@ fn link(member: &mut Member, topology: &Topology, cloud: &Cloud) {
         member.unserved = Some(Unserved::NoEndpoint(zone.clone()));
     }
 
-    let successor_coming =
-        !member.links.is_empty() || topology.pending().any(|endpoint| endpoint.zone.as_ref() == Some(zone));
+    let successor_coming = !member.links.is_empty()
+        || topology
+            .pending()
+            .any(|endpoint| endpoint.zone.as_ref() == Some(zone));
     let moved = cloud.is_recent() && member.links.iter().any(|link| link.up == Some(true));
     if successor_coming && !moved {
-        let outgoing =
-            topology.endpoints.iter().filter(|(_, endpoint)| !topology.servers.contains_key(&endpoint.server));
+        let outgoing = topology
+            .endpoints
+            .iter()
+            .filter(|(_, endpoint)| !topology.servers.contains_key(&endpoint.server));
         let links = outgoing.filter_map(|(id, endpoint)| Some(link(id, endpoint.address?, true)));
         let works = |peer: &Peer| {
-            peer.tenure.is_ours() && peer.state == State::Available && (peer.bgp_up || !cloud.is_recent())
+            peer.tenure.is_ours()
+                && peer.state == State::Available
+                && (peer.bgp_up || !cloud.is_recent())
         };
-        let lingering: Vec<Link> = links.filter(|link| link.peer.as_ref().is_some_and(works)).collect();
+        let lingering: Vec<Link> = links
+            .filter(|link| link.peer.as_ref().is_some_and(works))
+            .collect();
         member.links.extend(lingering);
     }
 }

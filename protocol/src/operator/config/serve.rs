@@ -32,7 +32,10 @@ impl Config {
         now: Time,
     ) {
         let unmanaged = self.enable_frr(decision, life, acting);
-        decision.find(Topic::FrrRunning, findings::frr_running(&self.seen, unmanaged));
+        decision.find(
+            Topic::FrrRunning,
+            findings::frr_running(&self.seen, unmanaged),
+        );
         let (region, leftovers) = self.choose_region(decision, spec, acting);
         if acting {
             self.request_credentials(decision, life);
@@ -46,13 +49,25 @@ impl Config {
         let evidence = match (&spec.platform, self.seen.availability(&cluster::SESSIONS)) {
             _ if !nodes_listed => Evidence::Unknown,
             (Platform::Manual(_), Availability::Listed) => Evidence::SessionStates,
-            (Platform::Manual(_), Availability::Missing | Availability::Forbidden) => Evidence::NoSource,
-            (Platform::Aws(_), _) if self.cloud.peers_known() && self.cloud.topology().is_some() => {
-                Evidence::Listing { current: self.cloud.is_current() }
+            (Platform::Manual(_), Availability::Missing | Availability::Forbidden) => {
+                Evidence::NoSource
+            }
+            (Platform::Aws(_), _)
+                if self.cloud.peers_known() && self.cloud.topology().is_some() =>
+            {
+                Evidence::Listing {
+                    current: self.cloud.is_current(),
+                }
             }
             _ => Evidence::Unknown,
         };
-        let doomed = self.cloud.endpoints.values().flat_map(|delegate| &delegate.orders.replace).cloned().collect();
+        let doomed = self
+            .cloud
+            .endpoints
+            .values()
+            .flat_map(|delegate| &delegate.orders.replace)
+            .cloned()
+            .collect();
         let mut situation = Situation {
             life,
             spec,
@@ -74,8 +89,18 @@ impl Config {
             // Until their new groups are applied, the nodes may still depend on the peers that `spec.aws` left.
             Some(finding) if !situation.groups_are_applied() => {
                 decision.sweep = Default::default();
-                let kept = self.cloud.ours().any(|(_, peer)| peer.state == State::Available);
-                decision.find(Topic::Reconciled, if kept { Cause::PeersKept.into() } else { finding });
+                let kept = self
+                    .cloud
+                    .ours()
+                    .any(|(_, peer)| peer.state == State::Available);
+                decision.find(
+                    Topic::Reconciled,
+                    if kept {
+                        Cause::PeersKept.into()
+                    } else {
+                        finding
+                    },
+                );
             }
             Some(finding) => decision.find(Topic::Reconciled, finding),
             None if matches!(spec.platform, Platform::Aws(_)) => {
@@ -93,18 +118,27 @@ impl Config {
         decision.find(Topic::Sessions, sessions);
 
         decision.peering = self.peering_of(decision, &situation, now);
-        let selectors =
-            situation.groups.iter().map(|group| &group.wanted.selector).chain([&spec.routers]).chain(&spec.forwarders);
-        let keys = selectors
-            .flat_map(BTreeMap::keys)
-            .chain(self.existing.values().flat_map(|stored| stored.router.selector.keys()));
+        let selectors = situation
+            .groups
+            .iter()
+            .map(|group| &group.wanted.selector)
+            .chain([&spec.routers])
+            .chain(&spec.forwarders);
+        let keys = selectors.flat_map(BTreeMap::keys).chain(
+            self.existing
+                .values()
+                .flat_map(|stored| stored.router.selector.keys()),
+        );
         self.label_keys = keys.cloned().chain([ZONE_LABEL.to_owned()]).collect();
         decision.overview.members = situation.members.unwrap_or_default();
     }
 
     /// Returns whether the network operator is unmanaged, and so will not act on the patch.
     fn enable_frr(&mut self, decision: &mut Decision, life: &Life, acting: bool) -> bool {
-        let (key, availability) = (cluster::NETWORK.key(CONFIG_NAME), self.ledger.availability(cluster::NETWORK.kind));
+        let (key, availability) = (
+            cluster::NETWORK.key(CONFIG_NAME),
+            self.ledger.availability(cluster::NETWORK.kind),
+        );
         let Some(operator) = &self.network_operator else {
             let finding = if availability.is_known() {
                 Cause::NoNetworkOperator.into()
@@ -114,14 +148,25 @@ impl Config {
             decision.find(Topic::Patched, finding);
             return false;
         };
-        self.memory.found_enabled.get_or_insert((operator.frr_enabled, operator.advertisements_enabled));
+        self.memory
+            .found_enabled
+            .get_or_insert((operator.frr_enabled, operator.advertisements_enabled));
         let cause = match unwritable(&self.ledger, &key, Reason::PatchFailed) {
-            _ if operator.frr_enabled && operator.advertisements_enabled => Cause::Fine(Reason::Patched),
+            _ if operator.frr_enabled && operator.advertisements_enabled => {
+                Cause::Fine(Reason::Patched)
+            }
             _ if life.paused => Cause::Paused,
-            trouble => trouble.unwrap_or(Cause::Applying(vec!["the network operator's settings".into()])),
+            trouble => trouble.unwrap_or(Cause::Applying(vec![
+                "the network operator's settings".into(),
+            ])),
         };
         decision.find(Topic::Patched, cause);
-        decision.wishes.extend(acting.then(|| (key, Wish::default().shaped(ovn::NetworkOperator::enabling_shape()))));
+        decision.wishes.extend(acting.then(|| {
+            (
+                key,
+                Wish::default().shaped(ovn::NetworkOperator::enabling_shape()),
+            )
+        }));
         operator.unmanaged
     }
 
@@ -132,11 +177,22 @@ impl Config {
         spec: &'a ConfigSpec,
         acting: bool,
     ) -> (Option<&'a Region>, Option<Finding>) {
-        let aws = if let Platform::Aws(aws) = &spec.platform { Some(aws) } else { None };
-        if let Some(former) = self.memory.region.clone().filter(|former| aws.is_none_or(|aws| aws.region != *former)) {
+        let aws = if let Platform::Aws(aws) = &spec.platform {
+            Some(aws)
+        } else {
+            None
+        };
+        if let Some(former) = self
+            .memory
+            .region
+            .clone()
+            .filter(|former| aws.is_none_or(|aws| aws.region != *former))
+        {
             // A changed region is more likely a slip than a move, so its peers are not deleted for it.
             if let Some(left) = self.clear_region(decision, &former, acting && aws.is_none()) {
-                decision.findings.extend(aws.map(|_| (Topic::Discovered, Cause::RegionChanged(former).into())));
+                decision
+                    .findings
+                    .extend(aws.map(|_| (Topic::Discovered, Cause::RegionChanged(former).into())));
                 return (None, aws.is_none().then_some(left));
             }
             self.memory.region = None;
@@ -146,9 +202,18 @@ impl Config {
             decision.commands.extend(self.cloud.look_at(None));
             return (None, None);
         };
-        let finding = self.look(decision, &aws.region, aws.route_servers.clone()).err();
-        decision.find(Topic::Discovered, finding.unwrap_or_else(|| findings::discovered(&self.cloud)));
-        if self.cloud.topology().is_some_and(|topology| !topology.servers.is_empty()) {
+        let finding = self
+            .look(decision, &aws.region, aws.route_servers.clone())
+            .err();
+        decision.find(
+            Topic::Discovered,
+            finding.unwrap_or_else(|| findings::discovered(&self.cloud)),
+        );
+        if self
+            .cloud
+            .topology()
+            .is_some_and(|topology| !topology.servers.is_empty())
+        {
             self.memory.region = Some(aws.region.clone());
         }
         (Some(&aws.region), None)
@@ -184,28 +249,37 @@ impl Config {
     }
 
     fn peering_of(&self, decision: &mut Decision, situation: &Situation, now: Time) -> Peering {
-        let undiscovered = decision
-            .findings
-            .iter()
-            .any(|(topic, finding)| *topic == Topic::Discovered && matches!(finding, Finding::Unknown(_)));
-        let patient_until =
-            Some(self.memory.first_seen + DISCOVERY_PATIENCE).filter(|until| undiscovered && now < *until);
+        let undiscovered = decision.findings.iter().any(|(topic, finding)| {
+            *topic == Topic::Discovered && matches!(finding, Finding::Unknown(_))
+        });
+        let patient_until = Some(self.memory.first_seen + DISCOVERY_PATIENCE)
+            .filter(|until| undiscovered && now < *until);
         decision.wake_at(patient_until);
         let mut peering = self.peering(decision, patient_until.is_none());
         if peering.gate == Gate::Open
-            && situation.groups.iter().any(|group| !group.held && !self.existing.contains_key(&group.name))
+            && situation
+                .groups
+                .iter()
+                .any(|group| !group.held && !self.existing.contains_key(&group.name))
         {
             peering.gate = Gate::NotApplied;
         }
-        let mut links = situation.members().iter().flat_map(|member| &member.links).peekable();
+        let mut links = situation
+            .members()
+            .iter()
+            .flat_map(|member| &member.links)
+            .peekable();
         peering.cloud = matches!(situation.spec.platform, Platform::Aws(_));
         peering.sessions = match situation.evidence {
             Evidence::Unknown => None,
             Evidence::NoSource => Some(true),
-            Evidence::SessionStates => Some(links.peek().is_none() || links.any(|link| link.up != Some(false))),
-            Evidence::Listing { .. } => {
-                Some(links.any(|link| link.up == Some(true)) || self.cloud.ours().any(|(_, peer)| peer.is_up()))
+            Evidence::SessionStates => {
+                Some(links.peek().is_none() || links.any(|link| link.up != Some(false)))
             }
+            Evidence::Listing { .. } => Some(
+                links.any(|link| link.up == Some(true))
+                    || self.cloud.ours().any(|(_, peer)| peer.is_up()),
+            ),
         };
         peering
     }

@@ -37,7 +37,11 @@ impl Situation<'_> {
     }
 
     pub fn rollout(&self) -> Rollout<'_> {
-        Rollout { members: self.members(), evidence: self.evidence, doomed: &self.doomed }
+        Rollout {
+            members: self.members(),
+            evidence: self.evidence,
+            doomed: &self.doomed,
+        }
     }
 
     pub fn groups_are_applied(&self) -> bool {
@@ -45,7 +49,9 @@ impl Situation<'_> {
     }
 
     pub fn group_of(&self, member: &Member) -> Option<&Planned> {
-        self.groups.iter().find(|group| group.zone.is_some() && group.zone == member.zone)
+        self.groups
+            .iter()
+            .find(|group| group.zone.is_some() && group.zone == member.zone)
     }
 
     /// What a node's new peers should be like just now: as its zone's FRRConfiguration is, or is about to be.
@@ -56,6 +62,9 @@ impl Situation<'_> {
             None if group.held => return None,
             _ => group.wanted.asn,
         };
-        Some(PeerOptions { asn, liveness: self.spec.liveness })
+        Some(PeerOptions {
+            asn,
+            liveness: self.spec.liveness,
+        })
     }
 }

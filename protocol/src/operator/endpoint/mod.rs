@@ -9,7 +9,10 @@ pub(crate) use tasks::best;
 pub use tasks::{Orders, Prune, Seat};
 use tasks::{Task, TaskId, tasks};
 
-use super::{Address, CloudWrite, Command, Intent, LISTING_LAG, Settings, Why, announcer, changed, config, peer_sync};
+use super::{
+    Address, CloudWrite, Command, Intent, LISTING_LAG, Settings, Why, announcer, changed, config,
+    peer_sync,
+};
 use crate::{
     Backoff, Time,
     cloud::{EndpointId, Failure, Peer, PeerId, Region, State, Tenure, Write, Written},
@@ -17,9 +20,15 @@ use crate::{
     runtime::Slot,
 };
 
-const RETRY: Backoff = Backoff { first: Duration::from_secs(1), most: Duration::from_secs(60) };
+const RETRY: Backoff = Backoff {
+    first: Duration::from_secs(1),
+    most: Duration::from_secs(60),
+};
 /// AWS may never let a failed peer go, and a replacement may fail as well.
-const RETRY_FAILED: Backoff = Backoff { first: Duration::from_secs(2), most: Duration::from_secs(600) };
+const RETRY_FAILED: Backoff = Backoff {
+    first: Duration::from_secs(2),
+    most: Duration::from_secs(600),
+};
 /// How long a write that EC2 took is believed against listings. AWS advises allowing five minutes.
 const TRUST: Duration = Duration::from_secs(300);
 
@@ -118,10 +127,19 @@ pub struct Endpoint {
 
 impl Endpoint {
     pub(super) fn new(id: EndpointId, settings: &Settings) -> Self {
-        let unfinished = settings.unfinished.iter().filter(|intent| intent.endpoint == id);
+        let unfinished = settings
+            .unfinished
+            .iter()
+            .filter(|intent| intent.endpoint == id);
         Self {
-            uncertain: unfinished.map(|intent| (intent.address, settings.past_is_listed_at())).collect(),
-            quarantine: if settings.after_expiry { settings.past_is_listed_at() } else { Time::default() },
+            uncertain: unfinished
+                .map(|intent| (intent.address, settings.past_is_listed_at()))
+                .collect(),
+            quarantine: if settings.after_expiry {
+                settings.past_is_listed_at()
+            } else {
+                Time::default()
+            },
             id,
             revision: 0,
             orders: Orders::default(),
@@ -144,7 +162,12 @@ impl Endpoint {
     pub(super) fn fold(&mut self, now: Time, event: Event) {
         match event {
             Event::Orders(revision, orders) => {
-                self.names.extend(orders.seats.iter().map(|(address, seat)| (*address, seat.node.clone())));
+                self.names.extend(
+                    orders
+                        .seats
+                        .iter()
+                        .map(|(address, seat)| (*address, seat.node.clone())),
+                );
                 (self.revision, self.orders, self.ordered_at) = (revision, orders, now);
             }
             Event::Slice(slice) => {
@@ -159,21 +182,47 @@ impl Endpoint {
     }
 
     fn listed(&mut self, slice: &Slice) {
-        self.sent_waiting.after.take_if(|after| *after <= slice.began);
-        let is_alive = |id: &PeerId| slice.peers.iter().any(|peer| peer.id == *id && peer.state.is_alive());
-        let lost = self.peers().into_iter().filter(|peer| peer.state == State::Available && !is_alive(&peer.id));
+        self.sent_waiting
+            .after
+            .take_if(|after| *after <= slice.began);
+        let is_alive = |id: &PeerId| {
+            slice
+                .peers
+                .iter()
+                .any(|peer| peer.id == *id && peer.state.is_alive())
+        };
+        let lost = self
+            .peers()
+            .into_iter()
+            .filter(|peer| peer.state == State::Available && !is_alive(&peer.id));
         self.lost.extend(lost.map(|peer| (peer.address, peer.id)));
-        for peer in slice.peers.iter().filter(|peer| peer.state == State::Available) {
+        for peer in slice
+            .peers
+            .iter()
+            .filter(|peer| peer.state == State::Available)
+        {
             self.creates.remove(&peer.address);
             self.lost.remove(&peer.address);
         }
         // A peer that has gone may have made room for one that the quota refused.
-        let room = |slice: &Slice| slice.peers.iter().filter(|peer| peer.state != State::Absent).count();
-        if self.slice.as_ref().is_some_and(|former| room(slice) < room(former)) {
-            let refused = self
-                .schedules
-                .iter_mut()
-                .filter(|schedule| schedule.failure.as_ref().is_some_and(Failure::is_over_quota));
+        let room = |slice: &Slice| {
+            slice
+                .peers
+                .iter()
+                .filter(|peer| peer.state != State::Absent)
+                .count()
+        };
+        if self
+            .slice
+            .as_ref()
+            .is_some_and(|former| room(slice) < room(former))
+        {
+            let refused = self.schedules.iter_mut().filter(|schedule| {
+                schedule
+                    .failure
+                    .as_ref()
+                    .is_some_and(Failure::is_over_quota)
+            });
             for schedule in refused {
                 schedule.look_from = schedule.look_from.min(slice.began);
             }
@@ -187,8 +236,12 @@ impl Endpoint {
         self.unlisted.retain(|Unlisted { peer: ours, until }| {
             let listed = slice.peers.iter().find(|peer| peer.id == ours.id);
             let shown = match ours.state {
-                State::Deleting => listed.is_none_or(|peer| matches!(peer.state, State::Deleting | State::Absent)),
-                _ => listed.is_some_and(|peer| peer.tenure != Tenure::Untagged && peer.tenure != Tenure::Inherited),
+                State::Deleting => {
+                    listed.is_none_or(|peer| matches!(peer.state, State::Deleting | State::Absent))
+                }
+                _ => listed.is_some_and(|peer| {
+                    peer.tenure != Tenure::Untagged && peer.tenure != Tenure::Inherited
+                }),
             };
             let done = shown || slice.began >= *until;
             resolved.extend((done && ours.state == State::Pending).then_some(ours.address));
@@ -196,34 +249,52 @@ impl Endpoint {
         });
         self.uncertain.retain(|&address, from| {
             let done = slice.began >= *from
-                || slice
-                    .peers
-                    .iter()
-                    .any(|peer| peer.address == address && peer.state.is_alive() && peer.tenure.is_ours());
+                || slice.peers.iter().any(|peer| {
+                    peer.address == address && peer.state.is_alive() && peer.tenure.is_ours()
+                });
             resolved.extend(done.then_some(address));
             !done
         });
-        self.commands.extend(
-            resolved.into_iter().map(|address| Command::Resolve(Intent { endpoint: self.id.clone(), address })),
-        );
+        self.commands.extend(resolved.into_iter().map(|address| {
+            Command::Resolve(Intent {
+                endpoint: self.id.clone(),
+                address,
+            })
+        }));
     }
 
     fn peers(&self) -> Vec<Peer> {
         let listed = self.slice.iter().flat_map(|slice| &slice.peers);
         let mut peers: BTreeMap<&PeerId, &Peer> = listed.map(|peer| (&peer.id, peer)).collect();
-        peers.extend(self.unlisted.iter().map(|unlisted| (&unlisted.peer.id, &unlisted.peer)));
-        peers.into_values().filter(|peer| peer.state != State::Absent).cloned().collect()
+        peers.extend(
+            self.unlisted
+                .iter()
+                .map(|unlisted| (&unlisted.peer.id, &unlisted.peer)),
+        );
+        peers
+            .into_values()
+            .filter(|peer| peer.state != State::Absent)
+            .cloned()
+            .collect()
     }
 
     fn written(&mut self, outcome: Written, now: Time) {
-        let Some((task, order)) = self.flight.take() else { return };
+        let Some((task, order)) = self.flight.take() else {
+            return;
+        };
         if let Ok(created) = &outcome {
-            self.commands.push(announcer::Event::Wrote(order.clone(), created.clone()).told());
+            self.commands
+                .push(announcer::Event::Wrote(order.clone(), created.clone()).told());
             self.schedules.retain(|schedule| schedule.id != task);
         }
         let listed = |id: &PeerId| self.peers().into_iter().find(|peer| peer.id == *id);
         let left = match (&order.write, &outcome) {
-            (&Write::CreatePeer { address, options, .. }, Ok(Some(id))) => {
+            (
+                &Write::CreatePeer {
+                    address, options, ..
+                },
+                Ok(Some(id)),
+            ) => {
                 *self.creates.entry(address).or_default() += 1;
                 Some(Peer {
                     id: id.clone(),
@@ -236,24 +307,44 @@ impl Endpoint {
                 })
             }
             (&Write::CreatePeer { address, .. }, Err(error)) if !error.uncertain => {
-                self.commands.push(Command::Resolve(Intent { endpoint: self.id.clone(), address }));
+                self.commands.push(Command::Resolve(Intent {
+                    endpoint: self.id.clone(),
+                    address,
+                }));
                 None
             }
             (&Write::CreatePeer { address, .. }, _) => {
                 self.uncertain.insert(address, now + LISTING_LAG);
                 None
             }
-            (Write::DeletePeer { peer, .. }, Ok(_)) => listed(peer).map(|peer| Peer { state: State::Deleting, ..peer }),
-            (Write::TagPeer { peer, .. }, Ok(_)) => listed(peer).map(|peer| Peer { tenure: Tenure::Ours, ..peer }),
+            (Write::DeletePeer { peer, .. }, Ok(_)) => listed(peer).map(|peer| Peer {
+                state: State::Deleting,
+                ..peer
+            }),
+            (Write::TagPeer { peer, .. }, Ok(_)) => listed(peer).map(|peer| Peer {
+                tenure: Tenure::Ours,
+                ..peer
+            }),
             _ => None,
         };
         if let Some(peer) = left {
             self.unlisted.retain(|unlisted| unlisted.peer.id != peer.id);
-            self.unlisted.push(Unlisted { peer, until: now + TRUST });
+            self.unlisted.push(Unlisted {
+                peer,
+                until: now + TRUST,
+            });
         }
-        if let (Err(error), Some(schedule)) = (outcome, self.schedules.iter_mut().find(|schedule| schedule.id == task))
-        {
-            let backoff = if matches!(order.why, Why::Failed(_)) { RETRY_FAILED } else { RETRY };
+        if let (Err(error), Some(schedule)) = (
+            outcome,
+            self.schedules
+                .iter_mut()
+                .find(|schedule| schedule.id == task),
+        ) {
+            let backoff = if matches!(order.why, Why::Failed(_)) {
+                RETRY_FAILED
+            } else {
+                RETRY
+            };
             schedule.failures += 1;
             schedule.look_from = now + backoff.after(schedule.failures);
             schedule.failure = Some(error.failure);
@@ -262,16 +353,22 @@ impl Endpoint {
 
     /// Gives each task a schedule, and forgets those of tasks that have lapsed.
     fn schedule(&mut self, tasks: &[Task], began: Time, now: Time) {
-        self.schedules.retain(|schedule| tasks.iter().any(|task| task.id == schedule.id));
+        self.schedules
+            .retain(|schedule| tasks.iter().any(|task| task.id == schedule.id));
         for task in tasks {
             if self.schedules.iter().all(|schedule| schedule.id != task.id) {
                 let mut look_from = began.max(self.ordered_at);
                 if let TaskId::Create(address) = &task.id {
-                    let after_a_failed_peer = self.creates.get(address).map(|count| now + RETRY_FAILED.after(*count));
+                    let after_a_failed_peer = self
+                        .creates
+                        .get(address)
+                        .map(|count| now + RETRY_FAILED.after(*count));
                     // The listing that shows the need may also show a check turned on, which the orders must catch up with.
                     let next_listing = began + Duration::from_millis(1);
-                    look_from =
-                        look_from.max(next_listing).max(self.quarantine).max(after_a_failed_peer.unwrap_or_default());
+                    look_from = look_from
+                        .max(next_listing)
+                        .max(self.quarantine)
+                        .max(after_a_failed_peer.unwrap_or_default());
                 }
                 self.schedules.push(Schedule {
                     id: task.id.clone(),
@@ -288,36 +385,65 @@ impl Endpoint {
         self.catch_up();
         let peers = self.peers();
         let concerns = |address: &Ipv4Addr| {
-            self.orders.seats.contains_key(address) || peers.iter().any(|peer| peer.address == *address)
+            self.orders.seats.contains_key(address)
+                || peers.iter().any(|peer| peer.address == *address)
         };
         self.names.retain(|address, _| concerns(address));
         self.lost.retain(|address, _| concerns(address));
         self.creates.retain(|address, _| concerns(address));
 
         let turn = mem::take(&mut self.turn);
-        let mut after =
-            self.uncertain.values().chain(self.unlisted.iter().map(|unlisted| &unlisted.until)).min().copied();
+        let mut after = self
+            .uncertain
+            .values()
+            .chain(self.unlisted.iter().map(|unlisted| &unlisted.until))
+            .min()
+            .copied();
         let mut work_left = false;
-        if let Some(Slice { began, region, tag, .. }) = self.slice.clone() {
+        if let Some(Slice {
+            began, region, tag, ..
+        }) = self.slice.clone()
+        {
             let tasks = tasks(&self.id, &tag, &self.orders, &peers, &self.names);
             self.schedule(&tasks, began, now);
-            let with_schedule =
-                |task: Task| Some((self.schedules.iter().find(|schedule| schedule.id == task.id)?, task));
-            let (due, later): (Vec<_>, Vec<_>) =
-                tasks.into_iter().filter_map(with_schedule).partition(|(schedule, _)| schedule.look_from <= began);
-            after = later.iter().map(|(schedule, _)| schedule.look_from).chain(after).min();
-            work_left = due.iter().chain(&later).any(|(schedule, _)| schedule.failures == 0);
+            let with_schedule = |task: Task| {
+                Some((
+                    self.schedules
+                        .iter()
+                        .find(|schedule| schedule.id == task.id)?,
+                    task,
+                ))
+            };
+            let (due, later): (Vec<_>, Vec<_>) = tasks
+                .into_iter()
+                .filter_map(with_schedule)
+                .partition(|(schedule, _)| schedule.look_from <= began);
+            after = later
+                .iter()
+                .map(|(schedule, _)| schedule.look_from)
+                .chain(after)
+                .min();
+            work_left = due
+                .iter()
+                .chain(&later)
+                .any(|(schedule, _)| schedule.failures == 0);
 
             // A new delete that is not yet due still goes before a create, which may need its room.
-            let delete_ahead =
-                later.iter().any(|(schedule, task)| matches!(task.id, TaskId::Delete(_)) && schedule.failures == 0);
+            let delete_ahead = later.iter().any(|(schedule, task)| {
+                matches!(task.id, TaskId::Delete(_)) && schedule.failures == 0
+            });
             let may_create = |address: &Ipv4Addr| {
                 !delete_ahead
                     && !self.uncertain.contains_key(address)
-                    && self.orders.seats.get(address).is_some_and(|seat| seat.forwards)
+                    && self
+                        .orders
+                        .seats
+                        .get(address)
+                        .is_some_and(|seat| seat.forwards)
             };
-            let possible =
-                due.into_iter().filter(|(_, task)| !matches!(&task.id, TaskId::Create(_)) || may_create(&task.address));
+            let possible = due.into_iter().filter(|(_, task)| {
+                !matches!(&task.id, TaskId::Create(_)) || may_create(&task.address)
+            });
             let next = possible
                 .min_by_key(|(schedule, _)| schedule.failures)
                 .map(|(_, task)| task)
@@ -325,7 +451,10 @@ impl Endpoint {
             match next {
                 Some(task) if turn => self.send(task, region),
                 Some(_) if !mem::replace(&mut self.asked, true) => {
-                    self.commands.push(Command::Tell(super::Event::Throttle(Address::Endpoint(self.id.clone()))))
+                    self.commands
+                        .push(Command::Tell(super::Event::Throttle(Address::Endpoint(
+                            self.id.clone(),
+                        ))))
                 }
                 _ => {}
             }
@@ -341,7 +470,11 @@ impl Endpoint {
             (Why::Missing(node), Some(lost)) => Why::Lost(node, lost.clone()),
             (why, _) => why,
         };
-        let order = CloudWrite { region, write: task.write, why };
+        let order = CloudWrite {
+            region,
+            write: task.write,
+            why,
+        };
         self.flight = Some((task.id, order.clone()));
         self.commands.push(Command::Write(order));
     }
@@ -351,30 +484,37 @@ impl Endpoint {
     }
 
     fn tell(&mut self, mut peers: Vec<Peer>, after: Option<Time>, work_left: bool) {
-        let expected = self.unlisted.iter().map(|unlisted| unlisted.peer.id.clone()).collect();
-        let seat_taken =
-            peers.iter().any(|peer| peer.state == State::Deleting && self.orders.seats.contains_key(&peer.address));
+        let expected = self
+            .unlisted
+            .iter()
+            .map(|unlisted| unlisted.peer.id.clone())
+            .collect();
+        let seat_taken = peers.iter().any(|peer| {
+            peer.state == State::Deleting && self.orders.seats.contains_key(&peer.address)
+        });
         let waiting = peer_sync::Waiting {
             after,
             busy: self.is_unresolved() || seat_taken,
             peers: expected,
             instances: Vec::new(),
         };
-        self.commands.extend(
-            changed(&mut self.sent_waiting, waiting)
-                .map(|waiting| peer_sync::Event::Waiting(Address::Endpoint(self.id.clone()), waiting).told()),
-        );
+        self.commands
+            .extend(changed(&mut self.sent_waiting, waiting).map(|waiting| {
+                peer_sync::Event::Waiting(Address::Endpoint(self.id.clone()), waiting).told()
+            }));
 
         // What is listed and yet not found, time after time, went with its route server.
         let is_phantom = |schedule: &Schedule| {
             schedule.failures >= 3
-                && schedule.failure.as_ref().is_some_and(|failure| failure.code.ends_with(".NotFound"))
+                && schedule
+                    .failure
+                    .as_ref()
+                    .is_some_and(|failure| failure.code.ends_with(".NotFound"))
         };
         peers.retain(|peer| {
-            !self
-                .schedules
-                .iter()
-                .any(|schedule| schedule.id == TaskId::Delete(peer.id.clone()) && is_phantom(schedule))
+            !self.schedules.iter().any(|schedule| {
+                schedule.id == TaskId::Delete(peer.id.clone()) && is_phantom(schedule)
+            })
         });
         // A failed peer that AWS will not delete harms nothing.
         let matters = |schedule: &&Schedule| !matches!(&schedule.id, TaskId::Delete(id) if !peers.iter().any(|peer| peer.id == *id && peer.state.is_alive()));

@@ -70,7 +70,10 @@ pub(super) struct Task {
 }
 
 /// Of the live peers at one address, the one to keep: ours before a stranger's, then the one that works.
-pub(crate) fn best<'a>(peers: impl Iterator<Item = &'a Peer>, wanted: Option<PeerOptions>) -> Option<&'a Peer> {
+pub(crate) fn best<'a>(
+    peers: impl Iterator<Item = &'a Peer>,
+    wanted: Option<PeerOptions>,
+) -> Option<&'a Peer> {
     let alive = peers.filter(|peer| peer.state.is_alive());
     alive.max_by_key(|peer| {
         let usable = !matches!(peer.tenure, Tenure::Foreign(_));
@@ -95,16 +98,22 @@ pub(super) fn tasks(
     let delete = |peer: &Peer, why| Task {
         id: TaskId::Delete(peer.id.clone()),
         address: peer.address,
-        write: Write::DeletePeer { endpoint: endpoint.clone(), address: peer.address, peer: peer.id.clone() },
+        write: Write::DeletePeer {
+            endpoint: endpoint.clone(),
+            address: peer.address,
+            peer: peer.id.clone(),
+        },
         why,
     };
-    let deletable = |peer: &&Peer| peer.tenure.is_ours() && matches!(peer.state, State::Available | State::Failed);
-    let unseated = peers
-        .iter()
-        .filter(deletable)
-        .filter(|peer| !orders.seats.contains_key(&peer.address) && orders.prune.covers(peer.address));
-    let mut tasks: Vec<Task> =
-        unseated.map(|peer| delete(peer, Why::Unwanted(names.get(&peer.address).cloned()))).collect();
+    let deletable = |peer: &&Peer| {
+        peer.tenure.is_ours() && matches!(peer.state, State::Available | State::Failed)
+    };
+    let unseated = peers.iter().filter(deletable).filter(|peer| {
+        !orders.seats.contains_key(&peer.address) && orders.prune.covers(peer.address)
+    });
+    let mut tasks: Vec<Task> = unseated
+        .map(|peer| delete(peer, Why::Unwanted(names.get(&peer.address).cloned())))
+        .collect();
 
     for (&address, seat) in &orders.seats {
         let node = || seat.node.clone();
@@ -113,27 +122,38 @@ pub(super) fn tasks(
         for peer in here().filter(deletable) {
             tasks.extend(match (peer.options, kept) {
                 _ if peer.state == State::Failed => Some(delete(peer, Why::Failed(node()))),
-                (_, Some(kept)) if kept.id != peer.id => {
-                    (kept.state == State::Available).then(|| delete(peer, Why::Duplicate(kept.id.clone())))
-                }
+                (_, Some(kept)) if kept.id != peer.id => (kept.state == State::Available)
+                    .then(|| delete(peer, Why::Duplicate(kept.id.clone()))),
                 (Some(from), _) if from != seat.options && orders.replace.contains(&peer.id) => {
-                    Some(delete(peer, Why::Replaced { node: node(), from, to: seat.options }))
+                    Some(delete(
+                        peer,
+                        Why::Replaced {
+                            node: node(),
+                            from,
+                            to: seat.options,
+                        },
+                    ))
                 }
                 _ => None,
             });
         }
         match kept {
-            Some(peer) if matches!(peer.tenure, Tenure::Untagged | Tenure::Inherited) => tasks.push(Task {
-                id: TaskId::Tag(peer.id.clone()),
-                address,
-                write: Write::TagPeer {
-                    endpoint: endpoint.clone(),
+            Some(peer) if matches!(peer.tenure, Tenure::Untagged | Tenure::Inherited) => tasks
+                .push(Task {
+                    id: TaskId::Tag(peer.id.clone()),
                     address,
-                    peer: peer.id.clone(),
-                    tag: tag.to_owned(),
-                },
-                why: if peer.tenure == Tenure::Untagged { Why::Adopted(node()) } else { Why::Inherited(node()) },
-            }),
+                    write: Write::TagPeer {
+                        endpoint: endpoint.clone(),
+                        address,
+                        peer: peer.id.clone(),
+                        tag: tag.to_owned(),
+                    },
+                    why: if peer.tenure == Tenure::Untagged {
+                        Why::Adopted(node())
+                    } else {
+                        Why::Inherited(node())
+                    },
+                }),
             None if here().all(|peer| peer.state != State::Deleting) => tasks.push(Task {
                 id: TaskId::Create(address),
                 address,

@@ -25,8 +25,13 @@ impl Networks {
 
     pub(super) fn read_advertisements(&mut self) {
         let ours = self.advertisement_key();
-        let others = self.ledger.objects(ADVERTISEMENTS.kind).filter(|(key, _)| **key != ours);
-        let selectors: Vec<_> = others.flat_map(|(_, object)| ovn::advertisement_selectors(object)).collect();
+        let others = self
+            .ledger
+            .objects(ADVERTISEMENTS.kind)
+            .filter(|(key, _)| **key != ours);
+        let selectors: Vec<_> = others
+            .flat_map(|(_, object)| ovn::advertisement_selectors(object))
+            .collect();
         if selectors != self.selectors {
             self.selectors = selectors;
             let networks: Vec<_> = self.ledger.keys(CUDNS.kind).cloned().collect();
@@ -39,7 +44,9 @@ impl Networks {
     pub(super) fn keep_advertisement(&mut self, peering: &Peering) {
         let (key, manager) = (self.advertisement_key(), self.api.names().manager);
         let shape = ovn::advertisement_shape(manager);
-        let known = [ADVERTISEMENTS, CUDNS].iter().all(|source| self.ledger.availability(source.kind).is_known());
+        let known = [ADVERTISEMENTS, CUDNS]
+            .iter()
+            .all(|source| self.ledger.availability(source.kind).is_known());
         let stored = self
             .ledger
             .get(&key)
@@ -48,7 +55,10 @@ impl Networks {
         // The totals are true only once every site has been settled.
         if self.dirty.is_empty() {
             let wish = match &stored {
-                _ if !known || !self.ledger.is_listed(ADVERTISEMENTS.kind) || peering.unsupported.is_some() => {
+                _ if !known
+                    || !self.ledger.is_listed(ADVERTISEMENTS.kind)
+                    || peering.unsupported.is_some() =>
+                {
                     Wish::default()
                 }
                 _ if self.totals.kept > 0 => Wish::default().shaped(shape.clone()),
@@ -62,12 +72,23 @@ impl Networks {
             .get(&key)
             .filter(|_| self.ledger.has_shape(&key, &shape))
             .map(|object| ovn::advertisement_verdict(object));
-        self.retire_inherited(verdict == Some(ovn::Verdict::Accepted) && peering.unsupported.is_none());
+        self.retire_inherited(
+            verdict == Some(ovn::Verdict::Accepted) && peering.unsupported.is_none(),
+        );
 
-        let lingers = self.totals.ours == 0 && (!known || stored.is_some() || !self.ledger.is_settled(&key));
-        let standing =
-            Standing { verdict, trouble: self.ledger.trouble(&key).map(|trouble| trouble.message.clone()), lingers };
-        if (&standing.verdict, &standing.trouble) != (&self.advertisement.verdict, &self.advertisement.trouble) {
+        let lingers =
+            self.totals.ours == 0 && (!known || stored.is_some() || !self.ledger.is_settled(&key));
+        let standing = Standing {
+            verdict,
+            trouble: self
+                .ledger
+                .trouble(&key)
+                .map(|trouble| trouble.message.clone()),
+            lingers,
+        };
+        if (&standing.verdict, &standing.trouble)
+            != (&self.advertisement.verdict, &self.advertisement.trouble)
+        {
             self.route_changes += 1;
             self.touch_all();
         } else if standing.lingers != self.advertisement.lingers {
@@ -78,14 +99,20 @@ impl Networks {
 
     /// The previous generation's twin goes once ours works and no routing of that generation is left to want it.
     fn retire_inherited(&mut self, ours_works: bool) {
-        let Some(names) = self.api.names().predecessor else { return };
+        let Some(names) = self.api.names().predecessor else {
+            return;
+        };
         let key = ADVERTISEMENTS.key(names.advertisement);
         let twin = self
             .ledger
             .get(&key)
             .filter(|object| Metadata::of(object).is_managed_by(names.manager))
             .map(|object| object.uid.clone());
-        let doomed = twin.filter(|_| ours_works && self.knows_unserved() && self.unserved.by.is_empty());
-        self.ledger.wish(&key, doomed.map(|uid| Wish::delete(&uid)).unwrap_or_default());
+        let doomed =
+            twin.filter(|_| ours_works && self.knows_unserved() && self.unserved.by.is_empty());
+        self.ledger.wish(
+            &key,
+            doomed.map(|uid| Wish::delete(&uid)).unwrap_or_default(),
+        );
     }
 }

@@ -60,14 +60,16 @@ impl Tally {
 }
 
 pub(super) fn same_subnets(a: &[IpNet], b: &[IpNet]) -> bool {
-    a.len() == b.len() && a.iter().all(|subnet| b.iter().any(|other| other.trunc() == subnet.trunc()))
+    a.len() == b.len()
+        && a.iter()
+            .all(|subnet| b.iter().any(|other| other.trunc() == subnet.trunc()))
 }
 
 impl Site {
     pub fn is_abandoned(&self) -> bool {
-        self.stored
-            .as_ref()
-            .is_some_and(|stored| stored.ours && stored.holder.is_some() && stored.holder == self.abandoned_by)
+        self.stored.as_ref().is_some_and(|stored| {
+            stored.ours && stored.holder.is_some() && stored.holder == self.abandoned_by
+        })
     }
 
     /// Whether there is no network here that is going to stay.
@@ -80,34 +82,58 @@ impl Site {
         self.stored
             .as_ref()
             .zip(routing.spec.as_ref().ok())
-            .is_some_and(|(stored, spec)| stored.adoptable && same_subnets(&stored.subnets, &spec.subnets))
+            .is_some_and(|(stored, spec)| {
+                stored.adoptable && same_subnets(&stored.subnets, &spec.subnets)
+            })
     }
 
     /// Whether the routing has been let through already, so that no check can take its network away.
     pub fn is_secured(&self, routing: &Routing) -> bool {
         let uid = Some(&routing.life.uid);
         self.promise.as_ref().map(|(promised, _)| promised) == uid
-            || self.stored.as_ref().is_some_and(|stored| stored.advertised || stored.holder.as_ref() == uid)
+            || self
+                .stored
+                .as_ref()
+                .is_some_and(|stored| stored.advertised || stored.holder.as_ref() == uid)
     }
 
-    fn choose_holder(&self, routings: &std::collections::BTreeMap<ObjectKey, Routing>) -> Option<ObjectKey> {
-        let named = || self.routings.iter().filter_map(|key| Some((key, routings.get(key)?)));
-        let with_uid = |uid: Option<&Uid>| named().find(|(_, routing)| Some(&routing.life.uid) == uid);
+    fn choose_holder(
+        &self,
+        routings: &std::collections::BTreeMap<ObjectKey, Routing>,
+    ) -> Option<ObjectKey> {
+        let named = || {
+            self.routings
+                .iter()
+                .filter_map(|key| Some((key, routings.get(key)?)))
+        };
+        let with_uid =
+            |uid: Option<&Uid>| named().find(|(_, routing)| Some(&routing.life.uid) == uid);
         let eligible = |routing: &Routing| match &self.stored {
             // The original annotates nothing, so a routing that it left half deleted is known by its network's looks.
             Some(stored) => {
                 self.suits(routing)
-                    && (!routing.life.deleting || (stored.holder.is_none() && stored.ours && routing.life.finalized))
+                    && (!routing.life.deleting
+                        || (stored.holder.is_none() && stored.ours && routing.life.finalized))
             }
-            None => !routing.life.deleting && routing.spec.as_ref().is_ok_and(|spec| spec.check_host_bits().is_ok()),
+            None => {
+                !routing.life.deleting
+                    && routing
+                        .spec
+                        .as_ref()
+                        .is_ok_and(|spec| spec.check_host_bits().is_ok())
+            }
         };
-        let holder = with_uid(self.stored.as_ref().and_then(|stored| stored.holder.as_ref()))
-            .or_else(|| with_uid(self.promise.as_ref().map(|(uid, _)| uid)))
-            .or_else(|| {
-                named()
-                    .filter(|(_, routing)| eligible(routing))
-                    .min_by_key(|(key, routing)| (routing.life.created, *key))
-            });
+        let holder = with_uid(
+            self.stored
+                .as_ref()
+                .and_then(|stored| stored.holder.as_ref()),
+        )
+        .or_else(|| with_uid(self.promise.as_ref().map(|(uid, _)| uid)))
+        .or_else(|| {
+            named()
+                .filter(|(_, routing)| eligible(routing))
+                .min_by_key(|(key, routing)| (routing.life.created, *key))
+        });
         holder.map(|(key, _)| key.clone())
     }
 }
@@ -115,7 +141,9 @@ impl Site {
 impl Networks {
     /// Works out a site's holder and claim, and marks the sites that a change in them affects.
     pub(super) fn bid(&mut self, key: &ObjectKey) {
-        let Some(site) = self.sites.get(key) else { return };
+        let Some(site) = self.sites.get(key) else {
+            return;
+        };
         let holder = site.choose_holder(&self.routings);
         let routing = holder.as_ref().and_then(|holder| self.routings.get(holder));
         let wanted = routing
@@ -123,7 +151,9 @@ impl Networks {
             .and_then(|routing| Some((routing.life.created, &routing.spec.as_ref().ok()?.subnets)));
         let claim = match (&site.stored, &site.promise, wanted.zip(holder.clone())) {
             (Some(stored), ..)
-                if stored.advertised || stored.ours || routing.is_some_and(|routing| site.is_secured(routing)) =>
+                if stored.advertised
+                    || stored.ours
+                    || routing.is_some_and(|routing| site.is_secured(routing)) =>
             {
                 Claim::Firm(stored.subnets.clone())
             }
@@ -135,12 +165,21 @@ impl Networks {
         };
         let indexed = match &claim {
             Claim::Firm(subnets) => subnets.clone(),
-            _ => wanted.map(|(_, subnets)| subnets.clone()).unwrap_or_default(),
+            _ => wanted
+                .map(|(_, subnets)| subnets.clone())
+                .unwrap_or_default(),
         };
-        let Some(site) = self.sites.get_mut(key) else { return };
+        let Some(site) = self.sites.get_mut(key) else {
+            return;
+        };
         if site.claim != claim || site.holder != holder {
-            let touched = site.indexed.iter().chain(&indexed).flat_map(|subnet| self.index.overlapping(*subnet));
-            self.dirty.extend(touched.filter(|other| *other != key).cloned());
+            let touched = site
+                .indexed
+                .iter()
+                .chain(&indexed)
+                .flat_map(|subnet| self.index.overlapping(*subnet));
+            self.dirty
+                .extend(touched.filter(|other| *other != key).cloned());
         }
         if site.indexed != indexed {
             self.index.replace(key, &site.indexed, &indexed);
@@ -156,25 +195,42 @@ impl Networks {
         age: Option<(Time, &ObjectKey)>,
     ) -> Option<Cause> {
         subnets.iter().find_map(|ours| {
-            let reserved =
-                self.peering.iter().flat_map(|peering| &peering.reserved).find(|(range, _)| overlap(range, ours));
+            let reserved = self
+                .peering
+                .iter()
+                .flat_map(|peering| &peering.reserved)
+                .find(|(range, _)| overlap(range, ours));
             let claimed = || {
-                self.index.overlapping(*ours).filter(|other| *other != key).find_map(|other| {
-                    let site = self.sites.get(other)?;
-                    let theirs = match &site.claim {
-                        Claim::Firm(subnets) => subnets,
-                        Claim::Soft(created, holder, subnets) if age.is_some_and(|age| (*created, holder) < age) => {
-                            subnets
-                        }
-                        _ => return None,
-                    };
-                    let what = site.holder.as_ref().map_or(Overlapped::Network(other.name().into()), |holder| {
-                        Overlapped::Routing(holder.name().into())
-                    });
-                    Some(Cause::Overlap(*ours, *theirs.iter().find(|theirs| overlap(theirs, ours))?, what))
-                })
+                self.index
+                    .overlapping(*ours)
+                    .filter(|other| *other != key)
+                    .find_map(|other| {
+                        let site = self.sites.get(other)?;
+                        let theirs = match &site.claim {
+                            Claim::Firm(subnets) => subnets,
+                            Claim::Soft(created, holder, subnets)
+                                if age.is_some_and(|age| (*created, holder) < age) =>
+                            {
+                                subnets
+                            }
+                            _ => return None,
+                        };
+                        let what = site
+                            .holder
+                            .as_ref()
+                            .map_or(Overlapped::Network(other.name().into()), |holder| {
+                                Overlapped::Routing(holder.name().into())
+                            });
+                        Some(Cause::Overlap(
+                            *ours,
+                            *theirs.iter().find(|theirs| overlap(theirs, ours))?,
+                            what,
+                        ))
+                    })
             };
-            reserved.map(|(range, what)| Cause::Overlap(*ours, *range, Overlapped::Reserved(*what))).or_else(claimed)
+            reserved
+                .map(|(range, what)| Cause::Overlap(*ours, *range, Overlapped::Reserved(*what)))
+                .or_else(claimed)
         })
     }
 }

@@ -35,14 +35,23 @@ impl Networks {
             (Ok(spec), _) => spec,
         };
         if !self.ledger.availability(CUDNS.kind).is_known() {
-            let unknown = || Finding::Unknown(unread("the networks", self.ledger.availability(CUDNS.kind)));
-            return [Topic::Network, Topic::Advertised, Topic::Routes].map(|topic| (topic, unknown())).into();
+            let unknown =
+                || Finding::Unknown(unread("the networks", self.ledger.availability(CUDNS.kind)));
+            return [Topic::Network, Topic::Advertised, Topic::Routes]
+                .map(|topic| (topic, unknown()))
+                .into();
         }
-        match (self.objection(key, site, routing, spec, peering), &site.stored) {
+        match (
+            self.objection(key, site, routing, spec, peering),
+            &site.stored,
+        ) {
             (Some(objection), _) => only(objection),
             (None, None) => only(self.unwritten(key, routing).into()),
             (None, Some(stored)) => vec![
-                (Topic::Network, self.network(key, site, routing, spec, stored)),
+                (
+                    Topic::Network,
+                    self.network(key, site, routing, spec, stored),
+                ),
                 (Topic::Advertised, self.advertised(key, routing, stored)),
                 (Topic::Routes, self.routes(stored, peering)),
             ],
@@ -56,22 +65,32 @@ impl Networks {
         routing: &Routing,
         now: Time,
     ) -> Option<Time> {
-        let network_made = self.ledger.get(&routing.site).map(|network| network.created);
+        let network_made = self
+            .ledger
+            .get(&routing.site)
+            .map(|network| network.created);
         let allow = |(_, finding): &mut (Topic, Finding)| {
-            let Finding::Seen(causes) = finding else { return None };
+            let Finding::Seen(causes) = finding else {
+                return None;
+            };
             let (since, patience, awaited) = match (causes.first()?, &self.advertisement.verdict) {
                 // A namespace and its routing come in one apply, and by different watches.
-                (Cause::NoNamespace(_), _) => {
-                    (routing.life.created, NAMESPACE_RACE, Cause::Unread("the namespaces", None))
-                }
+                (Cause::NoNamespace(_), _) => (
+                    routing.life.created,
+                    NAMESPACE_RACE,
+                    Cause::Unread("the namespaces", None),
+                ),
                 // OVN accepts the first network before it looks at the advertisement again.
-                (Cause::AdvertisementRefused(why), Some(Verdict::Pending(_))) => {
-                    (network_made?, OVN_RACE, Cause::AwaitingOvn(format!("the advertisement ({why})")))
-                }
+                (Cause::AdvertisementRefused(why), Some(Verdict::Pending(_))) => (
+                    network_made?,
+                    OVN_RACE,
+                    Cause::AwaitingOvn(format!("the advertisement ({why})")),
+                ),
                 _ => return None,
             };
             // The API server's clock may be ahead of ours.
-            let until = Some(since + patience).filter(|until| now < *until && until.since(now) <= patience * 2)?;
+            let until = Some(since + patience)
+                .filter(|until| now < *until && until.since(now) <= patience * 2)?;
             *finding = awaited.into();
             Some(until)
         };
@@ -80,8 +99,9 @@ impl Networks {
 
     /// Why the network is not as wished yet.
     fn unwritten(&self, key: &ObjectKey, routing: &Routing) -> Cause {
-        let trouble =
-            [key, &routing.site].into_iter().find_map(|key| unwritable(&self.ledger, key, Reason::CUDNFailed));
+        let trouble = [key, &routing.site]
+            .into_iter()
+            .find_map(|key| unwritable(&self.ledger, key, Reason::CUDNFailed));
         trouble
             .or(routing.life.paused.then_some(Cause::Paused))
             .unwrap_or_else(|| Cause::Applying(vec![routing.site.name().into()]))
@@ -104,19 +124,30 @@ impl Networks {
             Verdict::Refused(why) | Verdict::Pending(why) => Cause::NetworkRefused(why.clone()),
             _ if self.ledger.trouble(&routing.site).is_some() => self.unwritten(key, routing),
             Verdict::Awaited => Cause::AwaitingOvn(name()),
-            Verdict::Accepted => return self.lack_of_namespace(spec).unwrap_or(Cause::Fine(Reason::Created).into()),
+            Verdict::Accepted => {
+                return self
+                    .lack_of_namespace(spec)
+                    .unwrap_or(Cause::Fine(Reason::Created).into());
+            }
         };
         cause.into()
     }
 
     fn advertised(&self, key: &ObjectKey, routing: &Routing, stored: &Network) -> Finding {
-        let (availability, name) = (self.ledger.availability(ADVERTISEMENTS.kind), self.api.names().advertisement);
+        let (availability, name) = (
+            self.ledger.availability(ADVERTISEMENTS.kind),
+            self.api.names().advertisement,
+        );
         let cause = match (&self.advertisement.verdict, &self.advertisement.trouble) {
             _ if *availability == Availability::Missing => {
                 Cause::NotServed(Reason::WaitingForFRR, "RouteAdvertisements")
             }
-            _ if !availability.is_known() => return Finding::Unknown(unread("the advertisements", availability)),
-            (None, Some(trouble)) => Cause::Unwritable(Reason::RAFailed, self.advertisement_key(), trouble.clone()),
+            _ if !availability.is_known() => {
+                return Finding::Unknown(unread("the advertisements", availability));
+            }
+            (None, Some(trouble)) => {
+                Cause::Unwritable(Reason::RAFailed, self.advertisement_key(), trouble.clone())
+            }
             (None, None) if routing.life.paused => Cause::Paused,
             (None, None) => Cause::Applying(vec![name.into()]),
             _ if !stored.labelled_to_advertise => self.unwritten(key, routing),
@@ -132,7 +163,11 @@ impl Networks {
     }
 
     fn routes(&self, stored: &Network, peering: &Peering) -> Finding {
-        let ipv4: Vec<_> = stored.subnets.iter().filter(|subnet| subnet.addr().is_ipv4()).collect();
+        let ipv4: Vec<_> = stored
+            .subnets
+            .iter()
+            .filter(|subnet| subnet.addr().is_ipv4())
+            .collect();
         match (peering.sessions, &self.routes.failure) {
             _ if peering.gate == Gate::NoConfiguration => Cause::NoConfiguration.into(),
             (Some(false), _) => Cause::NoSessions.into(),
@@ -145,10 +180,13 @@ impl Networks {
             (_, Some(failure)) => Finding::Unknown(Cause::RoutesUnreadable(failure.clone())),
             _ if self.routes.value.is_none() => Finding::Unknown(Cause::Unread("the routes", None)),
             _ => {
-                let missing =
-                    ipv4.into_iter().filter(|subnet| !matches!(self.route(subnet), Some(Route::Installed { .. })));
+                let missing = ipv4
+                    .into_iter()
+                    .filter(|subnet| !matches!(self.route(subnet), Some(Route::Installed { .. })));
                 Finding::or_fine(
-                    missing.map(|subnet| Cause::RouteMissing(*subnet, self.route(subnet).cloned())).collect(),
+                    missing
+                        .map(|subnet| Cause::RouteMissing(*subnet, self.route(subnet).cloned()))
+                        .collect(),
                     Reason::Installed,
                 )
             }
@@ -165,21 +203,32 @@ impl Networks {
         awaited: Option<Option<Cause>>,
     ) -> Option<Cause> {
         let networks = self.ledger.availability(CUDNS.kind);
-        let in_use = site.stored.as_ref().filter(|stored| stored.deleting).map(|stored| {
-            let why = if let Verdict::Refused(why) = &stored.verdict { Some(why.clone()) } else { None };
-            Cause::NetworkInUse(routing.site.name().into(), why)
-        });
+        let in_use = site
+            .stored
+            .as_ref()
+            .filter(|stored| stored.deleting)
+            .map(|stored| {
+                let why = if let Verdict::Refused(why) = &stored.verdict {
+                    Some(why.clone())
+                } else {
+                    None
+                };
+                Cause::NetworkInUse(routing.site.name().into(), why)
+            });
         match awaited.filter(|_| site.holder.as_ref() == Some(key)) {
             Some(cause) => cause
                 .or_else(|| unwritable(&self.ledger, &routing.site, Reason::CUDNFailed))
                 .or(in_use)
                 .or(Some(Cause::CleaningUp)),
             None if routing.life.orphan => None,
-            None if peering.unsupported.is_some() => peering.unsupported.clone().map(Cause::Unsupported),
+            None if peering.unsupported.is_some() => {
+                peering.unsupported.clone().map(Cause::Unsupported)
+            }
             None if routing.life.paused => Some(Cause::Paused),
             None if !networks.is_known() => Some(unread("the networks", networks)),
             None if self.advertisement.lingers => {
-                unwritable(&self.ledger, &self.advertisement_key(), Reason::RAFailed).or(Some(Cause::CleaningUp))
+                unwritable(&self.ledger, &self.advertisement_key(), Reason::RAFailed)
+                    .or(Some(Cause::CleaningUp))
             }
             None => None,
         }

@@ -18,7 +18,11 @@ impl Index {
         for subnet in former {
             self.0.remove(&(subnet.trunc(), network.clone()));
         }
-        self.0.extend(subnets.iter().map(|subnet| (subnet.trunc(), network.clone())));
+        self.0.extend(
+            subnets
+                .iter()
+                .map(|subnet| (subnet.trunc(), network.clone())),
+        );
     }
 
     fn from(&self, subnet: IpNet) -> impl Iterator<Item = &(IpNet, ObjectKey)> {
@@ -30,7 +34,12 @@ impl Index {
         let subnet = subnet.trunc();
         let above = std::iter::successors(subnet.supernet(), IpNet::supernet)
             .flat_map(|wider| self.from(wider).take_while(move |(held, _)| *held == wider));
-        above.chain(self.from(subnet).take_while(move |(held, _)| subnet.contains(held))).map(|(_, network)| network)
+        above
+            .chain(
+                self.from(subnet)
+                    .take_while(move |(held, _)| subnet.contains(held)),
+            )
+            .map(|(_, network)| network)
     }
 }
 
@@ -43,8 +52,9 @@ mod tests {
     use super::*;
 
     fn subnet() -> impl Strategy<Value = IpNet> {
-        (0..4u8, 0..4u8, 8..=24u8)
-            .prop_map(|(a, b, length)| IpNet::new(Ipv4Addr::new(10, a, b, 1).into(), length).unwrap())
+        (0..4u8, 0..4u8, 8..=24u8).prop_map(|(a, b, length)| {
+            IpNet::new(Ipv4Addr::new(10, a, b, 1).into(), length).unwrap()
+        })
     }
 
     proptest! {

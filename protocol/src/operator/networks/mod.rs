@@ -131,8 +131,10 @@ impl Mentions {
     /// Returns the networks that are affected.
     fn set(&mut self, key: ObjectKey, network: Option<NetworkName>) -> Vec<NetworkName> {
         let former = self.by.remove(&key);
-        if let Some((former, count)) =
-            former.as_ref().and_then(|former| self.counts.remove_entry(former)).filter(|(_, count)| *count > 1)
+        if let Some((former, count)) = former
+            .as_ref()
+            .and_then(|former| self.counts.remove_entry(former))
+            .filter(|(_, count)| *count > 1)
         {
             self.counts.insert(former, count - 1);
         }
@@ -225,11 +227,19 @@ impl Networks {
         self.routings.iter().map(|(key, routing)| {
             let (spec, site) = (
                 routing.spec.as_ref().ok(),
-                self.sites.get(&routing.site).filter(|site| site.holder.as_ref() == Some(key)),
+                self.sites
+                    .get(&routing.site)
+                    .filter(|site| site.holder.as_ref() == Some(key)),
             );
             let stored = site.and_then(|site| site.stored.as_ref());
-            let subnets = stored.map(|stored| &stored.subnets).or(spec.map(|spec| &spec.subnets)).into_iter().flatten();
-            let subnets = subnets.map(|subnet| (*subnet, stored.and(self.route(subnet)))).collect();
+            let subnets = stored
+                .map(|stored| &stored.subnets)
+                .or(spec.map(|spec| &spec.subnets))
+                .into_iter()
+                .flatten();
+            let subnets = subnets
+                .map(|subnet| (*subnet, stored.and(self.route(subnet))))
+                .collect();
             Overview {
                 name: key.name(),
                 network: spec.map(|spec| &spec.name),
@@ -251,7 +261,9 @@ impl Networks {
     pub(super) fn fold(&mut self, now: Time, event: Event) {
         match event {
             Event::News(news) => self.news(news, now),
-            Event::Observed(Observed::Kind(kind, availability)) if kind.as_str() == crate::cluster::NAMESPACES.kind => {
+            Event::Observed(Observed::Kind(kind, availability))
+                if kind.as_str() == crate::cluster::NAMESPACES.kind =>
+            {
                 self.namespaces.availability = availability;
                 self.touch_all();
             }
@@ -265,15 +277,24 @@ impl Networks {
                 } else {
                     &mut self.unserved
                 };
-                let network = if let Some(Fact::Namespace(network) | Fact::Unserved(Some(network))) = fact {
-                    Some(network)
-                } else {
-                    None
-                };
-                self.dirty.extend(mentions.set(key, network).iter().map(|network| site_of(network.as_str())));
+                let network =
+                    if let Some(Fact::Namespace(network) | Fact::Unserved(Some(network))) = fact {
+                        Some(network)
+                    } else {
+                        None
+                    };
+                self.dirty.extend(
+                    mentions
+                        .set(key, network)
+                        .iter()
+                        .map(|network| site_of(network.as_str())),
+                );
             }
             Event::Peering(peering) => {
-                let for_routings = |peering: &Peering| Peering { leaving: None, ..peering.clone() };
+                let for_routings = |peering: &Peering| Peering {
+                    leaving: None,
+                    ..peering.clone()
+                };
                 if self.peering.as_ref().map(for_routings) != Some(for_routings(&peering)) {
                     self.touch_all();
                 }
@@ -282,8 +303,15 @@ impl Networks {
             Event::Routes(routes) => {
                 match (self.routes.value.as_deref(), routes.value.as_deref()) {
                     (Some(old), Some(new)) if self.routes.failure == routes.failure => {
-                        let moved = old.keys().chain(new.keys()).filter(|prefix| old.get(prefix) != new.get(prefix));
-                        self.dirty.extend(moved.flat_map(|prefix| self.index.overlapping(*prefix)).cloned());
+                        let moved = old
+                            .keys()
+                            .chain(new.keys())
+                            .filter(|prefix| old.get(prefix) != new.get(prefix));
+                        self.dirty.extend(
+                            moved
+                                .flat_map(|prefix| self.index.overlapping(*prefix))
+                                .cloned(),
+                        );
                     }
                     _ => self.touch_all(),
                 }
@@ -293,8 +321,14 @@ impl Networks {
     }
 
     fn news(&mut self, news: News, now: Time) {
-        let key = if let News::Report(report) = &news { Some(report.key.clone()) } else { None };
-        let known = |ledger: &Ledger| [CUDNS, ADVERTISEMENTS].map(|source| ledger.availability(source.kind).clone());
+        let key = if let News::Report(report) = &news {
+            Some(report.key.clone())
+        } else {
+            None
+        };
+        let known = |ledger: &Ledger| {
+            [CUDNS, ADVERTISEMENTS].map(|source| ledger.availability(source.kind).clone())
+        };
         let before = known(&self.ledger);
         self.ledger.fold(news);
         if known(&self.ledger) != before {
@@ -309,23 +343,39 @@ impl Networks {
     }
 
     fn read_network(&mut self, key: &ObjectKey) {
-        let stored =
-            self.ledger.get(key).map(|object| ovn::Network::read(object, self.api.names().manager, &self.selectors));
+        let stored = self
+            .ledger
+            .get(key)
+            .map(|object| ovn::Network::read(object, self.api.names().manager, &self.selectors));
         let site = self.sites.entry(key.clone()).or_default();
         let announced = |stored: &Option<ovn::Network>| {
-            stored.as_ref().filter(|stored| stored.ours).map(|stored| (stored.advertised, stored.verdict.clone()))
+            stored
+                .as_ref()
+                .filter(|stored| stored.ours)
+                .map(|stored| (stored.advertised, stored.verdict.clone()))
         };
         self.route_changes += u64::from(announced(&site.stored) != announced(&stored));
-        let holder = |stored: &Option<ovn::Network>| stored.as_ref().filter(|stored| stored.ours)?.holder.clone();
+        let holder = |stored: &Option<ovn::Network>| {
+            stored.as_ref().filter(|stored| stored.ours)?.holder.clone()
+        };
         let (former, new) = (holder(&site.stored), holder(&stored));
         site.stored = stored;
         self.dirty.insert(key.clone());
         if former != new {
-            if let Some(former) = former.as_ref().filter(|former| self.annotated.get(former) == Some(key)) {
+            if let Some(former) = former
+                .as_ref()
+                .filter(|former| self.annotated.get(former) == Some(key))
+            {
                 self.annotated.remove(former);
             }
-            self.annotated.extend(new.clone().map(|uid| (uid, key.clone())));
-            let affected: Vec<_> = former.iter().chain(&new).filter_map(|uid| self.by_uid.get(uid)).cloned().collect();
+            self.annotated
+                .extend(new.clone().map(|uid| (uid, key.clone())));
+            let affected: Vec<_> = former
+                .iter()
+                .chain(&new)
+                .filter_map(|uid| self.by_uid.get(uid))
+                .cloned()
+                .collect();
             for routing in &affected {
                 self.read_routing(routing);
             }
@@ -335,15 +385,23 @@ impl Networks {
     fn age_routing(&mut self, key: &ObjectKey, now: Time) {
         let mut infancy = Infancy::default();
         if let Some(former) = self.routings.get(key) {
-            if self.ledger.get(key).is_some_and(|object| object.uid == former.life.uid) {
+            if self
+                .ledger
+                .get(key)
+                .is_some_and(|object| object.uid == former.life.uid)
+            {
                 infancy = former.infancy;
             } else if former.infancy.lasts(now) {
-                self.sites.entry(former.site.clone()).or_default().abandoned_by = Some(former.life.uid.clone());
+                self.sites
+                    .entry(former.site.clone())
+                    .or_default()
+                    .abandoned_by = Some(former.life.uid.clone());
             }
         }
         self.read_routing(key);
         if let Some(routing) = self.routings.get_mut(key) {
-            let bare = self.ledger.is_listed(CUDNS.kind) && self.sites.get(&routing.site).is_none_or(Site::is_vacant);
+            let bare = self.ledger.is_listed(CUDNS.kind)
+                && self.sites.get(&routing.site).is_none_or(Site::is_vacant);
             routing.infancy = infancy.see(&routing.life, bare, now);
         }
     }
@@ -352,7 +410,11 @@ impl Networks {
         let former = self.routings.remove(key);
         if let Some(former) = &former {
             self.by_uid.remove(&former.life.uid);
-            self.sites.entry(former.site.clone()).or_default().routings.retain(|other| other != key);
+            self.sites
+                .entry(former.site.clone())
+                .or_default()
+                .routings
+                .retain(|other| other != key);
             self.dirty.insert(former.site.clone());
             if let Some(phase) = former.phase {
                 self.phases[phase as usize] -= 1;
@@ -361,8 +423,13 @@ impl Networks {
                 self.timers.remove(&(at, former.site.clone()));
             }
         }
-        let Some(mut routing) = self.ledger.get(key).map(|object| self.parse(key, object)) else { return };
-        routing.infancy = former.as_ref().map(|former| former.infancy).unwrap_or_default();
+        let Some(mut routing) = self.ledger.get(key).map(|object| self.parse(key, object)) else {
+            return;
+        };
+        routing.infancy = former
+            .as_ref()
+            .map(|former| former.infancy)
+            .unwrap_or_default();
         if routing.life.deleting
             && former.is_none_or(|former| !former.life.deleting)
             && self.unserved.availability == Availability::Missing
@@ -386,9 +453,15 @@ impl Networks {
             self.api.names().routing_finalizer,
         );
         let spec = self.api.routing_spec(&content["spec"]);
-        let named = content["spec"]["network"]["name"].as_str().filter(|name| !name.contains('/')).map(site_of);
+        let named = content["spec"]["network"]["name"]
+            .as_str()
+            .filter(|name| !name.contains('/'))
+            .map(site_of);
         let holds = |site: &ObjectKey| {
-            self.sites.get(site).and_then(|site| site.stored.as_ref()?.holder.as_ref()) == Some(&life.uid)
+            self.sites
+                .get(site)
+                .and_then(|site| site.stored.as_ref()?.holder.as_ref())
+                == Some(&life.uid)
         };
         // One whose network cannot be told has a site to itself.
         let site = named
@@ -397,20 +470,35 @@ impl Networks {
             .or_else(|| self.annotated.get(&life.uid).cloned())
             .or(named)
             .unwrap_or_else(|| key.clone());
-        Routing { life, spec, site, infancy: Infancy::default(), phase: None, overdue_at: None, problems: Vec::new() }
+        Routing {
+            life,
+            spec,
+            site,
+            infancy: Infancy::default(),
+            phase: None,
+            overdue_at: None,
+            problems: Vec::new(),
+        }
     }
 
     pub(super) fn decide(&mut self, now: Time) -> Vec<Command> {
-        while let Some((_, site)) =
-            self.timers.first().filter(|(at, _)| *at <= now).cloned().and_then(|_| self.timers.pop_first())
+        while let Some((_, site)) = self
+            .timers
+            .first()
+            .filter(|(at, _)| *at <= now)
+            .cloned()
+            .and_then(|_| self.timers.pop_first())
         {
             self.dirty.insert(site);
         }
-        if let Some(peering) =
-            self.peering.clone().filter(|_| self.ledger.availability(self.api.names().routing_kind).is_known())
-        {
-            self.rush_until
-                .get_or_insert(now + RUSH_PER_ROUTING * u32::try_from(self.routings.len()).unwrap_or(u32::MAX));
+        if let Some(peering) = self.peering.clone().filter(|_| {
+            self.ledger
+                .availability(self.api.names().routing_kind)
+                .is_known()
+        }) {
+            self.rush_until.get_or_insert(
+                now + RUSH_PER_ROUTING * u32::try_from(self.routings.len()).unwrap_or(u32::MAX),
+            );
             loop {
                 self.keep_advertisement(&peering);
                 if self.dirty.is_empty() {
@@ -428,34 +516,57 @@ impl Networks {
             }
             self.report(&peering);
         }
-        resource::wishes(&mut self.ledger).chain(mem::take(&mut self.commands)).collect()
+        resource::wishes(&mut self.ledger)
+            .chain(mem::take(&mut self.commands))
+            .collect()
     }
 
     fn report(&mut self, peering: &Peering) {
-        let names = || self.routings.keys().take(FEW).map(|key| key.name().to_owned()).collect();
-        let remaining =
-            peering.leaving.clone().map(|asked_by| Remaining { asked_by, count: self.routings.len(), names: names() });
-        let report = Report { remaining, over_quota: self.totals.prefixes > ROUTES_PER_SERVER };
-        self.commands
-            .extend(changed(&mut self.sent_report, report).map(|report| config::Event::Routings(report).told()));
+        let names = || {
+            self.routings
+                .keys()
+                .take(FEW)
+                .map(|key| key.name().to_owned())
+                .collect()
+        };
+        let remaining = peering.leaving.clone().map(|asked_by| Remaining {
+            asked_by,
+            count: self.routings.len(),
+            names: names(),
+        });
+        let report = Report {
+            remaining,
+            over_quota: self.totals.prefixes > ROUTES_PER_SERVER,
+        };
+        self.commands.extend(
+            changed(&mut self.sent_report, report)
+                .map(|report| config::Event::Routings(report).told()),
+        );
         let wanted = peering.cloud && self.totals.ours > 0;
         let prefixes = if wanted {
-            Prefixes { wanted, missing: self.totals.missing_routes > 0, revision: self.route_changes }
+            Prefixes {
+                wanted,
+                missing: self.totals.missing_routes > 0,
+                revision: self.route_changes,
+            }
         } else {
             Prefixes::default()
         };
         self.commands.extend(
-            changed(&mut self.sent_prefixes, prefixes).map(|prefixes| peer_sync::Event::Prefixes(prefixes).told()),
+            changed(&mut self.sent_prefixes, prefixes)
+                .map(|prefixes| peer_sync::Event::Prefixes(prefixes).told()),
         );
         self.commands.extend(
-            changed(&mut self.sent_phases, self.phases).map(|phases| Command::Measure(Measure::Routings(phases))),
+            changed(&mut self.sent_phases, self.phases)
+                .map(|phases| Command::Measure(Measure::Routings(phases))),
         );
     }
 
     /// Whether the routings of the other generation are known, asking for them if they are not.
     fn knows_unserved(&mut self) -> bool {
         if !mem::replace(&mut self.unserved_asked, true) {
-            self.commands.push(Command::Watch(self.api.other().names().routing_kind.into()));
+            self.commands
+                .push(Command::Watch(self.api.other().names().routing_kind.into()));
         }
         self.unserved.availability.is_known()
     }

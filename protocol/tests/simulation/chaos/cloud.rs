@@ -15,7 +15,13 @@ use crate::{
 impl Scene {
     pub(super) fn drift_in_the_cloud(&mut self) {
         let (now, api) = (self.now(), self.api);
-        let peers: Vec<_> = self.harness.world.ec2.live_peers().map(|peer| peer.id.clone()).collect();
+        let peers: Vec<_> = self
+            .harness
+            .world
+            .ec2
+            .live_peers()
+            .map(|peer| peer.id.clone())
+            .collect();
         let instances: Vec<_> = self.harness.world.ec2.instances.keys().cloned().collect();
         let sessions: Vec<_> = self.world().sessions().into_keys().collect();
         let serving = oracle::config(&self.harness.world, api).is_some_and(|(config, spec)| {
@@ -23,17 +29,29 @@ impl Scene {
                 && matches!(spec.platform, Platform::Aws(_))
                 && config.content.as_str().contains("peerkeeper.io/region")
         });
-        match (self.rng().u8(0..6), self.rng().choice(peers), self.rng().choice(instances), self.rng().choice(sessions))
-        {
+        match (
+            self.rng().u8(0..6),
+            self.rng().choice(peers),
+            self.rng().choice(instances),
+            self.rng().choice(sessions),
+        ) {
             (0..=2, Some(id), ..) => {
-                let state = self.rng().choice([State::Absent, State::Deleting, State::Failed]).unwrap();
+                let state = self
+                    .rng()
+                    .choice([State::Absent, State::Deleting, State::Failed])
+                    .unwrap();
                 self.tell(format_args!("{id} becomes {state}"));
                 let peer = self.world().ec2.peers.get_mut(&id).unwrap();
                 (peer.row.state, peer.settles_at) = (state, now + Duration::from_secs(4));
             }
             (3, _, Some(id), _) => {
                 self.tell(format_args!("someone turns the check of {id} on"));
-                self.world().ec2.instances.get_mut(&id).unwrap().source_dest_check = true;
+                self.world()
+                    .ec2
+                    .instances
+                    .get_mut(&id)
+                    .unwrap()
+                    .source_dest_check = true;
             }
             (4, .., Some(session)) => {
                 self.tell(format_args!("{session:?} breaks"));
@@ -47,11 +65,23 @@ impl Scene {
     /// An endpoint comes or goes, or a whole route server goes.
     pub(super) fn change_topology(&mut self) {
         let (zones, server) = (self.zones, self.rng().choice(SERVERS).unwrap());
-        let of_server =
-            |endpoint: &&EndpointRow| endpoint.server.as_str() == server && endpoint.state == State::Available;
-        let endpoints: Vec<_> = self.world().ec2.endpoints.values().filter(of_server).cloned().collect();
-        let Some(chosen) = self.rng().choice(&endpoints) else { return };
-        let has_sibling = endpoints.iter().any(|other| other.subnet == chosen.subnet && other.id != chosen.id);
+        let of_server = |endpoint: &&EndpointRow| {
+            endpoint.server.as_str() == server && endpoint.state == State::Available
+        };
+        let endpoints: Vec<_> = self
+            .world()
+            .ec2
+            .endpoints
+            .values()
+            .filter(of_server)
+            .cloned()
+            .collect();
+        let Some(chosen) = self.rng().choice(&endpoints) else {
+            return;
+        };
+        let has_sibling = endpoints
+            .iter()
+            .any(|other| other.subnet == chosen.subnet && other.id != chosen.id);
         match self.rng().u8(0..4) {
             0 => {
                 self.tell(format_args!("the route server {server} is deleted"));
@@ -63,7 +93,9 @@ impl Scene {
             1 | 2 if has_sibling => self.remove_endpoint(&chosen.id),
             _ => {
                 let zone = self.rng().usize(0..zones);
-                self.tell(format_args!("zone {zone} gets another endpoint of {server}"));
+                self.tell(format_args!(
+                    "zone {zone} gets another endpoint of {server}"
+                ));
                 self.add_endpoint(server, zone);
             }
         }
@@ -74,7 +106,11 @@ impl Scene {
         self.tell(format_args!("{id} is deleted, with its peers"));
         let ec2 = &mut self.world().ec2;
         ec2.endpoints.get_mut(id).unwrap().state = State::Absent;
-        for peer in ec2.peers.values_mut().filter(|peer| peer.row.endpoint == *id) {
+        for peer in ec2
+            .peers
+            .values_mut()
+            .filter(|peer| peer.row.endpoint == *id)
+        {
             peer.row.state = State::Absent;
         }
         self.harness.weather.plan_changed = self.now() + self.resync * 2;

@@ -14,9 +14,17 @@ impl Scene {
         let names = self.api.names();
         let kind = self
             .rng()
-            .choice([FRR_CONFIGURATIONS.kind, CUDNS.kind, ADVERTISEMENTS.kind, NETWORK.kind, names.routing_kind])
+            .choice([
+                FRR_CONFIGURATIONS.kind,
+                CUDNS.kind,
+                ADVERTISEMENTS.kind,
+                NETWORK.kind,
+                names.routing_kind,
+            ])
             .unwrap();
-        let (Some(key), choice) = (self.any_object(kind), self.rng().u8(0..5)) else { return };
+        let (Some(key), choice) = (self.any_object(kind), self.rng().u8(0..5)) else {
+            return;
+        };
         self.tell(format_args!("someone meddles with {key} in way {choice}"));
         let name = key.name().to_owned();
         match choice {
@@ -39,11 +47,21 @@ impl Scene {
         if std::mem::take(&mut self.world().openshift.installs_nothing) {
             return self.tell(format_args!("the CRDs may come back"));
         }
-        let kind = self.rng().choice([FRR_CONFIGURATIONS, ADVERTISEMENTS, SESSIONS, NODE_STATES]).unwrap().kind;
+        let kind = self
+            .rng()
+            .choice([FRR_CONFIGURATIONS, ADVERTISEMENTS, SESSIONS, NODE_STATES])
+            .unwrap()
+            .kind;
         let (stays_away, gap) = (self.rng().bool(), self.seconds(5));
-        self.tell(format_args!("the CRD of {kind} is deleted (it stays away: {stays_away})"));
+        self.tell(format_args!(
+            "the CRD of {kind} is deleted (it stays away: {stays_away})"
+        ));
         let api = &mut self.world().api;
-        for key in api.objects_of(kind).map(|(key, _)| key.clone()).collect::<Vec<_>>() {
+        for key in api
+            .objects_of(kind)
+            .map(|(key, _)| key.clone())
+            .collect::<Vec<_>>()
+        {
             api.delete(&key);
         }
         api.facts.retain(|key, _| key.kind() != kind);
@@ -61,15 +79,16 @@ impl Scene {
                 .filter(|config| config.content.as_str().contains("peerkeeper.io/region"))
                 .map(|config| config.uid.clone())
         };
-        let Some(mut backup) = self
-            .backup
-            .take()
-            .filter(|backup| noted(backup).is_some() && noted(backup) == noted(&self.harness.world.api))
-        else {
+        let Some(mut backup) = self.backup.take().filter(|backup| {
+            noted(backup).is_some() && noted(backup) == noted(&self.harness.world.api)
+        }) else {
             self.backup = Some(self.world().api.clone());
             return;
         };
-        self.tell(format_args!("etcd is restored to version {}", backup.version));
+        self.tell(format_args!(
+            "etcd is restored to version {}",
+            backup.version
+        ));
         backup.uids = self.world().api.uids;
         backup.take_changes();
         self.world().api = backup;

@@ -18,10 +18,17 @@ const OTHER_FINALIZER: &str = "example.com/audit";
 impl Scene {
     fn any_object(&mut self, kind: &str) -> Option<ObjectKey> {
         let objects = self.harness.world.api.objects_of(kind);
-        let ours = objects.filter(|(key, _)| key.name() != "stranger" && !key.name().starts_with("ovnk-"));
-        let ours: Vec<_> = ours.map(|(key, object)| (object.version, key.clone())).collect();
+        let ours =
+            objects.filter(|(key, _)| key.name() != "stranger" && !key.name().starts_with("ovnk-"));
+        let ours: Vec<_> = ours
+            .map(|(key, object)| (object.version, key.clone()))
+            .collect();
         // The one that was written last is the likeliest to be in a race.
-        let chosen = if self.rng().bool() { ours.into_iter().max() } else { self.rng().choice(ours) };
+        let chosen = if self.rng().bool() {
+            ours.into_iter().max()
+        } else {
+            self.rng().choice(ours)
+        };
         chosen.map(|(_, key)| key)
     }
 
@@ -45,7 +52,9 @@ impl Scene {
         }
         // No event tells of it, and a listing races whatever is in flight.
         if self.rng().u8(0..8) == 0 {
-            self.tell(format_args!("every watch misses that, and lists again at once"));
+            self.tell(format_args!(
+                "every watch misses that, and lists again at once"
+            ));
             self.take_stock();
             self.blind(u32::MAX, Duration::ZERO);
         }
@@ -63,7 +72,11 @@ impl Scene {
             .collect();
         for key in resources {
             self.put(&key, &json!({"metadata": {"annotations": {PAUSED: null}}}));
-            self.world().api.edit(&key, |object| object.finalizers.retain(|finalizer| finalizer != OTHER_FINALIZER));
+            self.world().api.edit(&key, |object| {
+                object
+                    .finalizers
+                    .retain(|finalizer| finalizer != OTHER_FINALIZER)
+            });
         }
         let config = oracle::config_key(self.api);
         if self.world().api.objects.contains_key(&config) {

@@ -11,13 +11,17 @@ use crate::{oracle, referee::Curse, scene::Scene};
 
 impl Scene {
     fn routers(&self) -> Vec<(ObjectKey, Node)> {
-        oracle::routers(&self.harness.world).map(|(key, node)| (key.clone(), (**node).clone())).collect()
+        oracle::routers(&self.harness.world)
+            .map(|(key, node)| (key.clone(), (**node).clone()))
+            .collect()
     }
 
     pub(super) fn churn_nodes(&mut self) {
         let (zones, routers) = (self.zones, self.routers());
         let zone = self.rng().usize(0..zones);
-        let Some((key, mut node)) = self.rng().choice(routers) else { return self.add_router(zone) };
+        let Some((key, mut node)) = self.rng().choice(routers) else {
+            return self.add_router(zone);
+        };
         match self.rng().u8(0..11) {
             0 | 1 => return self.add_router(zone),
             2 => {
@@ -29,12 +33,20 @@ impl Scene {
                 self.remove_router(&key);
                 let home = self.harness.weather.homes[&key].clone();
                 // After a restore, an instance that has no Node may hold the address.
-                self.world().ec2.instances.retain(|_, interface| interface.address != Some(home.address));
+                self.world()
+                    .ec2
+                    .instances
+                    .retain(|_, interface| interface.address != Some(home.address));
                 return self.add_router_at(home);
             }
             6 => {
-                self.tell(format_args!("the instance of {key} is terminated, and the Node stays"));
-                self.world().ec2.instances.remove(&oracle::instance_of(&key));
+                self.tell(format_args!(
+                    "the instance of {key} is terminated, and the Node stays"
+                ));
+                self.world()
+                    .ec2
+                    .instances
+                    .remove(&oracle::instance_of(&key));
                 return;
             }
             7 | 8 => node.addresses.clear(),
@@ -42,7 +54,9 @@ impl Scene {
             _ => _ = node.labels.remove("router"),
         }
         self.tell(format_args!("{key} becomes {node:?}"));
-        self.world().api.set_fact(&key, Some(Fact::Node(Arc::new(node))));
+        self.world()
+            .api
+            .set_fact(&key, Some(Fact::Node(Arc::new(node))));
     }
 
     fn remove_router(&mut self, key: &ObjectKey) {
@@ -52,7 +66,11 @@ impl Scene {
     }
 
     fn curse_newest_router(&mut self) {
-        let curse = if self.rng().bool() { Curse::CheckDenied } else { Curse::OverQuota };
+        let curse = if self.rng().bool() {
+            Curse::CheckDenied
+        } else {
+            Curse::OverQuota
+        };
         let homes = self.harness.weather.homes.values();
         let address = homes.max_by_key(|home| home.joined).unwrap().address;
         self.tell(format_args!("{address} is cursed: {curse:?}"));
@@ -61,7 +79,12 @@ impl Scene {
 
     pub(super) fn mend_nodes(&mut self) {
         for (key, _) in self.routers() {
-            if self.world().ec2.instances.contains_key(&oracle::instance_of(&key)) {
+            if self
+                .world()
+                .ec2
+                .instances
+                .contains_key(&oracle::instance_of(&key))
+            {
                 self.make_whole(&key);
             } else {
                 self.world().api.set_fact(&key, None);

@@ -25,7 +25,9 @@ impl Scene {
             }
             _ => {
                 let kinds = self.rng().u32(..);
-                self.tell(format_args!("some watches drop their events, and list again after {spell:?}"));
+                self.tell(format_args!(
+                    "some watches drop their events, and list again after {spell:?}"
+                ));
                 self.blind(kinds, spell);
             }
         }
@@ -34,8 +36,14 @@ impl Scene {
     /// Each bit of `kinds` breaks one watch.
     pub(super) fn blind(&mut self, mut kinds: u32, spell: Duration) {
         let (now, (from, until)) = (self.now(), self.harness.weather.blind);
-        self.harness.weather.blind =
-            (if now < until + Duration::from_secs(30) { from } else { now }, until.max(now + spell));
+        self.harness.weather.blind = (
+            if now < until + Duration::from_secs(30) {
+                from
+            } else {
+                now
+            },
+            until.max(now + spell),
+        );
         let chosen = |_: &str| {
             kinds = kinds.rotate_left(1);
             kinds & 1 == 1
@@ -44,8 +52,11 @@ impl Scene {
     }
 
     fn crash(&mut self) {
-        let (journal_lost, after_expiry, pause) = (self.rng().u8(0..3) == 0, self.rng().bool(), self.seconds(3));
-        self.tell(format_args!("the operator is killed (journal lost: {journal_lost}, lease expires: {after_expiry})"));
+        let (journal_lost, after_expiry, pause) =
+            (self.rng().u8(0..3) == 0, self.rng().bool(), self.seconds(3));
+        self.tell(format_args!(
+            "the operator is killed (journal lost: {journal_lost}, lease expires: {after_expiry})"
+        ));
         self.harness.crash();
         self.harness.weather.forget_calls();
         if journal_lost {

@@ -26,7 +26,11 @@ use crate::{
     oracle::{Home, Seat},
 };
 
-const REFUSALS: [&str; 3] = ["RequestLimitExceeded", "RequestExpired", "UnauthorizedOperation"];
+const REFUSALS: [&str; 3] = [
+    "RequestLimitExceeded",
+    "RequestExpired",
+    "UnauthorizedOperation",
+];
 
 /// Why AWS will not serve one node, however often it is asked.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -109,7 +113,10 @@ impl Referee {
 
     pub fn tell(&mut self, now: Time, what: Arguments) {
         if self.traced {
-            self.trace.push(format!("{:>9.3}  {what}", (now.millis() % 10_000_000) as f64 / 1000.0));
+            self.trace.push(format!(
+                "{:>9.3}  {what}",
+                (now.millis() % 10_000_000) as f64 / 1000.0
+            ));
         }
     }
 
@@ -134,10 +141,14 @@ impl Referee {
     /// The error code, if the write is for a cursed node.
     fn refusal(&self, world: &World, write: &Write) -> Option<&'static str> {
         let (address, curse, code) = match write {
-            Write::CreatePeer { address, .. } => (*address, Curse::OverQuota, "RouteServerPeerLimitExceeded"),
-            Write::DisableCheck { instance, .. } => {
-                (world.ec2.instances.get(instance)?.address?, Curse::CheckDenied, "UnauthorizedOperation")
+            Write::CreatePeer { address, .. } => {
+                (*address, Curse::OverQuota, "RouteServerPeerLimitExceeded")
             }
+            Write::DisableCheck { instance, .. } => (
+                world.ec2.instances.get(instance)?.address?,
+                Curse::CheckDenied,
+                "UnauthorizedOperation",
+            ),
             _ => return None,
         };
         (self.curses.get(&address) == Some(&curse)).then_some(code)
@@ -165,7 +176,13 @@ impl Weather for Referee {
         Duration::from_millis(self.rng.u64(0..=longest))
     }
 
-    fn before_step<M: Machine>(&mut self, key: &M::Key, machine: &M, now: Time, events: &[M::Event]) {
+    fn before_step<M: Machine>(
+        &mut self,
+        key: &M::Key,
+        machine: &M,
+        now: Time,
+        events: &[M::Event],
+    ) {
         if let Some(tape) = &mut self.tape {
             tape.before(key, machine, now, events);
         }
@@ -186,9 +203,10 @@ impl Weather for Referee {
         self.require(alone, format_args!("two calls about {key} were in flight"));
         let names_its_object = match request {
             Request::Read | Request::Create(_) | Request::Delete(_) => true,
-            Request::Merge(body) | Request::ApplyStatus(body) | Request::Finalize(body) | Request::TrimStatus(body) => {
-                body.as_str().contains("uid\"")
-            }
+            Request::Merge(body)
+            | Request::ApplyStatus(body)
+            | Request::Finalize(body)
+            | Request::TrimStatus(body) => body.as_str().contains("uid\""),
         };
         self.require(
             names_its_object,
@@ -200,7 +218,8 @@ impl Weather for Referee {
         let fate = self.fate(world.now < self.api_down_until);
         let held = world.api.objects.get(key).cloned();
         if self.traced {
-            let (verb, why) = explain(request, key, held.as_deref()).unwrap_or(("read", String::new()));
+            let (verb, why) =
+                explain(request, key, held.as_deref()).unwrap_or(("read", String::new()));
             self.tell(world.now, format_args!("  {verb} {key} [{fate:?}] {why}"));
         }
         if *request == Request::Read {
@@ -209,19 +228,25 @@ impl Weather for Referee {
         self.last_write = world.now;
         if fate.takes_effect() {
             match (request, held.as_deref()) {
-                (Request::Delete(uid), Some(held)) if held.uid == *uid => self.judge_delete(world, key, held),
+                (Request::Delete(uid), Some(held)) if held.uid == *uid => {
+                    self.judge_delete(world, key, held)
+                }
                 (Request::Finalize(patch), Some(held))
-                    if patch.as_str().contains("remove") && patch.as_str().contains(held.uid.as_str()) =>
+                    if patch.as_str().contains("remove")
+                        && patch.as_str().contains(held.uid.as_str()) =>
                 {
                     self.judge_release(world, key, held)
                 }
                 _ => {}
             }
-            let undisturbed =
-                !self.restored && held.is_some_and(|held| self.last_written.get(key) == Some(&held.version));
+            let undisturbed = !self.restored
+                && held.is_some_and(|held| self.last_written.get(key) == Some(&held.version));
             // frr-k8s's webhook may refuse any write of an FRRConfiguration.
-            self.pending =
-                Some((key.clone(), fate == Fate::Answered, undisturbed && key.kind() != FRR_CONFIGURATIONS.kind));
+            self.pending = Some((
+                key.clone(),
+                fate == Fate::Answered,
+                undisturbed && key.kind() != FRR_CONFIGURATIONS.kind,
+            ));
         }
         fate
     }
@@ -232,8 +257,14 @@ impl Weather for Referee {
 
     fn cloud_write(&mut self, world: &mut World, order: &CloudWrite) -> Fate {
         let refusal = self.refusal(world, &order.write);
-        let fate = refusal.map_or_else(|| self.fate(world.now < self.cloud_down_until), Fate::Rejected);
-        self.tell(world.now, format_args!("  {} [{fate:?}] {}", order.write, order.why));
+        let fate = refusal.map_or_else(
+            || self.fate(world.now < self.cloud_down_until),
+            Fate::Rejected,
+        );
+        self.tell(
+            world.now,
+            format_args!("  {} [{fate:?}] {}", order.write, order.why),
+        );
         // What a curse refuses is rightly tried for ever.
         if refusal.is_none() {
             self.last_write = world.now;
@@ -252,13 +283,21 @@ impl Weather for Referee {
             self.tell(world.now, format_args!("    which did not work"));
         }
         if let Some((key, answered, undisturbed)) = self.pending.take() {
-            let (before, after) =
-                (self.last_written.remove(&key), world.api.objects.get(&key).map(|object| object.version));
+            let (before, after) = (
+                self.last_written.remove(&key),
+                world.api.objects.get(&key).map(|object| object.version),
+            );
             self.require(
                 !undisturbed || before != after,
-                format_args!("{key} was written again as if the reply to the last write had not come"),
+                format_args!(
+                    "{key} was written again as if the reply to the last write had not come"
+                ),
             );
-            self.last_written.extend(after.filter(|_| worked && answered).map(|version| (key, version)));
+            self.last_written.extend(
+                after
+                    .filter(|_| worked && answered)
+                    .map(|version| (key, version)),
+            );
         }
         self.judge_sessions(world);
     }
@@ -270,14 +309,18 @@ impl Weather for Referee {
         query: &Query,
         token: Option<&str>,
     ) -> Result<Page, CloudError> {
-        let down = world.now < self.cloud_down_until || (token.is_some() && world.now < self.later_pages_fail_until);
+        let down = world.now < self.cloud_down_until
+            || (token.is_some() && world.now < self.later_pages_fail_until);
         let code = match self.fate(down) {
             Fate::Answered => return world.ec2.read(query, token, world.now),
             Fate::Rejected(code) => code,
             Fate::Hung | Fate::Overdue => Failure::TIMEOUT,
             _ => Failure::UNREACHABLE,
         };
-        self.tell(world.now, format_args!("  {} failed with {code}", query.action()));
+        self.tell(
+            world.now,
+            format_args!("  {} failed with {code}", query.action()),
+        );
         Err(CloudError::new(query.action(), code))
     }
 }
