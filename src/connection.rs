@@ -1,11 +1,11 @@
-//! Finding the cluster, and which generation of our resources it serves.
+//! Finding the cluster, and which API version of our resources it serves.
 
 use std::{path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result, anyhow, bail};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use peerkeeper_actors::{Cluster, KubeCluster};
-use peerkeeper_protocol::{Api, cloud::ClusterId, operator::Settings};
+use peerkeeper_protocol::{ApiVersion, cloud::ClusterId, operator::Settings};
 
 const FIELD_MANAGER: &str = "peerkeeper";
 const DEADLINE: Duration = Duration::from_secs(10);
@@ -19,15 +19,15 @@ pub(crate) struct ClusterFlags {
     /// The kubeconfig's context to use
     #[arg(long, global = true, value_name = "NAME")]
     context: Option<String>,
-    /// The generation of resources: v1alpha1 or v1beta1 [default: the one whose CRDs are installed]
+    /// The API version of resources: v1alpha1 or v1beta1 [default: the one whose CRDs are installed]
     #[arg(long, global = true, value_name = "VERSION", value_parser = api)]
-    pub api: Option<Api>,
+    pub api: Option<ApiVersion>,
     /// The name in the peers' tag, where there is no Infrastructure/cluster to give it
     #[arg(long, global = true, value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     cluster_id: Option<String>,
 }
 
-fn api(text: &str) -> Result<Api, &'static str> {
+fn api(text: &str) -> Result<ApiVersion, &'static str> {
     text.parse().map_err(|_| "expected v1alpha1 or v1beta1")
 }
 
@@ -74,7 +74,7 @@ impl ClusterFlags {
         Ok(Connection { config, cluster })
     }
 
-    pub fn settings(&self, api: Api) -> Settings {
+    pub fn settings(&self, api: ApiVersion) -> Settings {
         Settings {
             cluster_id: self.cluster_id.as_deref().map(ClusterId::from),
             namespace: variable("POD_NAMESPACE")
@@ -97,7 +97,7 @@ impl Connection {
         Ok(config.try_into()?)
     }
 
-    async fn serves(&self, api: Api) -> Result<bool> {
+    async fn serves(&self, api: ApiVersion) -> Result<bool> {
         let server = &self.config.cluster_url;
         for source in [api.names().configs(), api.names().routings()] {
             match tokio::time::timeout(DEADLINE, self.cluster.serves(&source)).await {
@@ -119,10 +119,10 @@ impl Connection {
         Ok(true)
     }
 
-    /// The generation to serve, or `None` if its CRDs are not installed.
-    pub async fn generation(&self, asked: Option<Api>) -> Result<Option<Api>> {
+    /// The API version to serve, or `None` if its CRDs are not installed.
+    pub async fn api_version(&self, asked: Option<ApiVersion>) -> Result<Option<ApiVersion>> {
         let mut installed = Vec::new();
-        for api in Api::ALL
+        for api in ApiVersion::ALL
             .into_iter()
             .filter(|api| asked.is_none_or(|asked| asked == *api))
         {
@@ -136,8 +136,8 @@ impl Connection {
         Ok(installed.pop())
     }
 
-    pub async fn installed_generation(&self, asked: Option<Api>) -> Result<Api> {
-        self.generation(asked).await?.with_context(|| {
+    pub async fn installed_api_version(&self, asked: Option<ApiVersion>) -> Result<ApiVersion> {
+        self.api_version(asked).await?.with_context(|| {
             format!(
                 "peerkeeper's CRDs are not installed; run `peerkeeper crds --api {} | kubectl apply -f -`",
                 asked.unwrap_or_default()

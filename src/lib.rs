@@ -7,6 +7,7 @@ mod connection;
 mod operator;
 #[doc(hidden)]
 pub mod sandbox;
+mod values;
 
 #[doc(hidden)]
 pub use cli::main;

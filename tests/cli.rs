@@ -250,7 +250,7 @@ fn every_reason_and_condition_is_in_the_manual() {
     use strum::IntoEnumIterator;
 
     let manual = fs::read_to_string(Path::new("docs/status.md")).unwrap();
-    for names in peerkeeper_protocol::Api::ALL.map(|api| api.names()) {
+    for names in peerkeeper_protocol::ApiVersion::ALL.map(|api| api.names()) {
         let words = Reason::iter()
             .map(|reason| reason.spelt(names))
             .chain(Topic::iter().map(|topic| topic.condition(names)));

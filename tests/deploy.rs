@@ -10,11 +10,11 @@ use anyhow::{Context, Result, anyhow, ensure};
 use peerkeeper::sandbox::json::{items, text};
 use peerkeeper::sandbox::paths::{NAMESPACES, collection_of};
 use peerkeeper::sandbox::{ControlPlane, Ec2, OpenShift, until};
-use peerkeeper_protocol::Api;
+use peerkeeper_protocol::ApiVersion;
 use serde_json::{Value, json};
 use tokio::process::Command;
 
-const GENERATIONS: [Api; 2] = [Api::V1alpha1, Api::V1beta1];
+const API_VERSIONS: [ApiVersion; 2] = [ApiVersion::V1alpha1, ApiVersion::V1beta1];
 const NAMESPACE: &str = "openshift-bgp-cloud-connector";
 /// bgp-cloud-connector's name for both its Deployment and its ServiceAccount.
 const NAME: &str = "openshift-bgp-cloud-connector-controller-manager";
@@ -60,8 +60,8 @@ impl Site {
         run(&mut command).await
     }
 
-    /// Chooses the generation as docs/install.md says, and applies the overlay.
-    async fn install(&self, overlay: &str, api: Api) -> Result<()> {
+    /// Chooses the API version as docs/install.md says, and applies the overlay.
+    async fn install(&self, overlay: &str, api: ApiVersion) -> Result<()> {
         let directory = format!("deploy/overlays/{overlay}");
         let file = format!("{directory}/kustomization.yaml");
         let edited = read(&file)?.replace("crds/v1alpha1", &format!("crds/{api}"));
@@ -131,10 +131,10 @@ fn pod_from(template: &Value) -> Value {
     pod
 }
 
-/// Installs each generation in turn, as a migration does.
-async fn install_both_generations(overlay: &str) -> Result<Site> {
+/// Installs each API version in turn, as a migration does.
+async fn install_both_api_versions(overlay: &str) -> Result<Site> {
     let site = Site::start().await?;
-    for api in GENERATIONS {
+    for api in API_VERSIONS {
         site.install(overlay, api).await?;
         let crd = format!("crd/{}.networking.openshift.io", api.names().config_plural);
         site.kubectl(&["get", &crd]).await?;
@@ -164,7 +164,7 @@ async fn install_both_generations(overlay: &str) -> Result<Site> {
 
 #[tokio::test]
 async fn the_irsa_overlay_runs_restricted_and_may_not_request_credentials() -> Result<()> {
-    let site = install_both_generations("irsa").await?;
+    let site = install_both_api_versions("irsa").await?;
 
     let accounts = format!("{NAMESPACES}/{NAMESPACE}/serviceaccounts");
     let account = site.plane.rest().get(&accounts, NAME).await?;
@@ -176,7 +176,7 @@ async fn the_irsa_overlay_runs_restricted_and_may_not_request_credentials() -> R
 
 #[tokio::test]
 async fn the_credentials_request_overlay_runs_restricted_with_a_token_for_sts() -> Result<()> {
-    let site = install_both_generations("credentials-request").await?;
+    let site = install_both_api_versions("credentials-request").await?;
 
     let spec = site.deployment_spec().await?;
     let has_token = items(&spec["template"]["spec"]["volumes"])
@@ -219,7 +219,7 @@ async fn one_apply_replaces_the_originals_deployment_and_one_brings_it_back() ->
     site.kubectl(&["apply", "-f", "original.json"]).await?;
     let before = site.deployment_spec().await?;
 
-    site.install("irsa", Api::V1beta1).await?;
+    site.install("irsa", ApiVersion::V1beta1).await?;
     let after = site.deployment_spec().await?;
     let containers = items(&after["template"]["spec"]["containers"]);
     assert_eq!(containers.len(), 1, "{after}");
@@ -234,7 +234,7 @@ async fn one_apply_replaces_the_originals_deployment_and_one_brings_it_back() ->
 #[tokio::test]
 async fn every_example_is_admitted() -> Result<()> {
     let site = Site::start().await?;
-    for api in GENERATIONS {
+    for api in API_VERSIONS {
         site.plane.install_crds(api.crds()).await?;
         let mut kinds = BTreeSet::new();
         for entry in fs::read_dir(format!("deploy/examples/{api}"))? {

@@ -6,6 +6,9 @@ use peerkeeper_protocol::{
     runtime::{ReadError, Source},
 };
 
+/// The deadline of every call to the API server.
+pub(crate) const DEADLINE: Duration = Duration::from_secs(10);
+
 /// The API server. The runtime puts a deadline on every call, and does every retry.
 pub trait Cluster: 'static {
     /// The field manager under which it writes.

@@ -4,7 +4,6 @@ use std::{
     cell::{Cell, RefCell},
     collections::BTreeMap,
     rc::{Rc, Weak},
-    time::Duration,
 };
 
 use metrics::counter;
@@ -23,13 +22,11 @@ use tokio::{
 
 use crate::{
     Cluster, Fence, Journal, ReadError, Registry,
+    cluster::DEADLINE,
     feed::{Follower, Sink},
     now,
     sinks::{Facts, Owned, Owners},
 };
-
-/// Of every call to the API server.
-pub(crate) const DEADLINE: Duration = Duration::from_secs(10);
 
 /// Gives each object of the kinds that it owns one writer, and feeds machines with what they need to see.
 ///

@@ -4,10 +4,11 @@ use std::{net::Ipv4Addr, time::Duration};
 
 use peerkeeper_actors::{Fence, Journal, Runtime, now, operator::Operator};
 use peerkeeper_protocol::{
-    Api,
-    api::{Asn, Liveness},
+    ApiVersion,
+    bgp::{Asn, Liveness},
     cloud::{EndpointRow, Interface, PeerOptions, PeerRow, Row, Server, State},
-    cluster::{FRR_PODS, INFRASTRUCTURE, NAMESPACES, NETWORK, NODES, SESSIONS, ZONE_LABEL, ovn},
+    cluster::{FRR_PODS, INFRASTRUCTURE, NAMESPACES, NETWORK, NODES, SESSIONS, ovn},
+    labels::ZONE_LABEL,
     object::ObjectKey,
     operator::Settings,
     runtime::Availability,
@@ -16,7 +17,7 @@ use serde_json::{Value, json};
 
 use crate::stage::Stage;
 
-const API: Api = Api::V1alpha1;
+const API: ApiVersion = ApiVersion::V1alpha1;
 const ZONES: usize = 10;
 
 pub fn config() -> ObjectKey {

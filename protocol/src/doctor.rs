@@ -6,8 +6,9 @@ use serde::Serialize;
 use strum::IntoEnumIterator;
 
 use crate::{
-    Api,
-    api::{Asn, AwsSpec, ConfigSpec, Invalid, Liveness, Platform},
+    ApiVersion,
+    api::{AwsSpec, ConfigSpec, Invalid, Platform},
+    bgp::{Asn, Liveness},
     cloud::{Action, Failure, OwnerTag, PeerOptions, Query, RouteServerId, Write},
     cluster::{ADVERTISEMENTS, CUDNS, FRR_CONFIGURATIONS, NETWORK, NODE_STATES, SESSIONS},
     model::Inspection,
@@ -78,7 +79,7 @@ pub struct Right {
 }
 
 /// `home` is the operator's own namespace.
-pub fn rights(api: Api, home: &str) -> Vec<Right> {
+pub fn rights(api: ApiVersion, home: &str) -> Vec<Right> {
     let extra = |source, namespace: &str, verb| Right {
         source,
         namespace: Some(namespace.to_owned()),
@@ -223,7 +224,7 @@ pub fn probes(aws: &AwsSpec, tag: &OwnerTag, inspection: &Inspection) -> Vec<(Ac
 pub type Wiring = [Result<usize, Failure>; 2];
 
 pub struct Evidence<'a> {
-    pub api: Api,
+    pub api: ApiVersion,
     pub unlisted: &'a BTreeMap<String, Availability>,
     /// `None`: the API server would not say.
     pub rights: Vec<(Right, Option<bool>)>,

@@ -7,6 +7,7 @@
 #[macro_use]
 mod text;
 
+mod key;
 pub mod object;
 mod pace;
 pub mod runtime;
@@ -15,11 +16,15 @@ mod time;
 #[doc(hidden)]
 pub mod api;
 #[doc(hidden)]
+pub mod bgp;
+#[doc(hidden)]
 pub mod cloud;
 #[doc(hidden)]
 pub mod cluster;
 #[doc(hidden)]
 pub mod doctor;
+#[doc(hidden)]
+pub mod labels;
 #[doc(hidden)]
 pub mod lease;
 #[doc(hidden)]
@@ -30,7 +35,7 @@ pub mod operator;
 pub mod status;
 
 #[doc(hidden)]
-pub use api::Api;
+pub use api::ApiVersion;
 pub use pace::Backoff;
 #[doc(hidden)]
 pub use text::printable;

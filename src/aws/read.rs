@@ -9,7 +9,7 @@ use aws_sdk_ec2::{
     },
 };
 use peerkeeper_protocol::{
-    api::Asn,
+    bgp::Asn,
     cloud::{
         EndpointRow, Interface, OWNER_TAG, Page, PeerOptions, PeerRow, Query, RouteRow, Row,
         Server, State,

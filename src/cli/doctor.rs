@@ -10,7 +10,7 @@ use k8s_openapi::api::authorization::v1::{
 use peerkeeper_actors::operator::Cloud;
 use peerkeeper_protocol::{
     api::{AwsSpec, CONFIG_NAME, ConfigSpec, Platform},
-    cloud::{Failure, OwnerTag, Query, RouteServerId},
+    cloud::{Failure, Query, RouteServerId},
     cluster::{Fact, INFRASTRUCTURE},
     doctor::{self, Evidence, Outcome, Right, Wiring},
 };
@@ -77,7 +77,7 @@ async fn ask_aws(live: &Live, aws: &AwsSpec) -> (Vec<Failure>, BTreeMap<RouteSer
         .unwrap_or_else(|| "unknown".into());
     let probes = doctor::probes(
         aws,
-        &OwnerTag::new(live.settings.api.names(), &cluster),
+        &live.settings.api.names().owner_tag(&cluster),
         &live.inspection,
     );
     let actions = join_all(

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use peerkeeper_actors::operator::{Cloud, snapshot};
 use peerkeeper_protocol::{
-    Api,
+    ApiVersion,
     api::Resource,
     cluster::{NODE_STATES, SESSIONS},
     model::{ApiServer, Inspection, World},
@@ -45,7 +45,7 @@ impl Live {
             .build()?;
         let (connection, api, cluster, client) = runtime.block_on(async {
             let connection = flags.connect(impersonate).await?;
-            let api = choose_generation(&connection, flags.api, resources, need_crds).await?;
+            let api = choose_api_version(&connection, flags.api, resources, need_crds).await?;
             let (cluster, client) = (
                 snapshot(&connection.cluster, api).await,
                 connection.client()?,
@@ -127,17 +127,17 @@ impl Live {
     }
 }
 
-async fn choose_generation(
+async fn choose_api_version(
     connection: &Connection,
-    asked: Option<Api>,
+    asked: Option<ApiVersion>,
     resources: &[Resource],
     need_crds: bool,
-) -> Result<Api> {
+) -> Result<ApiVersion> {
     let of_files = resources.first().map(|resource| resource.api);
     let api = match asked.or(of_files) {
-        _ if need_crds => connection.installed_generation(asked).await?,
+        _ if need_crds => connection.installed_api_version(asked).await?,
         wanted => connection
-            .generation(wanted)
+            .api_version(wanted)
             .await?
             .or(wanted)
             .unwrap_or_default(),
@@ -145,7 +145,7 @@ async fn choose_generation(
     let stray = resources.iter().find(|resource| resource.api != api);
     ensure!(
         stray.is_none(),
-        "the manifests are not all {api}, and only one generation is served at a time; `peerkeeper convert` makes them v1beta1"
+        "the manifests are not all {api}, and only one API version is served at a time; `peerkeeper convert` makes them v1beta1"
     );
     Ok(api)
 }

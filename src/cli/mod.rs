@@ -9,7 +9,6 @@ mod plan;
 mod resources;
 mod sandbox;
 mod status;
-pub(crate) mod values;
 
 use std::{ffi::OsString, path::PathBuf, process::ExitCode, time::Duration};
 
@@ -17,7 +16,7 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 use output::{Output, Verdict};
 
-use crate::{connection::ClusterFlags, operator};
+use crate::{connection::ClusterFlags, operator, values};
 
 const EXAMPLES: &str = "\
 Examples:

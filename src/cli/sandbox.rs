@@ -3,10 +3,13 @@
 use std::{ffi::OsString, os::unix::process::CommandExt, time::Duration};
 
 use anyhow::{Context, Result};
-use peerkeeper_protocol::Api;
+use peerkeeper_protocol::ApiVersion;
 
-use super::{output, values};
-use crate::sandbox::{self, switches};
+use super::output;
+use crate::{
+    sandbox::{self, switches},
+    values,
+};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -55,7 +58,7 @@ pub(super) fn run(
         packets,
         churn,
     }: Arguments,
-    api: Api,
+    api: ApiVersion,
 ) -> Result<()> {
     let runtime = tokio::runtime::Runtime::new()?;
     match command {

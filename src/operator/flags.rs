@@ -7,7 +7,7 @@ use peerkeeper_protocol::cloud::OWNER_TAG;
 use tracing::level_filters::LevelFilter;
 
 use super::http::{self, BindAddress, CertificateFiles};
-use crate::cli::values;
+use crate::values;
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
 pub(crate) enum LogFormat {

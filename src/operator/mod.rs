@@ -54,7 +54,7 @@ async fn serve(flags: &Flags, cluster: &ClusterFlags, journal: &Path) -> Result<
     ]);
     let connection = cluster.connect(None).await?;
     let api = tokio::select! {
-        api = connection.installed_generation(cluster.api) => api?,
+        api = connection.installed_api_version(cluster.api) => api?,
         () = signals.received() => return Ok(()),
     };
     let (metrics, health) = (telemetry::start_metrics(api)?, Arc::new(Health::new()));

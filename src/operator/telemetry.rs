@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::Result;
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
-use peerkeeper_protocol::Api;
+use peerkeeper_protocol::ApiVersion;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::{Layer, filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
 
@@ -41,7 +41,7 @@ pub(super) fn start_logging(format: LogFormat, level: LevelFilter) {
     }));
 }
 
-pub(super) fn start_metrics(api: Api) -> Result<PrometheusHandle> {
+pub(super) fn start_metrics(api: ApiVersion) -> Result<PrometheusHandle> {
     let handle = PrometheusBuilder::new()
         .set_buckets(&BUCKETS)?
         .install_recorder()?;

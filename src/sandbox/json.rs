@@ -1,7 +1,7 @@
 //! Reading Kubernetes objects as plain JSON. What is missing reads as empty.
 
-use peerkeeper_protocol::api::Labels;
 use peerkeeper_protocol::cluster::Selector;
+use peerkeeper_protocol::labels::Labels;
 use serde::Deserialize;
 use serde_json::Value;
 

@@ -1,6 +1,6 @@
 //! Where the API server keeps each collection.
 
-use peerkeeper_protocol::Api;
+use peerkeeper_protocol::ApiVersion;
 use serde_json::Value;
 
 use super::json::text;
@@ -20,14 +20,14 @@ pub const SESSIONS: &str =
     "/apis/frrk8s.metallb.io/v1beta1/namespaces/openshift-frr-k8s/bgpsessionstates";
 pub const NODE_STATES: &str = "/apis/frrk8s.metallb.io/v1beta1/frrnodestates";
 
-pub fn configs(api: Api) -> String {
+pub fn configs(api: ApiVersion) -> String {
     format!(
         "/apis/networking.openshift.io/{api}/{}",
         api.names().config_plural
     )
 }
 
-pub fn routings(api: Api) -> String {
+pub fn routings(api: ApiVersion) -> String {
     format!(
         "/apis/networking.openshift.io/{api}/{}",
         api.names().routing_plural

@@ -4,9 +4,9 @@ use std::net::Ipv4Addr;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use peerkeeper_protocol::Api;
-use peerkeeper_protocol::api::{Liveness, NetworkName};
+use peerkeeper_protocol::ApiVersion;
 use peerkeeper_protocol::cluster::NodeName;
+use peerkeeper_protocol::{api::NetworkName, bgp::Liveness};
 use serde_json::{Value, json};
 
 use super::bgp::Speakers;
@@ -31,8 +31,8 @@ pub const SUBNET: &str = "10.100.0.0/16";
 pub const OPERATOR_NAMESPACE: &str = "openshift-bgp-cloud-connector";
 
 pub struct World {
-    /// The generation that the methods below speak.
-    pub api: Api,
+    /// The API version that the methods below speak.
+    pub api: ApiVersion,
     pub rest: Rest,
     pub ec2: Ec2,
     pub openshift: OpenShift,
@@ -41,21 +41,25 @@ pub struct World {
 
 impl World {
     /// A cluster with the operator's CRDs, beside a route server. No operator runs yet.
-    pub async fn start(api: Api) -> Result<Self> {
+    pub async fn start(api: ApiVersion) -> Result<Self> {
         Self::on(ControlPlane::start().await?, api).await
     }
 
     /// The same, on a control plane that is running already.
-    pub async fn on(plane: ControlPlane, api: Api) -> Result<Self> {
+    pub async fn on(plane: ControlPlane, api: ApiVersion) -> Result<Self> {
         Self::build(plane, api, Arc::new(SimulatedBgp)).await
     }
 
     /// The same, with the lab's FRR at both ends of every session.
-    pub async fn with_packets(plane: ControlPlane, api: Api, lab: Arc<Lab>) -> Result<Self> {
+    pub async fn with_packets(plane: ControlPlane, api: ApiVersion, lab: Arc<Lab>) -> Result<Self> {
         Self::build(plane, api, lab).await
     }
 
-    async fn build(plane: ControlPlane, api: Api, speakers: Arc<dyn Speakers>) -> Result<Self> {
+    async fn build(
+        plane: ControlPlane,
+        api: ApiVersion,
+        speakers: Arc<dyn Speakers>,
+    ) -> Result<Self> {
         let rest = plane.rest();
         let ec2 = Ec2::start().await?;
         plane.install_crds(api.crds()).await?;
@@ -216,7 +220,7 @@ impl World {
     fn bare_config(&self, platform: &str) -> Value {
         let mut spec =
             json!({"routerNodeSelector": {"bgp_router": "true"}, "bgp": {"localASN": LOCAL_ASN}});
-        if matches!(self.api, Api::V1beta1) {
+        if matches!(self.api, ApiVersion::V1beta1) {
             spec["platform"] = json!(platform);
         }
         self.manifest(self.api.names().config_kind, "cluster", &spec)

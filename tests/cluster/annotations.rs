@@ -4,14 +4,14 @@ use anyhow::Result;
 use peerkeeper::sandbox::json::items;
 use peerkeeper::sandbox::paths::{ADVERTISEMENTS, FRR_CONFIGURATIONS, NETWORKS};
 use peerkeeper::sandbox::world::{NETWORK, address};
-use peerkeeper_protocol::Api;
+use peerkeeper_protocol::ApiVersion;
 use serde_json::{Value, json};
 
 use crate::support::{PROD, Rig, uids};
 
 #[tokio::test(flavor = "multi_thread")]
 async fn while_paused_drift_is_reported_and_not_repaired() -> Result<()> {
-    let rig = Rig::start(Api::V1alpha1).await?;
+    let rig = Rig::start(ApiVersion::V1alpha1).await?;
     let operator = rig.converge().await?;
     annotate_both(&rig, "peerkeeper.io/paused", Some("true")).await?;
 
@@ -39,8 +39,8 @@ async fn while_paused_drift_is_reported_and_not_repaired() -> Result<()> {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn orphans_stay_and_resources_restored_with_new_uids_take_them_up() -> Result<()> {
-    // The generation with owner references, through which Kubernetes would delete the orphans.
-    let rig = Rig::start(Api::V1beta1).await?;
+    // The API version with owner references, through which Kubernetes would delete the orphans.
+    let rig = Rig::start(ApiVersion::V1beta1).await?;
     let operator = rig.converge().await?;
     let before = generated(&rig).await?;
     annotate_both(&rig, "peerkeeper.io/orphan", Some("true")).await?;

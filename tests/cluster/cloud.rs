@@ -6,13 +6,13 @@ use anyhow::Result;
 use peerkeeper::sandbox::ec2::{CREATE_PEER, DELETE_PEER, Fault, MODIFY_INTERFACE};
 use peerkeeper::sandbox::until;
 use peerkeeper::sandbox::world::{NETWORK, ROUTE_SERVER};
-use peerkeeper_protocol::Api;
+use peerkeeper_protocol::ApiVersion;
 
 use crate::support::Rig;
 
 #[tokio::test(flavor = "multi_thread")]
 async fn lost_replies_a_hang_and_lagging_listings_duplicate_no_peer() -> Result<()> {
-    let rig = Rig::start(Api::V1alpha1).await?;
+    let rig = Rig::start(ApiVersion::V1alpha1).await?;
     rig.ec2.with(|region| {
         region.habits.listing_lag = Duration::from_secs(4);
         region.habits.page_size = 5;
@@ -36,7 +36,7 @@ async fn lost_replies_a_hang_and_lagging_listings_duplicate_no_peer() -> Result<
 
 #[tokio::test(flavor = "multi_thread")]
 async fn deletion_waits_for_the_peers_and_ends_when_the_route_server_is_gone() -> Result<()> {
-    let rig = Rig::start(Api::V1alpha1).await?;
+    let rig = Rig::start(ApiVersion::V1alpha1).await?;
     let operator = rig.converge().await?;
     rig.ec2.inject(
         DELETE_PEER,

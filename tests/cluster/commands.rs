@@ -8,14 +8,14 @@ use peerkeeper::sandbox::ec2::{CREATE_PEER, CREATE_TAGS, Call, DELETE_PEER, Faul
 use peerkeeper::sandbox::json::{items, text};
 use peerkeeper::sandbox::world::{LOCAL_ASN, NETWORK, ROUTE_SERVER, SUBNET, ZONES, address};
 use peerkeeper::sandbox::{Launch, Request};
-use peerkeeper_protocol::Api;
+use peerkeeper_protocol::ApiVersion;
 use serde_json::{Value, json};
 
 use crate::support::{Rig, stop};
 
 #[tokio::test(flavor = "multi_thread")]
 async fn plan_lists_exactly_the_changes_that_the_operator_then_makes() -> Result<()> {
-    let rig = Rig::without_frr(Api::V1alpha1).await?;
+    let rig = Rig::without_frr(ApiVersion::V1alpha1).await?;
     // Deleted peers must still be there to say where they were.
     rig.ec2
         .with(|region| region.habits.tombstone_time = Duration::from_secs(3600));
@@ -161,7 +161,7 @@ fn cloud_steps(call: &Call, region: &Region) -> Vec<String> {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn status_and_doctor_work_while_the_operator_is_down() -> Result<()> {
-    let rig = Rig::start(Api::V1alpha1).await?;
+    let rig = Rig::start(ApiVersion::V1alpha1).await?;
     let launch = stop(rig.converge().await?).await?;
     let launch = launch.var("KUBECONFIG", rig.plane.kubeconfig_for("visitor").display());
     let mark = rig.mark();

@@ -9,7 +9,7 @@ use peerkeeper::sandbox::ec2::{ASSUME_ROLE, SESSION_SECRET};
 use peerkeeper::sandbox::paths::EVENTS;
 use peerkeeper::sandbox::world::{OPERATOR_NAMESPACE, address};
 use peerkeeper::sandbox::{Operator, until};
-use peerkeeper_protocol::Api;
+use peerkeeper_protocol::ApiVersion;
 use serde_json::json;
 
 use crate::support::{ACCOUNT, Rig, journal_of, log_of, stop};
@@ -22,7 +22,7 @@ const REQUESTS: &str = "/apis/cloudcredential.openshift.io/v1/namespaces/openshi
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_web_identity_is_exchanged_again_before_its_keys_expire() -> Result<()> {
-    let rig = Rig::start(Api::V1alpha1).await?;
+    let rig = Rig::start(ApiVersion::V1alpha1).await?;
     rig.ec2
         .with(|region| region.habits.session_lifetime = Duration::from_secs(24));
     let launch = rig
@@ -68,7 +68,7 @@ async fn a_web_identity_is_exchanged_again_before_its_keys_expire() -> Result<()
 
 #[tokio::test(flavor = "multi_thread")]
 async fn without_credentials_it_asks_for_some_and_follows_the_secret() -> Result<()> {
-    let rig = Rig::start(Api::V1beta1).await?;
+    let rig = Rig::start(ApiVersion::V1beta1).await?;
     let launch = rig.launch("operator")?.without_aws_keys();
     let operator = launch
         .var("ROLEARN", ROLE)

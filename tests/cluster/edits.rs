@@ -3,8 +3,8 @@
 use anyhow::Result;
 use peerkeeper::sandbox::until;
 use peerkeeper::sandbox::world::{LOCAL_ASN, ZONES};
-use peerkeeper_protocol::Api;
-use peerkeeper_protocol::api::Asn;
+use peerkeeper_protocol::ApiVersion;
+use peerkeeper_protocol::bgp::Asn;
 use peerkeeper_protocol::model::rules::merge::Release;
 use serde_json::json;
 
@@ -14,7 +14,7 @@ const NEW_ASN: u64 = 4_200_000_001;
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_new_asn_gets_past_the_webhook_one_zone_at_a_time() -> Result<()> {
-    let rig = Rig::start(Api::V1alpha1).await?;
+    let rig = Rig::start(ApiVersion::V1alpha1).await?;
     let operator = rig.converge().await?;
     rig.await_copies(3).await?;
     let before = rig.frr_configurations().await?;
@@ -35,7 +35,7 @@ async fn a_new_asn_gets_past_the_webhook_one_zone_at_a_time() -> Result<()> {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_refusal_that_a_stranger_causes_is_quoted_and_deletes_nothing() -> Result<()> {
-    let rig = Rig::start(Api::V1alpha1).await?;
+    let rig = Rig::start(ApiVersion::V1alpha1).await?;
     let operator = rig.converge().await?;
     let neighbor = json!({"address": "192.0.2.9", "asn": 64999, "disableMP": true});
     let spec = json!({"bgp": {"routers": [{"asn": LOCAL_ASN, "neighbors": [neighbor]}]}});
@@ -67,7 +67,7 @@ async fn a_refusal_that_a_stranger_causes_is_quoted_and_deletes_nothing() -> Res
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_stalled_change_of_liveness_stays_put_across_a_restart_and_can_be_undone() -> Result<()> {
-    let rig = Rig::start(Api::V1alpha1).await?;
+    let rig = Rig::start(ApiVersion::V1alpha1).await?;
     rig.ec2
         .with(|region| region.habits.accepts_duplicates = false);
     rig.openshift
@@ -109,7 +109,7 @@ async fn a_stalled_change_of_liveness_stays_put_across_a_restart_and_can_be_undo
 
 #[tokio::test(flavor = "multi_thread")]
 async fn an_asn_that_does_not_come_up_costs_one_zone_until_it_is_undone() -> Result<()> {
-    let rig = Rig::start(Api::V1beta1).await?;
+    let rig = Rig::start(ApiVersion::V1beta1).await?;
     let operator = rig.converge().await?;
     rig.openshift
         .turn(|knobs| knobs.broken_asns.insert(Asn(NEW_ASN as u32)));
@@ -140,7 +140,7 @@ async fn an_asn_that_does_not_come_up_costs_one_zone_until_it_is_undone() -> Res
 #[tokio::test(flavor = "multi_thread")]
 async fn swapping_route_servers_cuts_no_node_off() -> Result<()> {
     const SECOND: &str = "rs-0b2e6f8d41c97a350";
-    let rig = Rig::start(Api::V1alpha1).await?;
+    let rig = Rig::start(ApiVersion::V1alpha1).await?;
     rig.add_route_server(SECOND, 64600, &[6, 7]);
     let operator = rig.converge().await?;
     let before = rig.frr_configurations().await?;
@@ -161,7 +161,7 @@ async fn swapping_route_servers_cuts_no_node_off() -> Result<()> {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn removing_spec_aws_while_the_operator_is_down_still_removes_the_peers() -> Result<()> {
-    let rig = Rig::start(Api::V1alpha1).await?;
+    let rig = Rig::start(ApiVersion::V1alpha1).await?;
     let launch = stop(rig.converge().await?).await?;
 
     let groups = ZONES.map(|zone| group(zone, "192.0.2.1"));

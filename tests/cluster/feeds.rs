@@ -7,7 +7,7 @@ use peerkeeper::sandbox::ec2::DELETE_PEER;
 use peerkeeper::sandbox::paths::{CRDS, FRR_CONFIGURATIONS, NETWORKS};
 use peerkeeper::sandbox::world::{NETWORK, ZONES, address};
 use peerkeeper::sandbox::{until, within};
-use peerkeeper_protocol::Api;
+use peerkeeper_protocol::ApiVersion;
 use serde_json::json;
 
 use crate::support::{Proxy, Rig};
@@ -18,7 +18,7 @@ const NOTICED_WITHIN: Duration = Duration::from_secs(150);
 #[tokio::test(flavor = "multi_thread")]
 async fn a_crd_and_then_the_api_server_go_away_and_come_back() -> Result<()> {
     const CRD: &str = "frrconfigurations.frrk8s.metallb.io";
-    let mut rig = Rig::start(Api::V1alpha1).await?;
+    let mut rig = Rig::start(ApiVersion::V1alpha1).await?;
     let operator = rig.converge().await?;
     let peers = rig.peer_ids();
 
@@ -57,7 +57,7 @@ async fn a_crd_and_then_the_api_server_go_away_and_come_back() -> Result<()> {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_cluster_restored_from_backup_is_believed_though_its_versions_are_lower() -> Result<()> {
-    let mut rig = Rig::start(Api::V1alpha1).await?;
+    let mut rig = Rig::start(ApiVersion::V1alpha1).await?;
     let operator = rig.converge().await?;
     let backup = rig.plane.back_up().await?;
 
@@ -95,7 +95,7 @@ async fn a_cluster_restored_from_backup_is_believed_though_its_versions_are_lowe
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_watch_that_stays_open_and_silent_is_replaced() -> Result<()> {
-    let rig = Rig::start(Api::V1alpha1).await?;
+    let rig = Rig::start(ApiVersion::V1alpha1).await?;
     let proxy = Proxy::start(rig.plane.port()).await?;
     let operator = rig
         .converge_with(rig.launch_through("operator", proxy.port)?)

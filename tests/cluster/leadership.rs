@@ -7,7 +7,7 @@ use peerkeeper::sandbox::json::text;
 use peerkeeper::sandbox::paths::FRR_CONFIGURATIONS;
 use peerkeeper::sandbox::world::{OPERATOR_NAMESPACE, ZONES, address};
 use peerkeeper::sandbox::{Operator, until};
-use peerkeeper_protocol::Api;
+use peerkeeper_protocol::ApiVersion;
 use rustix::process::Signal;
 
 use crate::support::{Rig, stop};
@@ -16,7 +16,7 @@ const LEASE: &str = "5914cf41.openshift.io";
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_leader_that_is_asked_to_stop_hands_over_to_the_standby() -> Result<()> {
-    let rig = Rig::start(Api::V1alpha1).await?;
+    let rig = Rig::start(ApiVersion::V1alpha1).await?;
     let (leader, standby) = start_pair(&rig).await?;
     rig.ec2.await_listings(2).await?;
     assert_eq!(leader.metric("peerkeeper_leader").await, Some(1.0));
@@ -49,7 +49,7 @@ async fn a_leader_that_is_asked_to_stop_hands_over_to_the_standby() -> Result<()
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_leader_frozen_past_its_lease_writes_nothing_on_waking() -> Result<()> {
-    let rig = Rig::start(Api::V1alpha1).await?;
+    let rig = Rig::start(ApiVersion::V1alpha1).await?;
     let (mut leader, standby) = start_pair(&rig).await?;
     rig.await_rest().await?;
 

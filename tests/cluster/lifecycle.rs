@@ -8,22 +8,22 @@ use peerkeeper::sandbox::paths::{
 use peerkeeper::sandbox::world::{
     AMAZON_ASN, LOCAL_ASN, NETWORK, SUBNET, ZONE_LABEL, ZONES, address,
 };
-use peerkeeper_protocol::Api;
+use peerkeeper_protocol::ApiVersion;
 use serde_json::json;
 
 use crate::support::{MANAGED_BY, PROD, Rig, advertised_network, frr_configuration, stop};
 
 #[tokio::test(flavor = "multi_thread")]
 async fn v1alpha1_comes_up_rests_and_goes_away() -> Result<()> {
-    comes_up_rests_and_goes_away(Api::V1alpha1).await
+    comes_up_rests_and_goes_away(ApiVersion::V1alpha1).await
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn v1beta1_comes_up_rests_and_goes_away() -> Result<()> {
-    comes_up_rests_and_goes_away(Api::V1beta1).await
+    comes_up_rests_and_goes_away(ApiVersion::V1beta1).await
 }
 
-async fn comes_up_rests_and_goes_away(api: Api) -> Result<()> {
+async fn comes_up_rests_and_goes_away(api: ApiVersion) -> Result<()> {
     let rig = Rig::without_frr(api).await?;
     let operator = rig.converge().await?;
     check_peering(&rig).await?;
@@ -106,13 +106,13 @@ async fn check_peering(rig: &Rig) -> Result<()> {
         .await?;
     let status = &config["status"];
     match rig.api {
-        Api::V1alpha1 => {
+        ApiVersion::V1alpha1 => {
             assert_eq!(
                 items(&status["aws"]["routeServers"][0]["endpoints"]).len(),
                 6
             );
         }
-        Api::V1beta1 => {
+        ApiVersion::V1beta1 => {
             assert_eq!(items(&status["peerGroups"]).len(), ZONES.len());
             assert_eq!(status["frrProviderOwnership"], "Owned");
             rig.config_says("Available", "True", &[]).await?;
@@ -154,7 +154,7 @@ async fn check_network(rig: &Rig) -> Result<()> {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_configuration_for_azure_is_left_alone_even_when_deleted() -> Result<()> {
-    let rig = Rig::start(Api::V1beta1).await?;
+    let rig = Rig::start(ApiVersion::V1beta1).await?;
     let names = rig.api.names();
     let mut azure = rig.aws_config();
     azure["metadata"]["finalizers"] = json!([names.config_finalizer]);

@@ -7,7 +7,7 @@ use std::path::Path;
 use anyhow::Result;
 use peerkeeper::sandbox::until;
 use peerkeeper::sandbox::web::{self, Identity};
-use peerkeeper_protocol::Api;
+use peerkeeper_protocol::ApiVersion;
 use serde_json::json;
 
 use crate::support::{Rig, files_under, log_of, read_lossy, repository};
@@ -29,7 +29,7 @@ subjects:
 
 #[tokio::test(flavor = "multi_thread")]
 async fn over_https_a_scrape_needs_the_right_and_the_certificate_can_change() -> Result<()> {
-    let rig = Rig::without_frr(Api::V1alpha1).await?;
+    let rig = Rig::without_frr(ApiVersion::V1alpha1).await?;
     rig.rest.apply_yaml(READER).await?;
     let allowed = token(&rig, "prometheus").await?;
     let stranger = token(&rig, "stranger").await?;
@@ -111,7 +111,7 @@ async fn every_metric_that_an_alert_the_dashboard_or_the_manual_names_is_exporte
         .collect();
     assert!(named.contains("peerkeeper_errors_total") && named.contains("cloud_peers_managed"));
 
-    let rig = Rig::start(Api::V1alpha1).await?;
+    let rig = Rig::start(ApiVersion::V1alpha1).await?;
     let operator = rig.converge().await?;
     rig.await_rest().await?;
     let page = operator.metrics().await?;

@@ -10,7 +10,7 @@ use peerkeeper::sandbox::until;
 use peerkeeper::sandbox::world::{
     AMAZON_ASN, LOCAL_ASN, NETWORK, SUBNET, ZONE_LABEL, ZONES, address,
 };
-use peerkeeper_protocol::Api;
+use peerkeeper_protocol::ApiVersion;
 use serde_json::{Value, json};
 
 use crate::support::{
@@ -19,7 +19,7 @@ use crate::support::{
 
 #[tokio::test(flavor = "multi_thread")]
 async fn what_the_original_left_is_taken_as_it_is() -> Result<()> {
-    let rig = Rig::start(Api::V1beta1).await?;
+    let rig = Rig::start(ApiVersion::V1beta1).await?;
     leave_resources(&rig).await?;
     leave_generated_objects(&rig).await?;
     leave_peers(&rig);
@@ -142,7 +142,7 @@ fn leave_peers(rig: &Rig) {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_live_cluster_moves_from_v1alpha1_to_v1beta1() -> Result<()> {
-    let (old, new) = (Api::V1alpha1, Api::V1beta1);
+    let (old, new) = (ApiVersion::V1alpha1, ApiVersion::V1beta1);
     let old_collections = [paths::routings(old), paths::configs(old)];
     let mut rig = Rig::start(old).await?;
     let operator = rig

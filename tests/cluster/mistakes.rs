@@ -5,16 +5,16 @@ use peerkeeper::sandbox::json::is_ready;
 use peerkeeper::sandbox::paths::{CRDS, NETWORKS};
 use peerkeeper::sandbox::world::{AMAZON_ASN, LOCAL_ASN, NETWORK, SUBNET, ZONES, address};
 use peerkeeper::sandbox::{refusal_code, until};
-use peerkeeper_protocol::Api;
+use peerkeeper_protocol::ApiVersion;
 use serde_json::{Value, json};
 
 use crate::support::{PROD, Rig, advertised_network, group, names};
 
 #[tokio::test(flavor = "multi_thread")]
 async fn the_api_server_refuses_what_the_schema_can_see() -> Result<()> {
-    let mut rig = Rig::without_frr(Api::V1alpha1).await?;
-    rig.plane.install_crds(Api::V1beta1.crds()).await?;
-    for api in [Api::V1alpha1, Api::V1beta1] {
+    let mut rig = Rig::without_frr(ApiVersion::V1alpha1).await?;
+    rig.plane.install_crds(ApiVersion::V1beta1.crds()).await?;
+    for api in [ApiVersion::V1alpha1, ApiVersion::V1beta1] {
         rig.api = api;
         let mut config = rig.aws_config();
         let mut routing = rig.routing_manifest(NETWORK, &[SUBNET, "2001:db8::/64"]);
@@ -58,7 +58,7 @@ async fn the_api_server_refuses_what_the_schema_can_see() -> Result<()> {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_bad_routing_from_under_a_looser_crd_is_reported_on_itself() -> Result<()> {
-    let rig = Rig::start(Api::V1alpha1).await?;
+    let rig = Rig::start(ApiVersion::V1alpha1).await?;
     let created = rig.api.names().network_created;
     loosen_routing_crd(&rig).await?;
     let mut unreadable = rig.routing_manifest("unreadable", &[]);
@@ -118,7 +118,7 @@ async fn loosen_routing_crd(rig: &Rig) -> Result<()> {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_subnet_that_is_taken_or_misspelt_creates_no_network() -> Result<()> {
-    let rig = Rig::start(Api::V1alpha1).await?;
+    let rig = Rig::start(ApiVersion::V1alpha1).await?;
     let created = rig.api.names().network_created;
     rig.rest
         .apply(&advertised_network("theirs", "10.50.0.0/16"))
@@ -163,7 +163,7 @@ async fn a_subnet_that_is_taken_or_misspelt_creates_no_network() -> Result<()> {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_zone_without_an_endpoint_and_equal_asns_disturb_no_session() -> Result<()> {
-    let rig = Rig::start(Api::V1alpha1).await?;
+    let rig = Rig::start(ApiVersion::V1alpha1).await?;
     let operator = rig.converge().await?;
     let peers = rig.peer_ids();
     rig.openshift.record_continuity();
@@ -192,7 +192,7 @@ async fn a_zone_without_an_endpoint_and_equal_asns_disturb_no_session() -> Resul
 
 #[tokio::test(flavor = "multi_thread")]
 async fn two_groups_that_clash_on_a_node_are_reported_with_its_name() -> Result<()> {
-    let rig = Rig::start(Api::V1alpha1).await?;
+    let rig = Rig::start(ApiVersion::V1alpha1).await?;
     let operator = rig.launch("operator")?.start()?;
     let with_second_asn = |asn: u64| -> Value {
         let mut everywhere = group(ZONES[0], "192.0.2.1");
@@ -211,7 +211,7 @@ async fn two_groups_that_clash_on_a_node_are_reported_with_its_name() -> Result<
 
 #[tokio::test(flavor = "multi_thread")]
 async fn passing_a_default_quota_is_a_warning_and_no_refusal() -> Result<()> {
-    let rig = Rig::start(Api::V1alpha1).await?;
+    let rig = Rig::start(ApiVersion::V1alpha1).await?;
     rig.ec2.with(|region| region.habits.peers_per_endpoint = 50);
     for host in 11..31 {
         rig.add_router(&format!("router-a{host}"), ZONES[0], &address(0, host))

@@ -8,13 +8,13 @@ use anyhow::Result;
 use peerkeeper::sandbox::Launch;
 use peerkeeper::sandbox::json::name_of;
 use peerkeeper::sandbox::paths::CRDS;
-use peerkeeper_protocol::Api;
+use peerkeeper_protocol::ApiVersion;
 
 use crate::support::Rig;
 
 #[tokio::test(flavor = "multi_thread")]
 async fn each_obstacle_to_starting_is_named() -> Result<()> {
-    let mut rig = Rig::without_frr(Api::V1alpha1).await?;
+    let mut rig = Rig::without_frr(ApiVersion::V1alpha1).await?;
     let home = rig.plane.home().to_owned();
 
     refuses(
@@ -49,7 +49,7 @@ async fn each_obstacle_to_starting_is_named() -> Result<()> {
         .flag(&format!("--metrics-cert-path={}", certificates.display()));
     refuses(launch, "tls.crt").await?;
 
-    rig.plane.install_crds(Api::V1beta1.crds()).await?;
+    rig.plane.install_crds(ApiVersion::V1beta1.crds()).await?;
     refuses(rig.launch("both")?, "--api").await?;
 
     for crd in rig.rest.list(CRDS).await? {

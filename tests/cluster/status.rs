@@ -4,7 +4,7 @@ use anyhow::Result;
 use peerkeeper::sandbox::ec2::{Fault, ROUTE_TABLE};
 use peerkeeper::sandbox::json::{is_ready, text};
 use peerkeeper::sandbox::world::{NETWORK, ROUTE_SERVER, SUBNET, ZONES, address};
-use peerkeeper_protocol::Api;
+use peerkeeper_protocol::ApiVersion;
 
 use crate::support::{PROD, Rig, group, journal_of, stop};
 
@@ -12,7 +12,7 @@ const SESSIONS: &str = "BGPSessionsEstablished";
 
 #[tokio::test(flavor = "multi_thread")]
 async fn what_frr_and_ovn_refuse_is_quoted_in_the_status_and_in_events() -> Result<()> {
-    let rig = Rig::start(Api::V1alpha1).await?;
+    let rig = Rig::start(ApiVersion::V1alpha1).await?;
     let operator = rig.converge().await?;
     let peered = address(0, 10);
     rig.await_event("an Event tells of a new peer", |event| {
@@ -77,7 +77,7 @@ async fn what_frr_and_ovn_refuse_is_quoted_in_the_status_and_in_events() -> Resu
 #[tokio::test(flavor = "multi_thread")]
 async fn a_missing_route_is_explained_as_far_as_the_role_may_look() -> Result<()> {
     const ROUTES: &str = "RoutesInstalled";
-    let rig = Rig::start(Api::V1alpha1).await?;
+    let rig = Rig::start(ApiVersion::V1alpha1).await?;
     let operator = rig.converge().await?;
     let propagate_to = |tables: Vec<String>| {
         rig.ec2.with(|region| {
@@ -120,7 +120,7 @@ async fn a_missing_route_is_explained_as_far_as_the_role_may_look() -> Result<()
 
 #[tokio::test(flavor = "multi_thread")]
 async fn without_a_cloud_ipv6_sessions_are_followed_through_frr() -> Result<()> {
-    let rig = Rig::start(Api::V1beta1).await?;
+    let rig = Rig::start(ApiVersion::V1beta1).await?;
     let operator = rig.launch("operator")?.start()?;
     let groups = vec![
         group(ZONES[0], "2001:db8::1"),

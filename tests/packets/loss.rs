@@ -5,7 +5,7 @@ use peerkeeper::sandbox::ec2::Action;
 use peerkeeper::sandbox::openshift::FRR_NAMESPACE;
 use peerkeeper::sandbox::until;
 use peerkeeper::sandbox::world::{LOCAL_ASN, NETWORK};
-use peerkeeper_protocol::api::{Asn, Liveness};
+use peerkeeper_protocol::bgp::{Asn, Liveness};
 use peerkeeper_protocol::model::rules::merge::Release;
 use serde_json::{Value, json};
 

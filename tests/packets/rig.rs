@@ -10,8 +10,8 @@ use peerkeeper::sandbox::ec2::Peer;
 use peerkeeper::sandbox::lab::{CLIENT, Ping, System, VM_ADDRESS};
 use peerkeeper::sandbox::paths::NODES;
 use peerkeeper::sandbox::{ControlPlane, Lab, Launch, Operator, World, within};
-use peerkeeper_protocol::Api;
-use peerkeeper_protocol::api::Liveness;
+use peerkeeper_protocol::ApiVersion;
+use peerkeeper_protocol::bgp::Liveness;
 use peerkeeper_protocol::cluster::NodeName;
 use peerkeeper_protocol::model::rules::merge::Release;
 use serde_json::{Value, json};
@@ -40,9 +40,12 @@ impl Rig {
         story: impl AsyncFnOnce(&Self) -> Result<()>,
     ) -> Result<()> {
         let lab = Lab::start(System::check().await?).await?;
-        let world =
-            World::with_packets(ControlPlane::start().await?, Api::V1beta1, Arc::clone(&lab))
-                .await?;
+        let world = World::with_packets(
+            ControlPlane::start().await?,
+            ApiVersion::V1beta1,
+            Arc::clone(&lab),
+        )
+        .await?;
         world.openshift.turn(|knobs| knobs.release = release);
         world.openshift.install_frr().await?;
         let binary = Path::new(env!("CARGO_BIN_EXE_peerkeeper"));

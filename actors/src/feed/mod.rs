@@ -12,7 +12,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::{sync::Notify, time::timeout};
 
-use crate::{Cluster, ReadError, runtime::DEADLINE};
+use crate::{Cluster, ReadError, cluster::DEADLINE};
 
 /// Where a feed's objects go.
 pub(crate) trait Sink {

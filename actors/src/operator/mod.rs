@@ -12,7 +12,7 @@ use std::{
 
 pub use gauges::describe_metrics;
 use peerkeeper_protocol::{
-    Api, Time,
+    ApiVersion, Time,
     cloud::{
         CloudError, CredentialSource, Failure, Page, Query, Region, Survey, SurveyPlan, Write,
         Written,
@@ -56,7 +56,7 @@ pub trait Cloud: 'static {
 pub struct Operator<C>(Rc<Wiring<C>>);
 
 struct Wiring<C> {
-    api: Api,
+    api: ApiVersion,
     runtime: Runtime,
     journal: Journal,
     cloud: C,
@@ -275,7 +275,7 @@ impl<C: Cloud> Wiring<C> {
 }
 
 /// Lists every kind once, as the feeds would, into a model of the API server.
-pub async fn snapshot(cluster: &dyn Cluster, api: Api) -> ApiServer {
+pub async fn snapshot(cluster: &dyn Cluster, api: ApiVersion) -> ApiServer {
     let read = async |input: peerkeeper_protocol::operator::Input| {
         let source = input.source;
         let decode = |_: &ObjectKey, text: &str| match input.reading {

@@ -15,7 +15,7 @@ use peerkeeper_actors::{
     operator::{Cloud, Operator, describe_metrics},
 };
 use peerkeeper_protocol::{
-    Api,
+    ApiVersion,
     api::ORPHAN,
     cloud::{CloudError, CredentialSource, Interface, Page, Query, Region, Row, Write, Written},
     cluster::NODES,
@@ -118,7 +118,7 @@ impl Recorder for Metrics {
 }
 
 fn config() -> ObjectKey {
-    Api::V1alpha1.names().configs().key("cluster")
+    ApiVersion::V1alpha1.names().configs().key("cluster")
 }
 
 fn start(cluster: &FakeCluster, cloud: &FakeCloud, fence: &Fence) -> Operator<FakeCloud> {
@@ -129,7 +129,7 @@ fn start(cluster: &FakeCluster, cloud: &FakeCloud, fence: &Fence) -> Operator<Fa
     );
     let settings = Settings {
         cluster_id: Some("test".into()),
-        ..Settings::new(Api::V1alpha1, now())
+        ..Settings::new(ApiVersion::V1alpha1, now())
     };
     let runtime = Runtime::new(cluster.clone(), &Journal::disabled(), fence.clone());
     Operator::start(runtime, Journal::disabled(), cloud.clone(), settings)

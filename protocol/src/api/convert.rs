@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use super::{Api, Invalid, REGION};
+use super::{ApiVersion, Invalid, REGION};
 use crate::{runtime::Source, text::clip};
 
 const GROUP: &str = "networking.openshift.io/";
@@ -28,7 +28,7 @@ const METADATA: [&str; 15] = [
 /// A valid manifest of one of our four kinds.
 #[derive(Clone, Debug)]
 pub struct Resource {
-    pub api: Api,
+    pub api: ApiVersion,
     pub source: Source,
     pub name: String,
     /// Its labels, annotations and spec.
@@ -38,7 +38,7 @@ pub struct Resource {
 impl Resource {
     /// `None` for a manifest of another kind.
     pub fn read(manifest: &Value) -> Result<Option<Self>, Invalid> {
-        let kinds = Api::ALL.into_iter().flat_map(|api| {
+        let kinds = ApiVersion::ALL.into_iter().flat_map(|api| {
             [
                 (api, api.names().configs(), 0),
                 (api, api.names().routings(), 1),
@@ -181,7 +181,7 @@ fn conforms(path: &str, value: &Value, schema: &Value) -> Result<(), Invalid> {
 
 /// The v1beta1 manifest that means the same.
 pub fn convert(resource: &Resource) -> Result<Value, Invalid> {
-    let (from, to) = (resource.api.names(), Api::V1beta1.names());
+    let (from, to) = (resource.api.names(), ApiVersion::V1beta1.names());
     let is_config = resource.source.kind == from.config_kind;
     let mut manifest = resource.content.clone();
     let annotations =
@@ -198,7 +198,7 @@ pub fn convert(resource: &Resource) -> Result<Value, Invalid> {
     if manifest["metadata"]["annotations"] == json!({}) {
         json_patch::merge(&mut manifest, &json!({"metadata": {"annotations": null}}));
     }
-    if is_config && resource.api == Api::V1alpha1 {
+    if is_config && resource.api == ApiVersion::V1alpha1 {
         let spec = &resource.content["spec"];
         let (platform, groups) = if spec["aws"].is_null() {
             ("Manual", &spec["bgp"][from.groups_field])

@@ -1,4 +1,4 @@
-//! The two generations of peerkeeper's resources. Each is a translation to one model, and a table of names.
+//! The two API versions of peerkeeper's resources. Each is a translation to one model, and a table of names.
 
 mod convert;
 mod names;
@@ -34,13 +34,13 @@ use crate::{
     strum::EnumString,
 )]
 #[strum(serialize_all = "lowercase")]
-pub enum Api {
+pub enum ApiVersion {
     #[default]
     V1alpha1,
     V1beta1,
 }
 
-impl Api {
+impl ApiVersion {
     pub const ALL: [Self; 2] = [Self::V1alpha1, Self::V1beta1];
 
     pub fn names(self) -> &'static Names {
@@ -81,7 +81,7 @@ impl Api {
         read::<schema::RoutingSpec>(spec)?.network.try_into()
     }
 
-    /// Adds the configuration's status fields that only this generation has.
+    /// Adds the configuration's status fields that only this API version has.
     pub(crate) fn config_fields(self, status: Status, details: &Details, stored: &Json) -> Status {
         match self {
             Self::V1alpha1 => v1alpha1::config_fields(status, details),

@@ -1,6 +1,9 @@
-//! What each generation calls things. The names are bgp-cloud-connector's.
+//! What each API version calls things. The names are bgp-cloud-connector's.
 
-use crate::runtime::Source;
+use crate::{
+    cloud::{ClusterId, OwnerTag},
+    runtime::Source,
+};
 
 pub const CONFIG_NAME: &str = "cluster";
 pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
@@ -20,7 +23,7 @@ pub struct Names {
     pub routing_plural: &'static str,
     /// The value of the `managed-by` label, and the first half of the peers' tag.
     pub manager: &'static str,
-    /// The generation whose peers and objects this one inherits.
+    /// The API version whose peers and objects this one inherits.
     pub predecessor: Option<&'static Names>,
     pub frr_prefix: &'static str,
     pub advertisement: &'static str,
@@ -41,6 +44,15 @@ pub struct Names {
 }
 
 impl Names {
+    /// The tag that marks this cluster's peers in the cloud.
+    pub fn owner_tag(&self, cluster: &ClusterId) -> OwnerTag {
+        let tag = |names: &Names| format!("{}/{cluster}", names.manager);
+        OwnerTag {
+            current: tag(self),
+            inherited: self.predecessor.map(tag),
+        }
+    }
+
     pub fn configs(&self) -> Source {
         Source::new(self.api_version, self.config_kind, self.config_plural)
     }

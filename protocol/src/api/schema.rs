@@ -1,4 +1,4 @@
-//! The parts of the schema that both generations share, and their validation.
+//! The parts of the schema that both API versions share, and their validation.
 //!
 //! The CRDs reject most of what is checked here, but objects stored under the original's looser CRDs have not met them.
 //! Doc comments on schema types are what `kubectl explain` shows.
@@ -9,7 +9,11 @@ use ipnet::IpNet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Asn, AwsSpec, Group, Invalid, Labels, Neighbor, NetworkSpec};
+use super::{AwsSpec, Group, Invalid, NetworkSpec};
+use crate::{
+    bgp::{Asn, Neighbor},
+    labels::Labels,
+};
 
 /// The route servers to peer with. Their endpoints, zones and ASNs are discovered.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

@@ -1,49 +1,16 @@
-//! What the resources mean, whatever their generation.
-
-use std::{collections::BTreeMap, fmt, net::IpAddr};
+//! What the resources mean, whatever their API version.
 
 use ipnet::IpNet;
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    bgp::{Asn, Liveness, Neighbor},
     cloud::{Region, RouteServerId, Topology},
+    labels::Labels,
     text::clip,
 };
 
-pub type Labels = BTreeMap<String, String>;
-
 name_type!(NetworkName);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Asn(pub u32);
-
-impl fmt::Display for Asn {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
-
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    Default,
-    PartialEq,
-    Eq,
-    Serialize,
-    Deserialize,
-    JsonSchema,
-    strum::Display,
-    strum::EnumString,
-)]
-#[serde(rename_all = "kebab-case")]
-#[strum(serialize_all = "kebab-case")]
-pub enum Liveness {
-    Bfd,
-    #[default]
-    BgpKeepalive,
-}
 
 /// A field that cannot be used, and why.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
@@ -90,13 +57,6 @@ pub struct AwsSpec {
 pub struct Group {
     pub selector: Labels,
     pub neighbors: Vec<Neighbor>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Neighbor {
-    pub address: IpAddr,
-    pub asn: Asn,
-    pub multihop: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

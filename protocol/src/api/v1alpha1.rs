@@ -6,10 +6,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{
-    Details, Invalid, Labels, Liveness, Platform,
+    Details, Invalid, Platform,
     schema::{self, Aws, CommonStatus, Network},
 };
-use crate::object::Status;
+use crate::{bgp::Liveness, labels::Labels, object::Status};
 
 /// How the cluster's router nodes peer over BGP. There is one, named "cluster".
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema, CustomResource)]

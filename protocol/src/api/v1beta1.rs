@@ -8,11 +8,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json, value::RawValue};
 
 use super::{
-    Details, Invalid, Labels, Liveness, Platform,
+    Details, Invalid, Platform,
     schema::{self, Aws, CommonStatus, Network},
 };
 use crate::{
-    cluster::ZONE_LABEL,
+    bgp::{Asn, Liveness},
+    labels::{Labels, ZONE_LABEL},
     object::{Json, Status},
 };
 
@@ -229,7 +230,7 @@ impl TryFrom<ConfigSpec> for super::ConfigSpec {
         };
         let local_asn = match platform {
             // Whatever it says, such a resource is not ours to call invalid.
-            Platform::Unsupported(_) => super::Asn(0),
+            Platform::Unsupported(_) => Asn(0),
             _ => schema::asn("spec.bgp.localASN", spec.bgp.local_asn)?,
         };
         Ok(Self {

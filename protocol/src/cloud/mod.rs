@@ -10,7 +10,7 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 pub use survey::*;
 
-use crate::api::{Asn, Liveness, Names};
+use crate::bgp::{Asn, Liveness};
 
 pub const OWNER_TAG: &str = "managed-by";
 
@@ -42,14 +42,6 @@ pub struct OwnerTag {
 }
 
 impl OwnerTag {
-    pub fn new(names: &Names, cluster: &ClusterId) -> Self {
-        let tag = |names: &Names| format!("{}/{cluster}", names.manager);
-        Self {
-            current: tag(names),
-            inherited: names.predecessor.map(tag),
-        }
-    }
-
     pub fn tenure(&self, tag: Option<&str>) -> Tenure {
         match tag {
             None => Tenure::Untagged,

@@ -7,10 +7,10 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::ZONE_LABEL;
 use crate::{
-    api::{Labels, NetworkName},
+    api::NetworkName,
     cloud::{ClusterId, InstanceId, Zone},
+    labels::{Labels, ZONE_LABEL},
     text::clip,
 };
 
@@ -26,7 +26,7 @@ pub enum Fact {
     Cluster(ClusterId),
     /// A namespace that can join this network.
     Namespace(NetworkName),
-    /// A resource of the generation that is not served: a routing's network, or `None` for a configuration.
+    /// A resource of the API version that is not served: a routing's network, or `None` for a configuration.
     Unserved(Option<NetworkName>),
 }
 

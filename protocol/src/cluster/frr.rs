@@ -7,7 +7,9 @@ use serde_json::{Value, json};
 
 use super::{Selector, items, managed_by};
 use crate::{
-    api::{Asn, Labels, Liveness, MANAGED_BY, Neighbor},
+    api::MANAGED_BY,
+    bgp::{Asn, Liveness, Neighbor},
+    labels::Labels,
     object::{Object, Shape, Trouble},
 };
 

@@ -10,13 +10,8 @@ pub use selector::Selector;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::{
-    api::{Labels, MANAGED_BY},
-    object::Object,
-    runtime::Source,
-};
+use crate::{api::MANAGED_BY, labels::Labels, object::Object, runtime::Source};
 
-pub const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
 pub const FRR_NAMESPACE: &str = "openshift-frr-k8s";
 pub const CREDENTIALS_REQUEST: &str = "bgp-cloud-connector-aws";
 pub const CREDENTIALS_SECRET: &str = "bgp-cloud-connector-aws-credentials";
@@ -106,13 +101,6 @@ impl Metadata {
             .get(annotation)
             .is_some_and(|value| value.trim().eq_ignore_ascii_case("true"))
     }
-}
-
-/// Whether all of `selector`'s labels are among `labels`.
-pub fn selects(selector: &Labels, labels: &Labels) -> bool {
-    selector
-        .iter()
-        .all(|(key, value)| labels.get(key) == Some(value))
 }
 
 fn items(list: &Value) -> impl Iterator<Item = &Value> {

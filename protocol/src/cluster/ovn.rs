@@ -8,7 +8,8 @@ use serde_json::{Value, json};
 
 use super::{Metadata, Selector, items, managed_by};
 use crate::{
-    api::{Labels, MANAGED_BY, NetworkName, ROUTING_UID},
+    api::{MANAGED_BY, NetworkName, ROUTING_UID},
+    labels::Labels,
     object::{Condition, ConditionStatus, Object, Shape, Uid},
     text::clip,
 };

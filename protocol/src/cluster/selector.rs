@@ -1,7 +1,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::api::Labels;
+use crate::labels::{Labels, selects};
 
 /// A Kubernetes label selector.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -36,7 +36,7 @@ impl Selector {
                 _ => false,
             }
         };
-        super::selects(&self.match_labels, labels) && self.match_expressions.iter().all(holds)
+        selects(&self.match_labels, labels) && self.match_expressions.iter().all(holds)
     }
 
     pub fn keys(&self) -> impl Iterator<Item = &String> {

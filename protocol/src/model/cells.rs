@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::Weather;
+use super::Faults;
 use crate::{
     Time,
     runtime::{Machine, Mailbox},
@@ -35,7 +35,7 @@ impl<M: Machine> Cells<M> {
         key: &M::Key,
         timer: Option<Time>,
         now: Time,
-        weather: &mut impl Weather,
+        faults: &mut impl Faults,
     ) -> (Vec<M::Command>, Option<Time>) {
         let is_due = |cell: &&mut Cell<M>| {
             if timer.is_some() {
@@ -48,9 +48,9 @@ impl<M: Machine> Cells<M> {
             return (Vec::new(), None);
         };
         let events = cell.mailbox.drain();
-        weather.before_step(key, &cell.machine, now, &events);
+        faults.before_step(key, &cell.machine, now, &events);
         let commands = cell.machine.step(now, events);
-        weather.after_step(&cell.machine, &commands);
+        faults.after_step(&cell.machine, &commands);
         let deadline = cell.machine.deadline();
         let armed = std::mem::replace(&mut cell.timer, deadline).filter(|_| timer.is_none());
         if cell.machine.is_spent() {

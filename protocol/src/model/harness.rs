@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use super::{Change, Fate, Leg, Weather, World, cells::Cells, openshift::Reaction};
+use super::{CallOutcome, Change, DelayKind, Faults, World, cells::Cells, openshift::Reaction};
 use crate::{
     Time,
     cloud::{CloudError, Failure, Survey},
@@ -62,7 +62,7 @@ struct Follower {
 
 pub struct Harness<W> {
     pub world: World,
-    pub weather: W,
+    pub faults: W,
     /// What the journal would hold.
     pub intents: BTreeSet<Intent>,
     /// Whether OpenShift and EC2 move at all.
@@ -77,9 +77,9 @@ pub struct Harness<W> {
     actors: Cells<Actor>,
 }
 
-impl<W: Weather> Harness<W> {
+impl<W: Faults> Harness<W> {
     /// A world with no operator running in it.
-    pub fn new(world: World, settings: Settings, weather: W) -> Self {
+    pub fn new(world: World, settings: Settings, faults: W) -> Self {
         let (owners, pools, actors) = (
             Cells(BTreeMap::new()),
             Cells(BTreeMap::new()),
@@ -87,7 +87,7 @@ impl<W: Weather> Harness<W> {
         );
         Self {
             world,
-            weather,
+            faults,
             intents: BTreeSet::new(),
             frozen: false,
             settings,
@@ -153,7 +153,7 @@ impl<W: Weather> Harness<W> {
             if follower.started && chosen(follower.input.source.kind) {
                 (follower.epoch, follower.watching) = (follower.epoch + 1, false);
                 let job = Job::List(at, follower.epoch);
-                self.after(Leg::Call, gap, job);
+                self.after(DelayKind::Call, gap, job);
             }
         }
     }
@@ -161,7 +161,7 @@ impl<W: Weather> Harness<W> {
     /// Has the world's own controllers look at it again, after it was changed from outside.
     pub fn stir(&mut self) {
         self.broadcast();
-        let delay = self.weather.delay(Leg::Reaction);
+        let delay = self.faults.delay(DelayKind::Reaction);
         self.react_at(self.world.now + delay);
     }
 
@@ -198,14 +198,14 @@ impl<W: Weather> Harness<W> {
         self.agenda.insert((time, self.jobs), job);
     }
 
-    fn after(&mut self, leg: Leg, wait: Duration, job: Job) {
-        let time = self.world.now + wait + self.weather.delay(leg);
+    fn after(&mut self, leg: DelayKind, wait: Duration, job: Job) {
+        let time = self.world.now + wait + self.faults.delay(leg);
         self.at(time, job);
     }
 
     fn wake(&mut self, asleep: bool, who: impl FnOnce() -> Who) {
         if asleep {
-            self.after(Leg::Mailbox, Duration::ZERO, Job::Step(who(), None));
+            self.after(DelayKind::Mailbox, Duration::ZERO, Job::Step(who(), None));
         }
     }
 
@@ -241,7 +241,7 @@ impl<W: Weather> Harness<W> {
                 .follower(key.kind())
                 .filter(|at| self.followers[*at].watching)
             {
-                for _ in 0..=usize::from(self.weather.repeats()) {
+                for _ in 0..=usize::from(self.faults.repeats()) {
                     self.deliver_in_order(
                         at,
                         Job::Watched(at, self.followers[at].epoch, change.clone()),
@@ -254,7 +254,7 @@ impl<W: Weather> Harness<W> {
     fn deliver_in_order(&mut self, at: usize, job: Job) {
         let time = self.followers[at]
             .busy_until
-            .max(self.world.now + self.weather.delay(Leg::Watch));
+            .max(self.world.now + self.faults.delay(DelayKind::Watch));
         self.followers[at].busy_until = time;
         self.at(time, job);
     }
@@ -264,7 +264,7 @@ impl<W: Weather> Harness<W> {
             Job::Step(who, timer) => self.step(who, timer),
             Job::ApiCall(key, request) => self.api_call(key, &request),
             Job::ApiReply(key, reply) => {
-                self.weather.api_replied(&key);
+                self.faults.api_replied(&key);
                 self.tell_owner(&key, OwnerEvent::Replied(reply));
             }
             Job::CloudWrite(order) => self.cloud_write(order),
@@ -272,14 +272,14 @@ impl<W: Weather> Harness<W> {
             Job::Survey(mut survey) => match survey.next_call() {
                 Some((query, token)) => {
                     let reply = self
-                        .weather
+                        .faults
                         .cloud_read(&self.world, survey.region(), query, token);
                     let hung = reply
                         .as_ref()
                         .is_err_and(|error| error.failure.code == Failure::TIMEOUT);
                     survey.accept(reply);
                     self.after(
-                        Leg::Call,
+                        DelayKind::Call,
                         if hung { CALL_DEADLINE } else { Duration::ZERO },
                         Job::Survey(survey),
                     );
@@ -374,21 +374,21 @@ impl<W: Weather> Harness<W> {
         let now = self.world.now;
         let deadline = match &who {
             Who::Owner(key) => {
-                let (commands, deadline) = self.owners.step(key, timer, now, &mut self.weather);
+                let (commands, deadline) = self.owners.step(key, timer, now, &mut self.faults);
                 for command in commands {
                     self.obey_owner(key, command);
                 }
                 deadline
             }
             Who::Pool(kind) => {
-                let (turns, deadline) = self.pools.step(kind, timer, now, &mut self.weather);
+                let (turns, deadline) = self.pools.step(kind, timer, now, &mut self.faults);
                 for key in &turns {
                     self.tell_owner(key, OwnerEvent::Turn);
                 }
                 deadline
             }
             Who::Actor(address) => {
-                let (commands, deadline) = self.actors.step(address, timer, now, &mut self.weather);
+                let (commands, deadline) = self.actors.step(address, timer, now, &mut self.faults);
                 for command in commands {
                     self.obey(address, command);
                 }
@@ -405,9 +405,9 @@ impl<W: Weather> Harness<W> {
             OwnerCommand::Ask(lane) => self.tell_pool(key, PoolEvent::Ask(key.clone(), lane)),
             OwnerCommand::Done => self.tell_pool(key, PoolEvent::Done(key.clone())),
             OwnerCommand::Call { request, .. } => {
-                self.weather.sent(&self.world, key, &request);
+                self.faults.sent(&self.world, key, &request);
                 self.after(
-                    Leg::Call,
+                    DelayKind::Call,
                     Duration::ZERO,
                     Job::ApiCall(key.clone(), request),
                 );
@@ -437,13 +437,13 @@ impl<W: Weather> Harness<W> {
             }
             Command::Tell(event) => self.tell(event),
             Command::Survey(plan) => self.after(
-                Leg::Call,
+                DelayKind::Call,
                 Duration::ZERO,
                 Job::Survey(Survey::new(plan).into()),
             ),
             Command::Write(order) => {
                 self.intents.extend(order.intent());
-                self.after(Leg::Call, Duration::ZERO, Job::CloudWrite(order));
+                self.after(DelayKind::Call, Duration::ZERO, Job::CloudWrite(order));
             }
             Command::Resolve(intent) => _ = self.intents.remove(&intent),
             Command::Publish(_) | Command::Measure(_) => {}
@@ -451,10 +451,10 @@ impl<W: Weather> Harness<W> {
     }
 
     fn api_call(&mut self, key: ObjectKey, request: &Request) {
-        let fate = self.weather.api_call(&mut self.world, &key, request);
+        let fate = self.faults.api_call(&mut self.world, &key, request);
         let answer = fate.takes_effect().then(|| self.world.call(&key, request));
         if let Some(answer) = &answer {
-            self.weather.done(
+            self.faults.done(
                 &mut self.world,
                 matches!(answer, Reply::Object(_) | Reply::Deleted),
             );
@@ -465,30 +465,30 @@ impl<W: Weather> Harness<W> {
             }
         }
         let (wait, reply) = match (fate, answer) {
-            (Fate::Withheld, _) => return,
-            (Fate::Answered, Some(answer)) => (Duration::ZERO, answer),
-            (Fate::Rejected(message), _) => (
+            (CallOutcome::Withheld, _) => return,
+            (CallOutcome::Answered, Some(answer)) => (Duration::ZERO, answer),
+            (CallOutcome::Rejected(message), _) => (
                 Duration::ZERO,
                 Reply::Refused {
                     code: 429,
                     message: message.into(),
                 },
             ),
-            (Fate::Hung | Fate::Overdue, _) => {
+            (CallOutcome::Hung | CallOutcome::Overdue, _) => {
                 (CALL_DEADLINE, Reply::Failed("no answer in time".into()))
             }
             _ => (Duration::ZERO, Reply::Failed("connection reset".into())),
         };
-        self.after(Leg::Call, wait, Job::ApiReply(key, reply));
+        self.after(DelayKind::Call, wait, Job::ApiReply(key, reply));
     }
 
     fn cloud_write(&mut self, order: CloudWrite) {
-        let fate = self.weather.cloud_write(&mut self.world, &order);
+        let fate = self.faults.cloud_write(&mut self.world, &order);
         let answer = fate
             .takes_effect()
             .then(|| self.world.ec2.write(&order.write, self.world.now));
         if let Some(answer) = &answer {
-            self.weather.done(&mut self.world, answer.is_ok());
+            self.faults.done(&mut self.world, answer.is_ok());
             self.stir();
         }
         let error = |code, uncertain| {
@@ -498,14 +498,16 @@ impl<W: Weather> Harness<W> {
             })
         };
         let (wait, outcome) = match (fate, answer) {
-            (Fate::Withheld, _) => return,
-            (Fate::Answered, Some(answer)) => (Duration::ZERO, answer),
-            (Fate::Rejected(code), _) => (Duration::ZERO, error(code, false)),
-            (Fate::Hung | Fate::Overdue, _) => (CALL_DEADLINE, error(Failure::TIMEOUT, true)),
+            (CallOutcome::Withheld, _) => return,
+            (CallOutcome::Answered, Some(answer)) => (Duration::ZERO, answer),
+            (CallOutcome::Rejected(code), _) => (Duration::ZERO, error(code, false)),
+            (CallOutcome::Hung | CallOutcome::Overdue, _) => {
+                (CALL_DEADLINE, error(Failure::TIMEOUT, true))
+            }
             _ => (Duration::ZERO, error(Failure::UNREACHABLE, true)),
         };
         self.after(
-            Leg::Call,
+            DelayKind::Call,
             wait,
             Job::Deliver(Event::written(order.write, outcome)),
         );

@@ -6,9 +6,9 @@ use std::{collections::BTreeSet, time::Duration};
 use ipnet::IpNet;
 use serde::Serialize;
 
-use super::{Ec2, Fate, Harness, Sessions, Weather, World};
+use super::{CallOutcome, Ec2, Faults, Harness, Sessions, World};
 use crate::{
-    Api, Time,
+    ApiVersion, Time,
     api::NetworkName,
     cloud::{
         CloudError, Failure, InstanceId, InterfaceId, Page, PeerId, Query, Region, Route, Topology,
@@ -70,13 +70,13 @@ struct Looking<'a> {
     reads: Vec<Read>,
 }
 
-impl Weather for Looking<'_> {
-    fn api_call(&mut self, _: &mut World, _: &ObjectKey, _: &Request) -> Fate {
-        Fate::Withheld
+impl Faults for Looking<'_> {
+    fn api_call(&mut self, _: &mut World, _: &ObjectKey, _: &Request) -> CallOutcome {
+        CallOutcome::Withheld
     }
 
-    fn cloud_write(&mut self, _: &mut World, _: &CloudWrite) -> Fate {
-        Fate::Withheld
+    fn cloud_write(&mut self, _: &mut World, _: &CloudWrite) -> CallOutcome {
+        CallOutcome::Withheld
     }
 
     fn cloud_read(
@@ -115,7 +115,7 @@ impl Weather for Looking<'_> {
 
 /// Notes each write that works.
 struct Recording {
-    api: Api,
+    api: ApiVersion,
     steps: Vec<Step>,
     pending: Option<(Step, Sessions)>,
     last_write: Time,
@@ -135,8 +135,8 @@ impl Recording {
     }
 }
 
-impl Weather for Recording {
-    fn api_call(&mut self, world: &mut World, key: &ObjectKey, request: &Request) -> Fate {
+impl Faults for Recording {
+    fn api_call(&mut self, world: &mut World, key: &ObjectKey, request: &Request) -> CallOutcome {
         let names = self.api.names();
         let bookkeeping = [names.config_kind, names.routing_kind].contains(&key.kind());
         if let Some((action, reason)) =
@@ -150,10 +150,10 @@ impl Weather for Recording {
                 &reason,
             );
         }
-        Fate::Answered
+        CallOutcome::Answered
     }
 
-    fn cloud_write(&mut self, world: &mut World, order: &CloudWrite) -> Fate {
+    fn cloud_write(&mut self, world: &mut World, order: &CloudWrite) -> CallOutcome {
         let (action, target) = match &order.write {
             Write::CreatePeer {
                 endpoint, address, ..
@@ -173,7 +173,7 @@ impl Weather for Recording {
         {
             step.drops_session = self.unmodelled.contains(peer);
         }
-        Fate::Answered
+        CallOutcome::Answered
     }
 
     fn done(&mut self, world: &mut World, worked: bool) {
@@ -191,7 +191,7 @@ impl Weather for Recording {
     }
 }
 
-fn problems<W: Weather>(harness: &Harness<W>, api: Api) -> Vec<(ObjectKey, Problem)> {
+fn problems<W: Faults>(harness: &Harness<W>, api: ApiVersion) -> Vec<(ObjectKey, Problem)> {
     let mut problems = Vec::new();
     if let Some(Actor::Config(config)) = harness.actor(&Address::Config) {
         problems.clone_from(&config.overview().problems);
@@ -236,7 +236,7 @@ impl Inspection {
         let problems = problems(&harness, settings.api);
         let (mut world, mut unseen) = (harness.world, BTreeSet::new());
         world.ec2 = Ec2::default();
-        for (query, _, reply) in harness.weather.reads {
+        for (query, _, reply) in harness.faults.reads {
             match reply {
                 Ok(page) => page.rows.into_iter().for_each(|row| world.ec2.import(row)),
                 Err(error) => {
@@ -288,15 +288,15 @@ impl Inspection {
             },
         );
         harness.start(false);
-        while harness.advance((harness.weather.last_write + QUIET).min(began + LONGEST_PLAN)) {}
+        while harness.advance((harness.faults.last_write + QUIET).min(began + LONGEST_PLAN)) {}
         // The model's routes are always installed, so with nothing to do it is the live problems that remain.
-        let problems = if harness.weather.steps.is_empty() {
+        let problems = if harness.faults.steps.is_empty() {
             self.problems.clone()
         } else {
             problems(&harness, api)
         };
         Plan {
-            steps: harness.weather.steps,
+            steps: harness.faults.steps,
             problems,
         }
     }

@@ -4,20 +4,20 @@
 mod api_server;
 mod cells;
 mod ec2;
+mod faults;
 mod harness;
 mod inspect;
 mod openshift;
 pub mod rules;
-mod weather;
 
 use std::sync::Arc;
 
 pub use api_server::{ApiServer, Change};
 pub use ec2::{Ec2, ModelPeer};
+pub use faults::{CallOutcome, DelayKind, Faults};
 pub use harness::Harness;
 pub use inspect::{Inspection, NetworkView, Plan, Reader, Step};
 pub use openshift::{OpenShift, Sessions};
-pub use weather::{Fate, Leg, Weather};
 
 use crate::{
     Time,

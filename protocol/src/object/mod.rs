@@ -14,8 +14,6 @@ mod request;
 mod sight;
 mod wish;
 
-use std::{fmt, sync::Arc};
-
 pub use decode::{Header, Undecodable};
 pub use json::Json;
 pub use ledger::{Ledger, News};
@@ -27,11 +25,8 @@ pub use sight::Sighting;
 pub use wish::{Condition, ConditionStatus, Contribution, Shape, Status, Wish};
 
 use crate::Time;
+pub use crate::key::{Kind, ObjectKey};
 
-name_type! {
-    /// A kind of object, such as `Node`.
-    Kind
-}
 name_type! {
     /// Tells an object from every other that ever had its name.
     Uid
@@ -39,52 +34,6 @@ name_type! {
 name_type! {
     /// Who wishes. Each has one wish per object, its latest.
     Contributor
-}
-
-/// Where an object lives: `Kind/name`, or `Kind/namespace/name`.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct ObjectKey(Arc<str>);
-
-impl ObjectKey {
-    /// The key of an object that may or may not exist.
-    pub fn new(kind: &str, namespace: Option<&str>, name: &str) -> Self {
-        Self(match namespace {
-            Some(namespace) => [kind, namespace, name].join("/").into(),
-            None => [kind, name].join("/").into(),
-        })
-    }
-
-    /// Its kind.
-    pub fn kind(&self) -> &str {
-        self.0.split('/').next().unwrap_or_default()
-    }
-
-    /// Its namespace, unless it is cluster-scoped.
-    pub fn namespace(&self) -> Option<&str> {
-        Some(self.0.split_once('/')?.1.split_once('/')?.0)
-    }
-
-    /// Its name.
-    pub fn name(&self) -> &str {
-        self.0.rsplit('/').next().unwrap_or_default()
-    }
-
-    /// The whole key.
-    pub fn as_str(&self) -> &str {
-        &self.0
-    }
-}
-
-impl fmt::Display for ObjectKey {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&self.0)
-    }
-}
-
-impl fmt::Debug for ObjectKey {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&self.0)
-    }
 }
 
 /// A resourceVersion. Within one kind a higher one is later, unless etcd was restored in between.

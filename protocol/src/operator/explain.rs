@@ -1,7 +1,7 @@
 //! Writes to the API server in words, for `plan` and `history`.
 
 use crate::{
-    Api, cluster,
+    ApiVersion, cluster,
     object::{Object, ObjectKey, Request},
     text::few,
 };
@@ -13,7 +13,7 @@ pub fn explain(
     stored: Option<&Object>,
 ) -> Option<(&'static str, String)> {
     let is = |source: crate::runtime::Source| source.kind == key.kind();
-    let inherited = |api: Api| key.name().starts_with(api.names().frr_prefix);
+    let inherited = |api: ApiVersion| key.name().starts_with(api.names().frr_prefix);
     Some(match request {
         Request::Read => return None,
         Request::Create(body) if is(cluster::FRR_CONFIGURATIONS) => {
@@ -63,7 +63,7 @@ pub fn explain(
         Request::Delete(_) if is(cluster::ADVERTISEMENTS) => {
             ("delete", "no network of ours needs it".into())
         }
-        Request::Delete(_) if Api::ALL.into_iter().any(inherited) => (
+        Request::Delete(_) if ApiVersion::ALL.into_iter().any(inherited) => (
             "delete",
             "it is no longer wanted, or frr-k8s will not let it change in place".into(),
         ),

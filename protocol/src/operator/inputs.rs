@@ -2,7 +2,7 @@
 
 use super::{Address, Event, config, networks};
 use crate::{
-    Api,
+    ApiVersion,
     cluster::{self, Fact, Reduce},
     object::News,
     runtime::{Observed, Source},
@@ -38,7 +38,7 @@ impl Input {
     }
 }
 
-pub fn inputs(api: Api) -> Vec<Input> {
+pub fn inputs(api: ApiVersion) -> Vec<Input> {
     use Address::{Config, Networks};
     use Reading::{Facts, Owned};
     let (served, unserved) = (api.names(), api.other().names());

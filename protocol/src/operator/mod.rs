@@ -23,7 +23,7 @@ pub use story::{Entry, Narrator, Voice};
 pub use why::Why;
 
 use crate::{
-    Api, Time,
+    ApiVersion, Time,
     cloud::{ClusterId, EndpointId, Findings, Region, SurveyPlan, Write, Written},
     object::{Contribution, Contributor, Kind, ObjectKey},
     runtime::{Machine, Slot},
@@ -35,7 +35,7 @@ const LISTING_LAG: Duration = Duration::from_secs(15);
 /// What a run of the operator is told at its start.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Settings {
-    pub api: Api,
+    pub api: ApiVersion,
     pub resync: Duration,
     pub cluster_id: Option<ClusterId>,
     pub namespace: String,
@@ -50,7 +50,7 @@ pub struct Settings {
 impl Settings {
     pub const DEFAULT_NAMESPACE: &str = "openshift-bgp-cloud-connector";
 
-    pub fn new(api: Api, started: Time) -> Self {
+    pub fn new(api: ApiVersion, started: Time) -> Self {
         Self {
             api,
             resync: Duration::from_secs(60),

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::Slot;
-use crate::object::{Kind, ObjectKey};
+use crate::key::{Kind, ObjectKey};
 
 /// The objects of one kind that a feed follows.
 #[derive(Clone, Copy, Debug)]

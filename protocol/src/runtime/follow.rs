@@ -11,7 +11,7 @@ use std::{
 };
 
 use super::Availability;
-use crate::{Backoff, Time, object::ObjectKey, printable};
+use crate::{Backoff, Time, key::ObjectKey, printable};
 
 /// How long the server is asked to keep a watch open.
 const WATCH: Duration = Duration::from_secs(75);

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{Machine, Slot};
 use crate::{
     Time,
-    object::{Kind, ObjectKey},
+    key::{Kind, ObjectKey},
     pace::{Bucket, Rate},
 };
 

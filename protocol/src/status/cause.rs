@@ -6,7 +6,8 @@ use ipnet::IpNet;
 
 use super::Reason;
 use crate::{
-    api::{Asn, Invalid, Liveness, NetworkName},
+    api::{Invalid, NetworkName},
+    bgp::{Asn, Liveness},
     cloud::{EndpointId, Failure, InstanceId, PeerId, Region, Route, RouteServerId, Zone},
     cluster::{NodeName, ovn::Reserved},
     object::ObjectKey,

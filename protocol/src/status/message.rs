@@ -4,9 +4,11 @@ use std::fmt::{self, Display, Formatter};
 
 use super::{Cause, Overlapped, Quota, Reason, Unserved};
 use crate::{
-    api::{Liveness, ORPHAN, PAUSED},
+    api::{ORPHAN, PAUSED},
+    bgp::Liveness,
     cloud::{Failure, PEERS_PER_ENDPOINT, PEERS_PER_PREFIX, ROUTES_PER_SERVER, Route},
-    cluster::{CREDENTIALS_REQUEST, CREDENTIALS_SECRET, FRR_NAMESPACE, ZONE_LABEL, ovn},
+    cluster::{CREDENTIALS_REQUEST, CREDENTIALS_SECRET, FRR_NAMESPACE, ovn},
+    labels::ZONE_LABEL,
     text::{FEW, few},
 };
 

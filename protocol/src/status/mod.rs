@@ -14,7 +14,7 @@ use strum::IntoEnumIterator;
 
 use crate::{
     Time,
-    api::{Api, Names},
+    api::{ApiVersion, Names},
     object::{Condition, ConditionStatus, Object, Status},
     text::clip,
 };
@@ -143,7 +143,7 @@ struct Assessor<'a> {
 
 /// Topics without a finding lose their condition.
 pub(crate) fn assess(
-    api: Api,
+    api: ApiVersion,
     object: &Object,
     findings: Vec<(Topic, Finding)>,
     now: Time,
@@ -417,6 +417,9 @@ impl Assessor<'_> {
 }
 
 fn is_ours_to_remove(kind: &str) -> bool {
-    let of_a_topic = |api: Api| Topic::iter().any(|topic| topic.condition(api.names()) == kind);
-    SUMMARY.contains(&kind) || OBSOLETE.contains(&kind) || Api::ALL.into_iter().any(of_a_topic)
+    let of_a_topic =
+        |api: ApiVersion| Topic::iter().any(|topic| topic.condition(api.names()) == kind);
+    SUMMARY.contains(&kind)
+        || OBSOLETE.contains(&kind)
+        || ApiVersion::ALL.into_iter().any(of_a_topic)
 }

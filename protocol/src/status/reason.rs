@@ -136,7 +136,7 @@ pub enum Reason {
 }
 
 impl Reason {
-    /// As the generation spells it.
+    /// As the API version spells it.
     pub fn spelt(self, names: &Names) -> &'static str {
         let own: &'static str = self.into();
         names

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use peerkeeper_protocol::{
-    Api,
+    ApiVersion,
     cluster::{ADVERTISEMENTS, CUDNS, FRR_CONFIGURATIONS},
     object::ObjectKey,
     runtime::Source,
@@ -27,17 +27,17 @@ fn a_crash_at_any_step_of_a_deletion_makes_nothing_again_and_leaves_nothing() {
             break;
         }
 
-        cluster.weather.created.clear();
+        cluster.faults.created.clear();
         cluster.crash();
         cluster.start(false);
         // The configuration is known well before it is known that no routing keeps it.
         cluster.break_watches(
-            |kind| kind == Api::V1alpha1.names().routing_kind,
+            |kind| kind == ApiVersion::V1alpha1.names().routing_kind,
             Duration::from_secs(5),
         );
         cluster.run_for(MINUTE);
 
-        assert_eq!(cluster.weather.created, [], "after {steps} steps");
+        assert_eq!(cluster.faults.created, [], "after {steps} steps");
         assert!(
             !cluster.world.api.objects.contains_key(&config()),
             "after {steps} steps"
@@ -185,7 +185,7 @@ fn frr_configurations_that_worked_outlast_a_configuration_that_vanishes() {
 fn a_routing_that_comes_as_the_configuration_is_released_brings_nothing_back() {
     let mut cluster = cluster(0, &declared(&json!({}), "192.0.2.1"));
     assert_eq!(after(&mut cluster, MINUTE), READY);
-    cluster.weather.withholds_replies_about = Some(config());
+    cluster.faults.withholds_replies_about = Some(config());
     cluster.world.api.delete(&config());
     cluster.stir();
     while cluster.world.api.objects.contains_key(&config()) {

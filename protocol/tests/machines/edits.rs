@@ -3,8 +3,8 @@
 use std::net::Ipv4Addr;
 
 use peerkeeper_protocol::{
-    Api,
-    api::Liveness,
+    ApiVersion,
+    bgp::Liveness,
     cloud::{Action, CloudError},
     cluster::NODES,
     model::{Inspection, World},
@@ -28,7 +28,7 @@ fn two_zones() -> Cluster {
 #[test]
 fn a_node_that_the_quota_has_no_room_for_does_not_hold_up_a_new_asn() {
     let mut cluster = two_zones();
-    cluster.weather.over_quota.insert(NEWCOMER);
+    cluster.faults.over_quota.insert(NEWCOMER);
     add_router(&mut cluster, "a", NEWCOMER);
     edit(&mut cluster, &json!({"bgp": {"localASN": 65002}}));
     assert_eq!(
@@ -41,7 +41,7 @@ fn a_node_that_the_quota_has_no_room_for_does_not_hold_up_a_new_asn() {
 #[test]
 fn a_new_asn_stops_at_a_zone_whose_every_peer_the_quota_refuses() {
     let mut cluster = two_zones();
-    cluster.weather.over_quota.insert(ROUTER);
+    cluster.faults.over_quota.insert(ROUTER);
     edit(&mut cluster, &json!({"bgp": {"localASN": 65002}}));
     assert_eq!(
         after(&mut cluster, MINUTE * 5),
@@ -152,7 +152,7 @@ fn a_plan_that_removes_spec_aws_marks_the_peers_whose_sessions_it_ends() {
     };
     let inspection = Inspection::of(
         world,
-        Settings::new(Api::V1alpha1, now),
+        Settings::new(ApiVersion::V1alpha1, now),
         &mut |_, query, page| ec2.read(query, page, now),
     );
     let steps: Vec<_> = inspection

@@ -15,12 +15,12 @@ fn at_rest_the_peers_are_listed_once_a_tick_however_many_endpoints_there_are() {
     for endpoints in [1, 30] {
         let mut cluster = cluster(endpoints, &aws());
         assert_eq!(after(&mut cluster, MINUTE), READY);
-        let (version, listings) = (cluster.world.api.version, cluster.weather.listings);
+        let (version, listings) = (cluster.world.api.version, cluster.faults.listings);
         cluster.run_for(MINUTE * 10);
         assert!(
-            (9..=10).contains(&(cluster.weather.listings - listings)),
+            (9..=10).contains(&(cluster.faults.listings - listings)),
             "{}",
-            cluster.weather.listings - listings
+            cluster.faults.listings - listings
         );
         assert_eq!(cluster.world.api.version, version);
     }
@@ -60,7 +60,7 @@ fn a_spec_that_is_unreadable_for_a_moment_does_not_blind_the_operator_to_its_pee
         after(&mut cluster, MINUTE);
 
         // Peer-sync may hear only the second of the two changes of scope.
-        cluster.weather.jitter = Some(fastrand::Rng::with_seed(seed));
+        cluster.faults.jitter = Some(fastrand::Rng::with_seed(seed));
         edit(&mut cluster, &json!({"routerNodeSelector": {"router": 7}}));
         after(&mut cluster, Duration::from_millis(50));
         edit(

@@ -3,16 +3,15 @@
 use std::{collections::BTreeSet, net::Ipv4Addr, sync::Arc, time::Duration};
 
 use peerkeeper_protocol::{
-    Api, Time,
-    api::{Asn, Liveness},
+    ApiVersion, Time,
+    bgp::{Asn, Liveness},
     cloud::{
         CloudError, EndpointRow, Interface, Page, PeerOptions, PeerRow, Query, Region, Row, Server,
         State, Write,
     },
-    cluster::{
-        FRR_CONFIGURATIONS, Fact, INFRASTRUCTURE, NAMESPACES, NETWORK, NODES, Node, ZONE_LABEL, frr,
-    },
-    model::{Fate, Harness, Leg, Weather, World},
+    cluster::{FRR_CONFIGURATIONS, Fact, INFRASTRUCTURE, NAMESPACES, NETWORK, NODES, Node, frr},
+    labels::ZONE_LABEL,
+    model::{CallOutcome, DelayKind, Faults, Harness, World},
     object::{ObjectKey, Request},
     operator::{CloudWrite, Settings},
 };
@@ -35,32 +34,32 @@ pub struct Witness {
     pub over_quota: BTreeSet<Ipv4Addr>,
 }
 
-impl Weather for Witness {
-    fn delay(&mut self, leg: Leg) -> Duration {
-        Duration::from_millis(if leg == Leg::Mailbox {
+impl Faults for Witness {
+    fn delay(&mut self, leg: DelayKind) -> Duration {
+        Duration::from_millis(if leg == DelayKind::Mailbox {
             self.jitter.as_mut().map_or(0, |rng| rng.u64(0..100))
         } else {
             5
         })
     }
 
-    fn api_call(&mut self, _: &mut World, key: &ObjectKey, request: &Request) -> Fate {
+    fn api_call(&mut self, _: &mut World, key: &ObjectKey, request: &Request) -> CallOutcome {
         if let Request::Create(_) = request {
             self.created.push(key.clone());
         }
         if self.withholds_replies_about.as_ref() == Some(key) && *request != Request::Read {
-            Fate::Overdue
+            CallOutcome::Overdue
         } else {
-            Fate::Answered
+            CallOutcome::Answered
         }
     }
 
-    fn cloud_write(&mut self, _: &mut World, order: &CloudWrite) -> Fate {
+    fn cloud_write(&mut self, _: &mut World, order: &CloudWrite) -> CallOutcome {
         match &order.write {
             Write::CreatePeer { address, .. } if self.over_quota.contains(address) => {
-                Fate::Rejected("RouteServerPeerLimitExceeded")
+                CallOutcome::Rejected("RouteServerPeerLimitExceeded")
             }
-            _ => Fate::Answered,
+            _ => CallOutcome::Answered,
         }
     }
 
@@ -77,7 +76,7 @@ impl Weather for Witness {
 }
 
 pub fn config() -> ObjectKey {
-    Api::V1alpha1.names().configs().key("cluster")
+    ApiVersion::V1alpha1.names().configs().key("cluster")
 }
 
 pub fn aws() -> Value {
@@ -156,7 +155,7 @@ pub fn add_foreign_peer(cluster: &mut Cluster, bgp_up: bool) {
 }
 
 pub fn add_routing(cluster: &mut Cluster) -> ObjectKey {
-    let key = Api::V1alpha1.names().routings().key("blue");
+    let key = ApiVersion::V1alpha1.names().routings().key("blue");
     let spec = json!({"spec": {"network": {"name": "blue", "subnets": ["10.1.0.0/16"]}}});
     cluster.world.api.put(&key, &spec, cluster.world.now);
     cluster.world.api.set_fact(
@@ -187,7 +186,11 @@ pub fn cluster(endpoints: u8, platform: &Value) -> Cluster {
             persists_routes: false,
         },
     ));
-    let mut cluster = Harness::new(world, Settings::new(Api::V1alpha1, now), Witness::default());
+    let mut cluster = Harness::new(
+        world,
+        Settings::new(ApiVersion::V1alpha1, now),
+        Witness::default(),
+    );
     edit(
         &mut cluster,
         &json!({"routerNodeSelector": {}, "bgp": {"localASN": 65001}}),

@@ -16,8 +16,9 @@ use peerkeeper_protocol::{
     cloud::{CloudError, CredentialSource, Query},
     cluster::{
         ADVERTISEMENTS, CUDNS, FRR_CONFIGURATIONS, FRR_PODS, Fact, INFRASTRUCTURE, NAMESPACES,
-        NETWORK, NODE_STATES, NODES, SESSIONS, ZONE_LABEL,
+        NETWORK, NODE_STATES, NODES, SESSIONS,
     },
+    labels::ZONE_LABEL,
     runtime::{Availability, Machine},
 };
 use serde::Serialize;
@@ -268,7 +269,7 @@ fn odd_upset(scene: &mut Scene) {
         }
         _ => scene.upset(),
     }
-    scene.harness.weather.broken = None;
+    scene.harness.faults.broken = None;
 }
 
 fn hash(seed: u64, prints: bool) -> u64 {
@@ -282,7 +283,7 @@ fn hash(seed: u64, prints: bool) -> u64 {
         },
         false,
     );
-    scene.harness.weather.tape = Some(Tape {
+    scene.harness.faults.tape = Some(Tape {
         prints,
         ..Tape::default()
     });
@@ -300,7 +301,7 @@ fn hash(seed: u64, prints: bool) -> u64 {
             scene.harness.run_for(Duration::from_secs(20));
         }));
     }
-    scene.harness.weather.tape.unwrap().hasher.finish()
+    scene.harness.faults.tape.unwrap().hasher.finish()
 }
 
 #[test]

@@ -59,7 +59,7 @@ fn run(seed: u64, known_faults: KnownFaults, traced: bool) -> Result<(), String>
     let result = catch_unwind(AssertUnwindSafe(|| play(&mut scene)))
         .unwrap_or_else(|_| Err("a machine panicked".into()));
     if traced {
-        println!("{}", scene.harness.weather.trace.join("\n"));
+        println!("{}", scene.harness.faults.trace.join("\n"));
     }
     result
 }

@@ -7,7 +7,7 @@ use std::{
 };
 
 use peerkeeper_protocol::{
-    Api, Time,
+    ApiVersion, Time,
     api::{ConfigSpec, Platform},
     cloud::{EndpointId, InstanceId, PeerRow, State},
     cluster::{Fact, Metadata, NODES, Node, SESSIONS},
@@ -27,19 +27,19 @@ pub struct Home {
     pub joined: Time,
 }
 
-pub fn config_key(api: Api) -> ObjectKey {
+pub fn config_key(api: ApiVersion) -> ObjectKey {
     api.names().configs().key("cluster")
 }
 
 /// The configuration, and what it last said that could be read.
-pub fn config(world: &World, api: Api) -> Option<(&Arc<Object>, ConfigSpec)> {
+pub fn config(world: &World, api: ApiVersion) -> Option<(&Arc<Object>, ConfigSpec)> {
     let object = world.api.objects.get(&config_key(api))?;
     let mut content = object.content.value();
     json_patch::merge(&mut content, &legible_selector());
     Some((object, api.config_spec(&content["spec"]).unwrap()))
 }
 
-pub fn names_a_lost_server(world: &World, api: Api) -> bool {
+pub fn names_a_lost_server(world: &World, api: ApiVersion) -> bool {
     let Some((
         _,
         ConfigSpec {
@@ -56,7 +56,7 @@ pub fn names_a_lost_server(world: &World, api: Api) -> bool {
 }
 
 /// Whether EC2 or frr-k8s tells the operator of sessions.
-pub fn sees_sessions(world: &World, api: Api) -> bool {
+pub fn sees_sessions(world: &World, api: ApiVersion) -> bool {
     let cloud =
         config(world, api).is_some_and(|(_, spec)| matches!(spec.platform, Platform::Aws(_)));
     cloud || !world.api.unlisted.contains_key(SESSIONS.kind)
@@ -84,7 +84,7 @@ pub fn routers(world: &World) -> impl Iterator<Item = (&ObjectKey, &Arc<Node>)> 
 /// The peers that the spec calls for, with each one's node. A node that has lost its address or zone still counts.
 pub fn seats(
     world: &World,
-    api: Api,
+    api: ApiVersion,
     homes: &BTreeMap<ObjectKey, Home>,
 ) -> BTreeMap<Seat, ObjectKey> {
     let Some((
@@ -120,19 +120,20 @@ pub fn seats(
     seats
 }
 
-pub fn tag(api: Api) -> String {
+pub fn tag(api: ApiVersion) -> String {
     format!("{}/{CLUSTER}", api.names().manager)
 }
 
-/// Under either generation's tag, if this one inherits.
-pub fn is_ours(peer: &PeerRow, api: Api) -> bool {
-    peer.tag == Some(tag(api)) || (api == Api::V1beta1 && peer.tag == Some(tag(Api::V1alpha1)))
+/// Under either API version's tag, if this one inherits.
+pub fn is_ours(peer: &PeerRow, api: ApiVersion) -> bool {
+    peer.tag == Some(tag(api))
+        || (api == ApiVersion::V1beta1 && peer.tag == Some(tag(ApiVersion::V1alpha1)))
 }
 
 pub fn labelled<'a>(
     world: &'a World,
     kind: &'a str,
-    api: Api,
+    api: ApiVersion,
 ) -> impl Iterator<Item = (&'a ObjectKey, &'a Arc<Object>)> {
     world
         .api

@@ -4,13 +4,14 @@ use std::{fmt::Arguments, net::Ipv4Addr, sync::Arc, time::Duration};
 
 use fastrand::Rng;
 use peerkeeper_protocol::{
-    Api, Time,
-    api::{Asn, Liveness},
+    ApiVersion, Time,
+    bgp::{Asn, Liveness},
     cloud::{EndpointId, EndpointRow, Interface, PeerOptions, PeerRow, Row, Server, State},
     cluster::{
         ADVERTISEMENTS, CUDNS, FRR_CONFIGURATIONS, Fact, INFRASTRUCTURE, NETWORK, NODE_STATES,
-        NODES, Node, SESSIONS, ZONE_LABEL,
+        NODES, Node, SESSIONS,
     },
+    labels::ZONE_LABEL,
     model::{
         ApiServer, Harness, World,
         rules::{merge::Release, session_states::POLL_INTERVAL},
@@ -41,7 +42,7 @@ pub enum KnownFaults {
 pub struct Scene {
     pub known_faults: KnownFaults,
     pub harness: Harness<Referee>,
-    pub api: Api,
+    pub api: ApiVersion,
     pub zones: usize,
     pub resync: Duration,
     pub backup: Option<ApiServer>,
@@ -55,7 +56,7 @@ pub struct Scene {
 impl Scene {
     pub fn new(seed: u64, known_faults: KnownFaults, traced: bool) -> Self {
         let mut rng = Rng::with_seed(seed);
-        let api = Api::ALL[usize::from(seed % 2 == 1)];
+        let api = ApiVersion::ALL[usize::from(seed % 2 == 1)];
         let mut world = World {
             now: Time::from_millis(1_800_000_000_000),
             ..World::default()
@@ -97,7 +98,7 @@ impl Scene {
     }
 
     pub fn rng(&mut self) -> &mut Rng {
-        &mut self.harness.weather.rng
+        &mut self.harness.faults.rng
     }
 
     pub fn world(&mut self) -> &mut World {
@@ -109,7 +110,7 @@ impl Scene {
     }
 
     pub fn tell(&mut self, what: Arguments) {
-        self.harness.weather.tell(self.harness.world.now, what);
+        self.harness.faults.tell(self.harness.world.now, what);
     }
 
     /// The operator never gets a change of liveness past the webhook of OpenShift 4.22 and earlier.
@@ -209,7 +210,7 @@ impl Scene {
             vpc: Some("vpc-1".into()),
             subnet: Some(subnet.into()),
         }));
-        self.harness.weather.plan_changed = self.now() + self.resync * 2;
+        self.harness.faults.plan_changed = self.now() + self.resync * 2;
     }
 
     pub fn add_router(&mut self, zone: usize) {
@@ -236,7 +237,7 @@ impl Scene {
         self.world()
             .ec2
             .import(Row::Instance(oracle::instance_of(&key), interface));
-        self.harness.weather.homes.insert(
+        self.harness.faults.homes.insert(
             key.clone(),
             Home {
                 joined: self.now(),
@@ -248,7 +249,7 @@ impl Scene {
 
     /// Gives a node its address and its zone, which it may have lost.
     pub fn make_whole(&mut self, key: &ObjectKey) {
-        let Home { zone, address, .. } = self.harness.weather.homes[key];
+        let Home { zone, address, .. } = self.harness.faults.homes[key];
         let labels = [
             ("router".into(), "true".into()),
             (ZONE_LABEL.into(), zone.into()),
@@ -279,7 +280,7 @@ impl Scene {
         };
         let addresses: Vec<_> = self
             .harness
-            .weather
+            .faults
             .homes
             .values()
             .map(|home| home.address)
@@ -287,7 +288,7 @@ impl Scene {
             .collect();
         let tags = [
             Some(oracle::tag(api)),
-            Some(oracle::tag(Api::V1alpha1)),
+            Some(oracle::tag(ApiVersion::V1alpha1)),
             None,
             Some("someone/else".into()),
         ];
@@ -325,8 +326,11 @@ impl Scene {
             .then(|| ZONES[..self.zones].iter().enumerate().map(group).collect());
         let aws =
             (!servers.is_empty()).then(|| json!({"region": "here-1", "routeServerIDs": servers}));
-        let platform =
-            (self.api == Api::V1beta1).then_some(if servers.is_empty() { "Manual" } else { "AWS" });
+        let platform = (self.api == ApiVersion::V1beta1).then_some(if servers.is_empty() {
+            "Manual"
+        } else {
+            "AWS"
+        });
         json!({"platform": platform, "aws": aws, "bgp": {self.api.names().groups_field: groups}})
     }
 
@@ -345,7 +349,7 @@ impl Scene {
     pub fn edit_config(&mut self, spec: &Value) {
         self.tell(format_args!("the configuration's spec gets {spec}"));
         self.put(&oracle::config_key(self.api), &json!({"spec": spec}));
-        self.harness.weather.plan_changed = self.harness.weather.plan_changed.max(self.now());
+        self.harness.faults.plan_changed = self.harness.faults.plan_changed.max(self.now());
     }
 
     /// Few names and few subnets, so that they collide.
@@ -384,13 +388,13 @@ impl Scene {
 
     /// Notes since when each peer has been wanted, after a change from outside.
     pub fn take_stock(&mut self) {
-        let Harness { world, weather, .. } = &mut self.harness;
-        let seats = oracle::seats(world, self.api, &weather.homes);
-        weather
+        let Harness { world, faults, .. } = &mut self.harness;
+        let seats = oracle::seats(world, self.api, &faults.homes);
+        faults
             .wanted_since
             .retain(|seat, _| seats.contains_key(seat));
         for seat in seats.into_keys() {
-            weather.wanted_since.entry(seat).or_insert(world.now);
+            faults.wanted_since.entry(seat).or_insert(world.now);
         }
         self.harness.stir();
     }
@@ -398,8 +402,8 @@ impl Scene {
     /// Runs until `limit` says so, and stops at the first broken rule.
     fn run_until(&mut self, limit: impl Fn(&Referee) -> Time) -> Result<(), String> {
         for _ in 0..MOST_JOBS {
-            let advanced = self.harness.advance(limit(&self.harness.weather));
-            self.harness.weather.broken.clone().map_or(Ok(()), Err)?;
+            let advanced = self.harness.advance(limit(&self.harness.faults));
+            self.harness.faults.broken.clone().map_or(Ok(()), Err)?;
             if !advanced {
                 return Ok(());
             }
@@ -410,8 +414,8 @@ impl Scene {
     /// Does something nasty every few seconds, after some step of the operator's, or between a write and its reply.
     pub fn storm(&mut self, length: Duration, nastiness: fn(&mut Self)) -> Result<(), String> {
         let end = self.now() + length;
-        self.harness.weather.fault_rate = [0, 5, 20][self.rng().usize(0..3)];
-        self.harness.weather.longest_lag_ms = [20, 300, 3000][self.rng().usize(0..3)];
+        self.harness.faults.fault_rate = [0, 5, 20][self.rng().usize(0..3)];
+        self.harness.faults.longest_lag_ms = [20, 300, 3000][self.rng().usize(0..3)];
         while self.now() < end {
             let next = self.now() + Duration::from_millis(self.rng().u64(0..7000));
             match self.rng().u8(0..4) {
@@ -421,10 +425,10 @@ impl Scene {
                     }
                 }
                 1 => {
-                    let last_write = self.harness.weather.last_write;
-                    while self.harness.weather.last_write == last_write
-                        && self.harness.advance(next)
-                    {}
+                    let last_write = self.harness.faults.last_write;
+                    while self.harness.faults.last_write == last_write && self.harness.advance(next)
+                    {
+                    }
                 }
                 _ => self.run_until(|_| next)?,
             }
@@ -439,28 +443,28 @@ impl Scene {
         self.tell(format_args!("the faults stop"));
         self.mend();
         self.take_stock();
-        let weather = &mut self.harness.weather;
+        let faults = &mut self.harness.faults;
         let began = [
             self.harness.world.now,
-            weather.api_down_until,
-            weather.cloud_down_until,
-            weather.later_pages_fail_until,
-            weather.blind.1,
+            faults.api_down_until,
+            faults.cloud_down_until,
+            faults.later_pages_fail_until,
+            faults.blind.1,
         ]
         .into_iter()
         .max()
         .unwrap();
-        (weather.fault_rate, weather.longest_lag_ms) = (0, 20);
+        (faults.fault_rate, faults.longest_lag_ms) = (0, 20);
         // Longer than a tick and the longest backoff of a call that can still succeed.
         let quiet =
             self.resync + Duration::from_secs(100) + self.harness.world.openshift.session_poll;
         let bound =
             began + Duration::from_secs(1200) + self.harness.world.openshift.session_poll * 10;
-        self.run_until(|weather| (weather.last_write.max(began) + quiet).min(bound))?;
+        self.run_until(|faults| (faults.last_write.max(began) + quiet).min(bound))?;
         if self.now() >= bound {
             return Err("it never stops writing".into());
         }
-        self.harness.weather.careful = None;
+        self.harness.faults.careful = None;
         self.judge()
     }
 }

@@ -42,8 +42,8 @@ impl Scene {
             }
             Some(_) => return Err("the configuration's deletion never finished".into()),
             None => {
-                let excused = self.harness.weather.restored
-                    || self.harness.weather.forgetful_until > Default::default();
+                let excused = self.harness.faults.restored
+                    || self.harness.faults.forgetful_until > Default::default();
                 let peer = world.ec2.live_peers().find(|peer| {
                     oracle::is_ours(peer, api) && peer.id.as_str().starts_with("rsp-new")
                 });
@@ -63,7 +63,7 @@ impl Scene {
     fn judge_peering(&mut self, config: &Object, spec: &ConfigSpec) -> Result<(), String> {
         let (api, sessions) = (self.api, self.world().sessions());
         let world = &self.harness.world;
-        let seats = oracle::seats(world, api, &self.harness.weather.homes);
+        let seats = oracle::seats(world, api, &self.harness.faults.homes);
         let has_routers = oracle::routers(world).next().is_some();
         if oracle::names_a_lost_server(world, api) {
             require!(
@@ -73,7 +73,7 @@ impl Scene {
             );
             return Ok(());
         }
-        let curses = &self.harness.weather.curses;
+        let curses = &self.harness.faults.curses;
         let stalled = !world.openshift.broken.is_empty();
         let (mut contested, mut cursed) = (false, false);
         for (endpoint, address) in seats.keys() {
@@ -142,8 +142,8 @@ impl Scene {
             let leaked = ours().find(|peer| peer.id.as_str().starts_with("rsp-new"));
             require!(
                 leaked.is_none()
-                    || self.harness.weather.forgetful_until > Default::default()
-                    || self.harness.weather.restored,
+                    || self.harness.faults.forgetful_until > Default::default()
+                    || self.harness.faults.restored,
                 "{leaked:?} outlived spec.aws"
             );
         }
@@ -174,7 +174,7 @@ impl Scene {
 
     /// A peer that works is not risked for its liveness, and a new ASN stops at a zone that gets no peer at all.
     fn is_halted_by_the_quota(&self, spec: &ConfigSpec) -> bool {
-        let (world, Referee { curses, homes, .. }) = (&self.harness.world, &self.harness.weather);
+        let (world, Referee { curses, homes, .. }) = (&self.harness.world, &self.harness.faults);
         let routers = || oracle::routers(world).map(|(key, _)| &homes[key]);
         let only_liveness_is_left = world
             .ec2
@@ -196,7 +196,7 @@ impl Scene {
 
     fn judge_networks(&mut self) -> Result<(), String> {
         let (api, sessions) = (self.api, self.world().sessions());
-        let (world, restored) = (&self.harness.world, self.harness.weather.restored);
+        let (world, restored) = (&self.harness.world, self.harness.faults.restored);
         let announced =
             sessions.values().any(Option::is_some) || !oracle::sees_sessions(world, api);
         let networks: Vec<_> = world
@@ -210,7 +210,7 @@ impl Scene {
             "the advertisement outlived the last network"
         );
 
-        let seats = oracle::seats(world, api, &self.harness.weather.homes);
+        let seats = oracle::seats(world, api, &self.harness.faults.homes);
         let mut carriers = world.ec2.live_peers().filter(|peer| peer.bgp_up);
         let only_outgoing = !seats.is_empty()
             && carriers.all(|peer| !seats.contains_key(&(peer.endpoint.clone(), peer.address)));

@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
 
 use anyhow::Result;
-use peerkeeper_protocol::api::Asn;
+use peerkeeper_protocol::bgp::Asn;
 use peerkeeper_protocol::cloud::PeerId;
 use tokio::sync::watch;
 

@@ -26,7 +26,7 @@ use std::net::Ipv4Addr;
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Error, Result, anyhow};
-use peerkeeper_protocol::api::Asn;
+use peerkeeper_protocol::bgp::Asn;
 use peerkeeper_protocol::cluster::NodeName;
 use tokio::sync::watch;
 use tokio::task::JoinSet;

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, Weak};
 
 use anyhow::{Context, Result};
 use ipnet::IpNet;
-use peerkeeper_protocol::api::Asn;
+use peerkeeper_protocol::bgp::Asn;
 
 use super::frr::{Frr, POLL, Role};
 use super::host::{Entrance, Host};

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::time::Duration;
 
-use peerkeeper_protocol::api::Asn;
+use peerkeeper_protocol::bgp::Asn;
 use peerkeeper_protocol::cluster::NodeName;
 use peerkeeper_protocol::model::rules::merge::Release;
 use peerkeeper_protocol::model::rules::session_states::POLL_INTERVAL;

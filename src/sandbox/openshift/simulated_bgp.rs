@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use peerkeeper_protocol::api::Asn;
+use peerkeeper_protocol::bgp::Asn;
 use peerkeeper_protocol::cluster::NodeName;
 use peerkeeper_protocol::model::rules::merge::MergedNeighbor;
 

@@ -11,8 +11,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
-use peerkeeper_protocol::Api;
-use peerkeeper_protocol::api::Liveness;
+use peerkeeper_protocol::ApiVersion;
+use peerkeeper_protocol::bgp::Liveness;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::assets;
@@ -32,7 +32,7 @@ pub struct Options {
     pub packets: bool,
     /// Change things for this long while measuring the operator, then clean up and exit.
     pub churn: Option<Duration>,
-    pub api: Api,
+    pub api: ApiVersion,
 }
 
 impl Options {
@@ -88,7 +88,7 @@ async fn show(options: Options) -> Result<()> {
 
 async fn build_world(
     plane: ControlPlane,
-    api: Api,
+    api: ApiVersion,
     system: Option<System>,
 ) -> Result<(World, Option<Arc<Lab>>)> {
     const SIMULATED: &str =

@@ -16,7 +16,7 @@ use peerkeeper::sandbox::openshift::{FRR_NAMESPACE, is_copy};
 use peerkeeper::sandbox::paths::FRR_CONFIGURATIONS;
 use peerkeeper::sandbox::world::{AMAZON_ASN, OPERATOR_NAMESPACE, ZONE_LABEL};
 use peerkeeper::sandbox::{Launch, Operator, Request, World};
-use peerkeeper_protocol::Api;
+use peerkeeper_protocol::ApiVersion;
 use serde_json::{Value, json};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
@@ -52,13 +52,13 @@ pub struct Mark {
 
 impl Rig {
     /// A cluster on which FRR is running already, which saves a test a few seconds.
-    pub async fn start(api: Api) -> Result<Self> {
+    pub async fn start(api: ApiVersion) -> Result<Self> {
         let rig = Self::without_frr(api).await?;
         rig.openshift.install_frr().await?;
         Ok(rig)
     }
 
-    pub async fn without_frr(api: Api) -> Result<Self> {
+    pub async fn without_frr(api: ApiVersion) -> Result<Self> {
         let slot = slot().await?;
         let world = World::start(api).await?;
         for file in ["deploy/base/namespace.yaml", "deploy/base/rbac.yaml"] {

@@ -10,7 +10,7 @@ use ipnet::IpNet;
 use super::{OpenShift, labelled_nodes};
 use crate::{
     Time,
-    api::Asn,
+    bgp::Asn,
     cloud::{PeerId, RouteRow, State},
     cluster::{Fact, NODES, NodeName, SESSIONS, Session},
     model::{

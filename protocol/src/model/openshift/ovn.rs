@@ -11,11 +11,11 @@ use serde_json::json;
 use super::OpenShift;
 use crate::{
     Time,
-    api::Labels,
     cluster::{
         ADVERTISEMENTS, CUDNS, FRR_CONFIGURATIONS, Metadata, Selector,
         ovn::{Network, Verdict, advertisement_selectors},
     },
+    labels::Labels,
     model::{
         ApiServer,
         rules::{

@@ -10,8 +10,8 @@ use super::{
     frr_spec::{Allowed, Bgp, Filter, FrrSpec, Mode, Neighbor, Router},
 };
 use crate::{
-    api::Labels,
     cluster::{NodeName, Selector, frr::COPY_ANNOTATION},
+    labels::Labels,
 };
 
 pub const COPY_PREFIX: &str = "ovnk-generated-";

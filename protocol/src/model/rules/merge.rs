@@ -11,7 +11,7 @@ use super::{
     LabelledNode,
     frr_spec::{BfdProfile, FrrSpec, Mode, Neighbor, Raw, Router},
 };
-use crate::{api::Asn, cluster::NodeName};
+use crate::{bgp::Asn, cluster::NodeName};
 
 pub const WEBHOOK_NAME: &str = "frrconfigurationsvalidationwebhook.metallb.io";
 

@@ -8,7 +8,7 @@ pub mod frr_spec;
 pub mod merge;
 pub mod session_states;
 
-use crate::{api::Labels, cluster::NodeName};
+use crate::{cluster::NodeName, labels::Labels};
 
 pub const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
 

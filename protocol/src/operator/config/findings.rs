@@ -12,7 +12,7 @@ use super::{
     roster::{Link, Member},
 };
 use crate::{
-    api::Liveness,
+    bgp::Liveness,
     cloud::{EndpointId, Failure, Peer, PeerOptions, State, Tenure},
     cluster::{self, NodeName},
     operator::{endpoint::Orders, forwarding::Check, resource::unread},

@@ -10,9 +10,11 @@ use super::{
 };
 use crate::{
     Time,
-    api::{Asn, ConfigSpec, Group, Labels, Names, Neighbor},
+    api::{ConfigSpec, Group, Names},
+    bgp::{Asn, Neighbor},
     cloud::{Topology, Zone},
-    cluster::{ZONE_LABEL, frr, selects},
+    cluster::frr,
+    labels::{Labels, ZONE_LABEL, selects},
     object::Uid,
     status::Cause,
 };

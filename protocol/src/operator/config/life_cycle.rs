@@ -8,7 +8,7 @@ use super::{Config, Decision, Memory, credentials, findings, frr_objects::owners
 use crate::{
     Time,
     api::{CONFIG_NAME, ConfigSpec, Details, Platform, REGION},
-    cloud::{CredentialSource, OwnerTag, Region, RouteServerId},
+    cloud::{CredentialSource, Region, RouteServerId},
     cluster::{self, CREDENTIALS_REQUEST, CREDENTIALS_REQUESTS, FRR_CONFIGURATIONS, Metadata},
     object::{Object, ObjectKey, Shape, Wish},
     operator::{
@@ -314,7 +314,7 @@ impl Config {
             .filter(|_| looked));
         let scope = cluster.map(|cluster| Scope {
             region: region.clone(),
-            tag: OwnerTag::new(self.settings.api.names(), cluster),
+            tag: self.settings.api.names().owner_tag(cluster),
             servers,
         });
         let result = match (&scope, looked) {

@@ -14,9 +14,9 @@ use super::{
 };
 use crate::{
     Time,
-    api::{Asn, Liveness},
+    bgp::{Asn, Liveness},
     cloud::{Peer, PeerId, PeerOptions},
-    cluster::selects,
+    labels::selects,
     status::Cause,
 };
 

@@ -8,9 +8,11 @@ use std::{
 
 use super::{cloud::Cloud, observations::Observations};
 use crate::{
-    api::{ConfigSpec, Group, Labels, Neighbor},
+    api::{ConfigSpec, Group},
+    bgp::Neighbor,
     cloud::{EndpointId, Peer, State, Tenure, Topology, Zone},
-    cluster::{self, Node, NodeName, selects},
+    cluster::{self, Node, NodeName},
+    labels::{Labels, selects},
     operator::{endpoint::best, forwarding::Check},
     runtime::Availability,
     status::Unserved,

@@ -7,7 +7,8 @@ use crate::{
     Time,
     api::{CONFIG_NAME, ConfigSpec, Platform},
     cloud::{Region, State},
-    cluster::{self, FRR_CONFIGURATIONS, ZONE_LABEL, ovn},
+    cluster::{self, FRR_CONFIGURATIONS, ovn},
+    labels::ZONE_LABEL,
     object::Wish,
     operator::{
         networks::{Gate, Peering},

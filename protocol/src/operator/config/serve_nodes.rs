@@ -13,7 +13,8 @@ use super::{
 use crate::{
     api::Platform,
     cloud::{PeerOptions, Region},
-    cluster::{self, FRR_CONFIGURATIONS, selects},
+    cluster::{self, FRR_CONFIGURATIONS},
+    labels::selects,
     operator::{
         forwarding::{self, Check},
         resource::unread,

@@ -23,7 +23,7 @@ use super::{
     resource::{self, Life},
 };
 use crate::{
-    Api, Time,
+    ApiVersion, Time,
     api::{Invalid, NetworkName, NetworkSpec},
     cloud::{ROUTES_PER_SERVER, Route, Routes},
     cluster::{ADVERTISEMENTS, CUDNS, Fact, Metadata, Selector, ovn},
@@ -153,7 +153,7 @@ impl Mentions {
 /// **Assumes** that OVN keeps a network while pods use it, and states its verdicts in conditions.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Networks {
-    api: Api,
+    api: ApiVersion,
     ledger: Ledger,
     routings: BTreeMap<ObjectKey, Routing>,
     sites: BTreeMap<ObjectKey, Site>,
@@ -192,7 +192,7 @@ fn site_of(network: &str) -> ObjectKey {
 }
 
 impl Networks {
-    pub(super) fn new(api: Api) -> Self {
+    pub(super) fn new(api: ApiVersion) -> Self {
         Self {
             api,
             ledger: Ledger::new(Address::Networks.contributor()),

@@ -113,6 +113,6 @@ impl Scene {
         {
             peer.row.state = State::Absent;
         }
-        self.harness.weather.plan_changed = self.now() + self.resync * 2;
+        self.harness.faults.plan_changed = self.now() + self.resync * 2;
     }
 }

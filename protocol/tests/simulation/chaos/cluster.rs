@@ -94,8 +94,8 @@ impl Scene {
         self.world().api = backup;
         let (now, gap) = (self.now(), self.seconds(5));
         self.blind(u32::MAX, gap);
-        let weather = &mut self.harness.weather;
-        (weather.restored, weather.plan_changed) = (true, weather.plan_changed.max(now));
-        weather.forget_versions();
+        let faults = &mut self.harness.faults;
+        (faults.restored, faults.plan_changed) = (true, faults.plan_changed.max(now));
+        faults.forget_versions();
     }
 }

@@ -1,7 +1,8 @@
 //! What users do to the configuration and the routings.
 
 use peerkeeper_protocol::{
-    api::{Liveness, ORPHAN, PAUSED, Platform},
+    api::{ORPHAN, PAUSED, Platform},
+    bgp::Liveness,
     object::{ObjectKey, Uid},
 };
 use serde_json::json;
@@ -16,7 +17,7 @@ impl Scene {
     fn delete_routing(&mut self, key: &ObjectKey) {
         self.tell(format_args!("{key} is deleted"));
         let uid: Uid = self.world().api.objects[key].uid.clone();
-        self.harness.weather.deleted_routings.insert(uid.clone());
+        self.harness.faults.deleted_routings.insert(uid.clone());
         if self.world().api.objects[key].status.value()["phase"] != "Ready"
             && self.rng().u8(0..4) == 0
         {
@@ -85,7 +86,7 @@ impl Scene {
         self.tell(format_args!("the configuration is deleted"));
         let key = oracle::config_key(self.api);
         self.world().api.delete(&key);
-        self.harness.weather.plan_changed = self.harness.weather.plan_changed.max(self.now());
+        self.harness.faults.plan_changed = self.harness.faults.plan_changed.max(self.now());
     }
 
     pub fn delete_everything(&mut self) {
@@ -136,7 +137,7 @@ impl Scene {
         if config.deleting
             || config.status.value()["phase"] != "Ready"
             || self.world().ec2.servers.len() < SERVERS.len()
-            || !self.harness.weather.curses.is_empty()
+            || !self.harness.faults.curses.is_empty()
             || self
                 .world()
                 .ec2
@@ -164,7 +165,7 @@ impl Scene {
                 }),
             ),
         };
-        self.harness.weather.careful = Some((
+        self.harness.faults.careful = Some((
             allowance,
             oracle::nodes_with_a_session(&mut self.harness.world),
         ));

@@ -89,7 +89,7 @@ impl Scene {
         if self.rng().bool() {
             self.world().openshift.broken.clear();
             self.world().openshift.refused.clear();
-            self.harness.weather.curses.clear();
+            self.harness.faults.curses.clear();
         }
     }
 }

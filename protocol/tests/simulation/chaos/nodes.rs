@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use peerkeeper_protocol::{
-    cluster::{Fact, Node, ZONE_LABEL},
+    cluster::{Fact, Node},
+    labels::ZONE_LABEL,
     object::ObjectKey,
 };
 
@@ -31,7 +32,7 @@ impl Scene {
             3 | 4 => return self.remove_router(&key),
             5 => {
                 self.remove_router(&key);
-                let home = self.harness.weather.homes[&key].clone();
+                let home = self.harness.faults.homes[&key].clone();
                 // After a restore, an instance that has no Node may hold the address.
                 self.world()
                     .ec2
@@ -71,10 +72,10 @@ impl Scene {
         } else {
             Curse::OverQuota
         };
-        let homes = self.harness.weather.homes.values();
+        let homes = self.harness.faults.homes.values();
         let address = homes.max_by_key(|home| home.joined).unwrap().address;
         self.tell(format_args!("{address} is cursed: {curse:?}"));
-        self.harness.weather.curses.insert(address, curse);
+        self.harness.faults.curses.insert(address, curse);
     }
 
     pub(super) fn mend_nodes(&mut self) {

@@ -12,15 +12,15 @@ impl Scene {
             0..=2 => self.crash(),
             3 => {
                 self.tell(format_args!("AWS is out of reach for {spell:?}"));
-                self.harness.weather.cloud_down_until = now + spell;
+                self.harness.faults.cloud_down_until = now + spell;
             }
             4 => {
                 self.tell(format_args!("every page but the first fails for {spell:?}"));
-                self.harness.weather.later_pages_fail_until = now + spell;
+                self.harness.faults.later_pages_fail_until = now + spell;
             }
             5 => {
                 self.tell(format_args!("the API server is away for {spell:?}"));
-                self.harness.weather.api_down_until = now + spell;
+                self.harness.faults.api_down_until = now + spell;
                 self.blind(u32::MAX, spell);
             }
             _ => {
@@ -35,8 +35,8 @@ impl Scene {
 
     /// Each bit of `kinds` breaks one watch.
     pub(super) fn blind(&mut self, mut kinds: u32, spell: Duration) {
-        let (now, (from, until)) = (self.now(), self.harness.weather.blind);
-        self.harness.weather.blind = (
+        let (now, (from, until)) = (self.now(), self.harness.faults.blind);
+        self.harness.faults.blind = (
             if now < until + Duration::from_secs(30) {
                 from
             } else {
@@ -58,13 +58,13 @@ impl Scene {
             "the operator is killed (journal lost: {journal_lost}, lease expires: {after_expiry})"
         ));
         self.harness.crash();
-        self.harness.weather.forget_calls();
+        self.harness.faults.forget_calls();
         if journal_lost {
             self.harness.intents.clear();
         }
         // A run that is killed within its wait hands nothing of that wait on.
         if !after_expiry && (journal_lost || self.now() < self.quarantined_until) {
-            self.harness.weather.forgetful_until = self.now() + Duration::from_secs(60);
+            self.harness.faults.forgetful_until = self.now() + Duration::from_secs(60);
         }
         self.harness.run_for(pause);
         if after_expiry && journal_lost {

@@ -11,10 +11,10 @@ use std::{
 
 use fastrand::Rng;
 use peerkeeper_protocol::{
-    Api, Time,
+    ApiVersion, Time,
     cloud::{CloudError, Failure, InstanceId, Page, Query, Region, Write},
     cluster::FRR_CONFIGURATIONS,
-    model::{Fate, Leg, Weather, World},
+    model::{CallOutcome, DelayKind, Faults, World},
     object::{ObjectKey, Request, Uid, Version},
     operator::{CloudWrite, explain},
     runtime::Machine,
@@ -41,7 +41,7 @@ pub enum Curse {
 
 pub struct Referee {
     pub rng: Rng,
-    pub api: Api,
+    pub api: ApiVersion,
     pub trace: Vec<String>,
     pub traced: bool,
     pub broken: Option<String>,
@@ -79,7 +79,7 @@ pub struct Referee {
 }
 
 impl Referee {
-    pub fn new(mut rng: Rng, api: Api, traced: bool) -> Self {
+    pub fn new(mut rng: Rng, api: ApiVersion, traced: bool) -> Self {
         let never = Time::default();
         Self {
             longest_wait_ms: [3, 100, 200, 300, 400][rng.usize(0..5)],
@@ -154,24 +154,24 @@ impl Referee {
         (self.curses.get(&address) == Some(&curse)).then_some(code)
     }
 
-    fn fate(&mut self, down: bool) -> Fate {
+    fn fate(&mut self, down: bool) -> CallOutcome {
         match (down || self.rng.u8(0..100) < self.fault_rate).then(|| self.rng.u8(0..8)) {
-            None => Fate::Answered,
-            Some(0) => Fate::Hung,
-            Some(1) if !down => Fate::Overdue,
-            Some(2..4) if !down => Fate::ReplyLost,
-            Some(_) => Fate::Rejected(REFUSALS[self.rng.usize(0..REFUSALS.len())]),
+            None => CallOutcome::Answered,
+            Some(0) => CallOutcome::Hung,
+            Some(1) if !down => CallOutcome::Overdue,
+            Some(2..4) if !down => CallOutcome::ReplyLost,
+            Some(_) => CallOutcome::Rejected(REFUSALS[self.rng.usize(0..REFUSALS.len())]),
         }
     }
 }
 
-impl Weather for Referee {
-    fn delay(&mut self, leg: Leg) -> Duration {
+impl Faults for Referee {
+    fn delay(&mut self, leg: DelayKind) -> Duration {
         let longest = match leg {
-            Leg::Mailbox => self.longest_wait_ms,
-            Leg::Call if self.rng.u16(0..1000) < self.fault_rate.into() => 4000,
-            Leg::Call => self.longest_lag_ms.min(200),
-            Leg::Watch | Leg::Reaction => self.longest_lag_ms,
+            DelayKind::Mailbox => self.longest_wait_ms,
+            DelayKind::Call if self.rng.u16(0..1000) < self.fault_rate.into() => 4000,
+            DelayKind::Call => self.longest_lag_ms.min(200),
+            DelayKind::Watch | DelayKind::Reaction => self.longest_lag_ms,
         };
         Duration::from_millis(self.rng.u64(0..=longest))
     }
@@ -214,7 +214,7 @@ impl Weather for Referee {
         );
     }
 
-    fn api_call(&mut self, world: &mut World, key: &ObjectKey, request: &Request) -> Fate {
+    fn api_call(&mut self, world: &mut World, key: &ObjectKey, request: &Request) -> CallOutcome {
         let fate = self.fate(world.now < self.api_down_until);
         let held = world.api.objects.get(key).cloned();
         if self.traced {
@@ -244,7 +244,7 @@ impl Weather for Referee {
             // frr-k8s's webhook may refuse any write of an FRRConfiguration.
             self.pending = Some((
                 key.clone(),
-                fate == Fate::Answered,
+                fate == CallOutcome::Answered,
                 undisturbed && key.kind() != FRR_CONFIGURATIONS.kind,
             ));
         }
@@ -255,11 +255,11 @@ impl Weather for Referee {
         self.in_flight.remove(key);
     }
 
-    fn cloud_write(&mut self, world: &mut World, order: &CloudWrite) -> Fate {
+    fn cloud_write(&mut self, world: &mut World, order: &CloudWrite) -> CallOutcome {
         let refusal = self.refusal(world, &order.write);
         let fate = refusal.map_or_else(
             || self.fate(world.now < self.cloud_down_until),
-            Fate::Rejected,
+            CallOutcome::Rejected,
         );
         self.tell(
             world.now,
@@ -312,9 +312,9 @@ impl Weather for Referee {
         let down = world.now < self.cloud_down_until
             || (token.is_some() && world.now < self.later_pages_fail_until);
         let code = match self.fate(down) {
-            Fate::Answered => return world.ec2.read(query, token, world.now),
-            Fate::Rejected(code) => code,
-            Fate::Hung | Fate::Overdue => Failure::TIMEOUT,
+            CallOutcome::Answered => return world.ec2.read(query, token, world.now),
+            CallOutcome::Rejected(code) => code,
+            CallOutcome::Hung | CallOutcome::Overdue => Failure::TIMEOUT,
             _ => Failure::UNREACHABLE,
         };
         self.tell(

@@ -13,7 +13,7 @@ use crate::{
 
 /// What takes time.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Leg {
+pub enum DelayKind {
     Mailbox,
     /// A request, or its reply.
     Call,
@@ -24,7 +24,7 @@ pub enum Leg {
 
 /// What becomes of a call.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Fate {
+pub enum CallOutcome {
     Answered,
     /// Turned away with this AWS error code, or by the API server with a 429.
     Rejected(&'static str),
@@ -38,16 +38,16 @@ pub enum Fate {
     Withheld,
 }
 
-impl Fate {
+impl CallOutcome {
     pub fn takes_effect(self) -> bool {
         matches!(self, Self::Answered | Self::ReplyLost | Self::Overdue)
     }
 }
 
 /// Everything about a run that is not the operator's or the world's to decide. The default is a calm day.
-pub trait Weather {
-    fn delay(&mut self, leg: Leg) -> Duration {
-        Duration::from_millis(if leg == Leg::Mailbox { 0 } else { 5 })
+pub trait Faults {
+    fn delay(&mut self, leg: DelayKind) -> Duration {
+        Duration::from_millis(if leg == DelayKind::Mailbox { 0 } else { 5 })
     }
 
     /// Called as a machine is about to take a step.
@@ -65,15 +65,15 @@ pub trait Weather {
     fn sent(&mut self, _: &World, _: &ObjectKey, _: &Request) {}
 
     /// Called just before a request would take effect.
-    fn api_call(&mut self, _: &mut World, _: &ObjectKey, _: &Request) -> Fate {
-        Fate::Answered
+    fn api_call(&mut self, _: &mut World, _: &ObjectKey, _: &Request) -> CallOutcome {
+        CallOutcome::Answered
     }
 
     /// Called as its reply reaches the owner.
     fn api_replied(&mut self, _: &ObjectKey) {}
 
-    fn cloud_write(&mut self, _: &mut World, _: &CloudWrite) -> Fate {
-        Fate::Answered
+    fn cloud_write(&mut self, _: &mut World, _: &CloudWrite) -> CallOutcome {
+        CallOutcome::Answered
     }
 
     /// Called just after a request or a write that was let through, with whether it worked.
