@@ -79,7 +79,7 @@ impl ClusterFlags {
             cluster_id: self.cluster_id.as_deref().map(ClusterId::from),
             namespace: variable("POD_NAMESPACE")
                 .unwrap_or_else(|| Settings::DEFAULT_NAMESPACE.into()),
-            role_arn: variable("ROLEARN"),
+            cloud_role: variable("ROLEARN"),
             ..Settings::new(api, peerkeeper_actors::now())
         }
     }

@@ -1,8 +1,8 @@
 //! The `peerkeeper` binary. This library exists so that the tests and benches can share its sandbox; it has no stable
 //! API. To build an operator of your own, see `peerkeeper-protocol` and `peerkeeper-actors`.
 
-mod aws;
 mod cli;
+mod cloud;
 mod connection;
 mod operator;
 #[doc(hidden)]

@@ -276,7 +276,7 @@ fn the_iam_policies_hold_exactly_the_actions_that_can_be_called() {
             .flat_map(|statement| statement["Action"].as_array().unwrap())
             .map(|action| action.as_str().unwrap().to_owned())
             .collect();
-        let mut called: Vec<_> = peerkeeper_protocol::cloud::Action::iter()
+        let mut called: Vec<_> = peerkeeper_protocol::cloud::aws::Action::iter()
             .filter(|action| action.is_optional() == optional)
             .map(|action| format!("ec2:{action}"))
             .collect();

@@ -2,11 +2,17 @@
 
 use std::{net::Ipv4Addr, time::Duration};
 
-use peerkeeper_actors::{Fence, Journal, Runtime, now, operator::Operator};
+use peerkeeper_actors::{
+    Fence, Journal, Runtime, now,
+    operator::{Aws, Operator},
+};
 use peerkeeper_protocol::{
     ApiVersion,
     bgp::{Asn, Liveness},
-    cloud::{EndpointRow, Interface, PeerOptions, PeerRow, Row, Server, State},
+    cloud::{
+        Interface, PeerOptions, State,
+        aws::{EndpointRow, PeerRow, Row, Server},
+    },
     cluster::{FRR_PODS, INFRASTRUCTURE, NAMESPACES, NETWORK, NODES, SESSIONS, ovn},
     labels::ZONE_LABEL,
     object::ObjectKey,
@@ -162,7 +168,7 @@ pub fn with_peers(endpoints: usize, listed: usize) -> Stage {
             Interface {
                 id: format!("eni-{number}").into(),
                 address: Some(*address),
-                source_dest_check: false,
+                blocks_forwarding: false,
             },
         ));
     }
@@ -178,12 +184,12 @@ pub fn with_peers(endpoints: usize, listed: usize) -> Stage {
     stage
 }
 
-pub fn start(stage: &Stage, resync: Duration) -> Operator<Stage> {
+pub fn start(stage: &Stage, resync: Duration) -> Operator<Aws<Stage>> {
     let runtime = Runtime::new(stage.clone(), &Journal::disabled(), Fence::open());
     Operator::start(
         runtime,
         Journal::disabled(),
-        stage.clone(),
+        Aws(stage.clone()),
         Settings {
             resync,
             ..Settings::new(API, now())

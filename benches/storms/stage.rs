@@ -14,9 +14,12 @@ use futures::{
     future::{LocalBoxFuture, ready},
     stream::LocalBoxStream,
 };
-use peerkeeper_actors::{Cluster, ReadError, now, operator::Cloud};
+use peerkeeper_actors::{Cluster, ReadError, now, operator::Ec2Api};
 use peerkeeper_protocol::{
-    cloud::{CloudError, CredentialSource, Page, Query, Region, Write, Written},
+    cloud::{
+        CloudError, CredentialSource, Written,
+        aws::{Page, Query, Region, Write},
+    },
     cluster::{ADVERTISEMENTS, CUDNS},
     model::{Change, World},
     object::{ObjectKey, Reply, Request, Sighting},
@@ -213,7 +216,7 @@ impl Cluster for Stage {
     }
 }
 
-impl Cloud for Stage {
+impl Ec2Api for Stage {
     async fn read(
         &self,
         _: &Region,

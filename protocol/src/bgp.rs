@@ -41,3 +41,12 @@ pub struct Neighbor {
     pub asn: Asn,
     pub multihop: bool,
 }
+
+/// The first neighbor to which the two lists give different settings.
+pub fn first_disagreement(a: &[Neighbor], b: &[Neighbor]) -> Option<IpAddr> {
+    let differs = |ours: &&Neighbor| {
+        b.iter()
+            .any(|theirs| theirs.address == ours.address && theirs != *ours)
+    };
+    a.iter().find(differs).map(|neighbor| neighbor.address)
+}

@@ -12,3 +12,10 @@ pub fn selects(selector: &Labels, labels: &Labels) -> bool {
         .iter()
         .all(|(key, value)| labels.get(key) == Some(value))
 }
+
+/// Both sets of labels. Where they share a key, `top` wins.
+pub fn overlay(base: &Labels, top: &Labels) -> Labels {
+    let mut labels = base.clone();
+    labels.extend(top.clone());
+    labels
+}

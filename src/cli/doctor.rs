@@ -1,18 +1,17 @@
 //! Gathers the evidence that `peerkeeper_protocol::doctor` judges.
 
-use std::{collections::BTreeMap, path::PathBuf, time::Duration};
+use std::{path::PathBuf, time::Duration};
 
 use anyhow::Result;
-use futures::{StreamExt, future::join_all, stream};
+use futures::{StreamExt, stream};
 use k8s_openapi::api::authorization::v1::{
     ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec,
 };
-use peerkeeper_actors::operator::Cloud;
 use peerkeeper_protocol::{
-    api::{AwsSpec, CONFIG_NAME, ConfigSpec, Platform},
-    cloud::{Failure, Query, RouteServerId},
+    api::{CONFIG_NAME, CloudSpec, ConfigSpec, Platform},
+    cloud::Location,
     cluster::{Fact, INFRASTRUCTURE},
-    doctor::{self, Evidence, Outcome, Right, Wiring},
+    doctor::{self, CloudEvidence, Evidence, Outcome, Right},
 };
 use serde_json::json;
 
@@ -60,56 +59,21 @@ async fn review(client: &kube::Client, right: Right) -> (Right, Option<bool>) {
     )
 }
 
-async fn ask_aws(live: &Live, aws: &AwsSpec) -> (Vec<Failure>, BTreeMap<RouteServerId, Wiring>) {
-    let named = live
-        .cluster
-        .facts_of(INFRASTRUCTURE.kind)
-        .find_map(|(_, fact)| {
-            if let Fact::Cluster(id) = fact {
-                Some(id)
-            } else {
-                None
-            }
-        });
-    let cluster = named
-        .or(live.settings.cluster_id.as_ref())
-        .cloned()
-        .unwrap_or_else(|| "unknown".into());
-    let probes = doctor::probes(
-        aws,
-        &live.settings.api.names().owner_tag(&cluster),
-        &live.inspection,
-    );
-    let actions = join_all(
-        probes
-            .iter()
-            .map(|(action, probe)| live.ec2.dry_run(&aws.region, *action, probe)),
-    )
-    .await;
-
-    let count = async |query| {
-        live.ec2
-            .read(&aws.region, &query, None)
-            .await
-            .map(|page| page.rows.len())
-            .map_err(|error| error.failure)
+async fn ask_cloud(live: &Live, spec: &CloudSpec) -> CloudEvidence {
+    let mut facts = live.cluster.facts_of(INFRASTRUCTURE.kind);
+    let cluster = match facts.next() {
+        Some((_, Fact::Cluster(id))) => Some(id.clone()),
+        _ => live.settings.cluster_id.clone(),
     };
-    let mut wiring = BTreeMap::new();
-    for id in live
-        .inspection
-        .topology
-        .iter()
-        .flat_map(|topology| topology.servers.keys())
-    {
-        wiring.insert(
-            id.clone(),
-            [
-                count(Query::Associations(id.clone())).await,
-                count(Query::Propagations(id.clone())).await,
-            ],
-        );
+    let cluster = cluster.unwrap_or_else(|| "unknown".into());
+    let tag = live.settings.api.names().owner_tag(&cluster);
+    match &spec.location {
+        Location::Aws(region) => CloudEvidence::Aws(
+            live.ec2
+                .evidence(region, spec, &tag, &live.inspection)
+                .await,
+        ),
     }
-    (actions, wiring)
 }
 
 pub(super) fn run(
@@ -126,7 +90,7 @@ pub(super) fn run(
         .get(&api.names().configs().key(CONFIG_NAME))
         .map(|object| api.config_spec(&object.content.value()["spec"]));
     let spinner = output::spinner("trying each right");
-    let (rights, (actions, wiring)) = live.runtime.block_on(async {
+    let (rights, cloud) = live.runtime.block_on(async {
         let client = live.connection.client()?;
         let rights = stream::iter(doctor::rights(api, &live.settings.namespace))
             .map(|right| review(&client, right))
@@ -135,10 +99,10 @@ pub(super) fn run(
             .await;
         let cloud = match &spec {
             Some(Ok(ConfigSpec {
-                platform: Platform::Aws(aws),
+                platform: Platform::Cloud(cloud),
                 ..
-            })) => ask_aws(&live, aws).await,
-            _ => Default::default(),
+            })) => Some(ask_cloud(&live, cloud).await),
+            _ => None,
         };
         anyhow::Ok((rights, cloud))
     })?;
@@ -150,8 +114,7 @@ pub(super) fn run(
         rights,
         spec,
         inspection: &live.inspection,
-        actions,
-        wiring,
+        cloud,
     }
     .checks();
     output.print(json!({"checks": checks}), |screen| {

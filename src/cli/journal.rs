@@ -7,22 +7,22 @@ use peerkeeper_actors::{JournalError, Reader, Record, Replay};
 use peerkeeper_protocol::{
     Time,
     object::{ObjectKey, Owner},
-    operator::{Actor, Entry, Narrator, Voice},
+    operator::{Actor, Entry, EntryKind, History},
     runtime::Machine,
 };
 use serde_json::json;
 
 use super::output::{self, BAD, DOUBTFUL, GOOD, Output, PLAIN, Verdict};
 
-fn narrate(narrator: &mut Narrator, record: &Record) -> Result<Vec<Entry>, JournalError> {
+fn narrate(history: &mut History, record: &Record) -> Result<Vec<Entry>, JournalError> {
     Ok(match record.machine.as_str() {
-        Actor::NAME => narrator.operator(
+        Actor::NAME => history.operator_step(
             &record.decode::<Vec<_>>(&record.events)?,
             &record.decode::<Vec<_>>(&record.commands)?,
         ),
         Owner::NAME => {
             let key: ObjectKey = record.decode(&json!(record.actor).to_string())?;
-            narrator.owner(
+            history.owner_step(
                 &key,
                 &record.decode::<Vec<_>>(&record.events)?,
                 &record.decode::<Vec<_>>(&record.commands)?,
@@ -40,22 +40,21 @@ pub(super) fn history(
 ) -> Result<()> {
     let spinner = output::spinner("reading the journal");
     let now = peerkeeper_actors::now();
-    let (mut narrator, mut run, mut story) =
-        (Narrator::default(), None, Vec::<(Time, Entry)>::new());
+    let (mut history, mut run, mut story) = (History::default(), None, Vec::<(Time, Entry)>::new());
     let read = Reader::open(journal)?.visit(|record| {
         let mut entries = Vec::new();
         if run
             .replace(record.run)
             .is_some_and(|former| former != record.run)
         {
-            narrator.restart();
+            history.restart();
             entries.push(Entry {
-                voice: Voice::Saw,
+                kind: EntryKind::Saw,
                 text: "the operator started again".into(),
                 subjects: Vec::new(),
             });
         }
-        entries.extend(narrate(&mut narrator, &record)?);
+        entries.extend(narrate(&mut history, &record)?);
         let recent = since.is_none_or(|since| now.since(record.at) <= since);
         story.extend(
             entries
@@ -68,17 +67,17 @@ pub(super) fn history(
     drop(spinner);
 
     // What came before any damage is still worth telling.
-    let entries: Vec<_> = story.iter().map(|(at, entry)| json!({"time": at.to_string(), "kind": entry.voice, "text": entry.text, "subjects": entry.subjects})).collect();
+    let entries: Vec<_> = story.iter().map(|(at, entry)| json!({"time": at.to_string(), "kind": entry.kind, "text": entry.text, "subjects": entry.subjects})).collect();
     output.print(json!({"entries": entries}), |screen| {
         for (at, entry) in &story {
-            let style = if entry.voice == Voice::Decided {
+            let style = if entry.kind == EntryKind::Decided {
                 DOUBTFUL
             } else {
                 PLAIN
             };
             screen.marked(
                 style,
-                format_args!("{at}  {:<7}  ", entry.voice),
+                format_args!("{at}  {:<7}  ", entry.kind),
                 &entry.text,
             );
         }

@@ -1,7 +1,7 @@
 //! Reading a live cluster and its cloud into the model, for `status`, `plan` and `doctor`.
 
 use anyhow::{Result, ensure};
-use peerkeeper_actors::operator::{Cloud, snapshot};
+use peerkeeper_actors::operator::{Ec2Api, snapshot};
 use peerkeeper_protocol::{
     ApiVersion,
     api::Resource,
@@ -15,7 +15,7 @@ use tokio::runtime::Runtime;
 
 use super::output;
 use crate::{
-    aws::Ec2,
+    cloud::aws::Ec2,
     connection::{ClusterFlags, Connection},
 };
 

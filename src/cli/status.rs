@@ -3,12 +3,12 @@ use std::net::{IpAddr, Ipv4Addr};
 use anyhow::Result;
 use ipnet::IpNet;
 use peerkeeper_protocol::{
-    cloud::{EndpointId, PeerId, Route, RouteTableId, State, Zone},
+    cloud::{PeerId, PeerSetId, Route, RouteTableId, State, Zone},
     cluster::{Fact, NodeName, SESSIONS},
     model::NetworkView,
     operator::{
-        config::{Link, Member},
-        forwarding::Check,
+        config::{ExpectedSession, RouterNode},
+        messages::ForwardingState,
     },
     status::Phase,
 };
@@ -27,7 +27,7 @@ struct SessionRow {
     zone: Option<Zone>,
     node: NodeName,
     address: Option<Ipv4Addr>,
-    endpoint: Option<EndpointId>,
+    endpoint: Option<PeerSetId>,
     neighbor: Option<IpAddr>,
     peer: Option<PeerId>,
     peer_state: Option<String>,
@@ -47,33 +47,36 @@ struct PrefixRow {
     route_tables: Vec<RouteTableId>,
 }
 
-fn session_rows(live: &Live, member: &Member) -> Vec<SessionRow> {
+fn session_rows(live: &Live, router: &RouterNode) -> Vec<SessionRow> {
     let up = |up: Option<bool>| up.map(|up| if up { "up" } else { "down" });
-    let row = |link: Option<&Link>| {
-        let peer = link.and_then(|link| link.peer.as_ref());
-        let missing = link
-            .is_some_and(|link| link.endpoint.is_some() && link.up.is_some())
+    let row = |session: Option<&ExpectedSession>| {
+        let peer = session.and_then(|session| session.peer.as_ref());
+        let missing = session
+            .is_some_and(|session| session.peer_set.is_some() && session.up.is_some())
             .then(|| "missing".to_owned());
         SessionRow {
-            zone: member.zone.clone(),
-            node: member.name.clone(),
-            address: member.address,
-            endpoint: link.and_then(|link| link.endpoint.clone()),
-            neighbor: link.map(|link| link.neighbor),
+            zone: router.zone.clone(),
+            node: router.name.clone(),
+            address: router.address,
+            endpoint: session.and_then(|session| session.peer_set.clone()),
+            neighbor: session.map(|session| session.neighbor),
             peer: peer.map(|peer| peer.id.clone()),
             peer_state: peer.map(|peer| peer.state.to_string()).or(missing),
-            bgp: up(link.and_then(|link| link.up)),
-            bfd: up(link.and_then(|link| link.bfd_up)),
-            forwarding: member.check.as_ref().map(|check| *check == Check::Off),
+            bgp: up(session.and_then(|session| session.up)),
+            bfd: up(session.and_then(|session| session.bfd_up)),
+            forwarding: router
+                .forwarding
+                .as_ref()
+                .map(|check| *check == ForwardingState::Enabled),
         }
     };
-    // Without AWS there are no links, and frr-k8s still knows the node's side of each session.
+    // Without AWS no session is expected, and frr-k8s still knows the node's side of each session.
     let reported = live
         .cluster
         .facts_of(SESSIONS.kind)
-        .filter(|_| member.links.is_empty())
+        .filter(|_| router.sessions.is_empty())
         .filter_map(|(_, fact)| match fact {
-            Fact::Session(session) if session.node == member.name => Some(SessionRow {
+            Fact::Session(session) if session.node == router.name => Some(SessionRow {
                 neighbor: Some(session.peer),
                 bgp: up(Some(session.established)),
                 bfd: up(session.bfd_up),
@@ -81,10 +84,10 @@ fn session_rows(live: &Live, member: &Member) -> Vec<SessionRow> {
             }),
             _ => None,
         });
-    let rows: Vec<_> = member
-        .links
+    let rows: Vec<_> = router
+        .sessions
         .iter()
-        .map(|link| row(Some(link)))
+        .map(|session| row(Some(session)))
         .chain(reported)
         .collect();
     if rows.is_empty() {
@@ -94,7 +97,7 @@ fn session_rows(live: &Live, member: &Member) -> Vec<SessionRow> {
     }
 }
 
-fn prefix_rows(members: &[Member], view: &NetworkView) -> Vec<PrefixRow> {
+fn prefix_rows(routers: &[RouterNode], view: &NetworkView) -> Vec<PrefixRow> {
     let row = |prefix, route: Option<&Route>| {
         let (hop, route_tables) = if let Some(Route::Installed { next_hop, tables }) = route {
             (*next_hop, tables.clone())
@@ -102,10 +105,10 @@ fn prefix_rows(members: &[Member], view: &NetworkView) -> Vec<PrefixRow> {
             Default::default()
         };
         let name = |hop: Ipv4Addr| {
-            members
+            routers
                 .iter()
-                .find(|member| member.address == Some(hop))
-                .map_or(hop.to_string(), |member| member.name.to_string())
+                .find(|router| router.address == Some(hop))
+                .map_or(hop.to_string(), |router| router.name.to_string())
         };
         PrefixRow {
             routing: view.routing.clone(),
@@ -135,16 +138,16 @@ fn cell(value: Option<impl ToString>) -> String {
 pub(super) fn run(flags: &ClusterFlags, output: Output) -> Result<Verdict> {
     let live = Live::read(flags, &[], None, true)?;
     let (inspection, unseen) = (&live.inspection, live.unseen());
-    let (phase, members) = (inspection.peering.phase, &inspection.peering.members);
-    let mut sessions: Vec<_> = members
+    let (phase, routers) = (inspection.peering.phase, &inspection.peering.routers);
+    let mut sessions: Vec<_> = routers
         .iter()
-        .flat_map(|member| session_rows(&live, member))
+        .flat_map(|router| session_rows(&live, router))
         .collect();
     sessions.sort_by(|a, b| (&a.zone, &a.node, a.neighbor).cmp(&(&b.zone, &b.node, b.neighbor)));
     let networks: Vec<_> = inspection
         .networks
         .iter()
-        .flat_map(|view| prefix_rows(members, view))
+        .flat_map(|view| prefix_rows(routers, view))
         .collect();
     let verdict = match phase {
         _ if unseen.iter().any(|(_, essential)| *essential) => Verdict::CouldNotTell,

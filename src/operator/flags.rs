@@ -3,7 +3,7 @@
 use std::{path::PathBuf, time::Duration};
 
 use clap::{ArgAction::Set, builder::BoolishValueParser};
-use peerkeeper_protocol::cloud::OWNER_TAG;
+use peerkeeper_protocol::cloud::aws::OWNER_TAG;
 use tracing::level_filters::LevelFilter;
 
 use super::http::{self, BindAddress, CertificateFiles};

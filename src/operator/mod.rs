@@ -13,13 +13,16 @@ use anyhow::Result;
 pub(crate) use flags::Flags;
 use lease::Elector;
 use metrics_exporter_prometheus::PrometheusHandle;
-use peerkeeper_actors::{Fence, Journal, Runtime, operator::Operator};
+use peerkeeper_actors::{
+    Fence, Journal, Runtime,
+    operator::{Aws, Operator},
+};
 use peerkeeper_protocol::operator::Settings;
 use telemetry::Health;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::{
-    aws::Ec2,
+    cloud::aws::Ec2,
     connection::{ClusterFlags, variable},
 };
 
@@ -113,7 +116,7 @@ async fn serve(flags: &Flags, cluster: &ClusterFlags, journal: &Path) -> Result<
         };
         let (operator, _) = running.get_or_init(|| {
             (
-                Operator::start(runtime.clone(), journal.clone(), cloud, settings),
+                Operator::start(runtime.clone(), journal.clone(), Aws(cloud), settings),
                 runtime,
             )
         });
@@ -128,7 +131,7 @@ async fn serve(flags: &Flags, cluster: &ClusterFlags, journal: &Path) -> Result<
 }
 
 async fn lead_until_stopped(
-    operator: &Operator<Ec2>,
+    operator: &Operator<Aws<Ec2>>,
     mut elector: Option<Elector>,
     signals: &mut Signals,
 ) -> Result<()> {
@@ -159,7 +162,7 @@ async fn lead_until_stopped(
 }
 
 async fn keep_house(
-    running: &OnceCell<(Operator<Ec2>, Runtime)>,
+    running: &OnceCell<(Operator<Aws<Ec2>>, Runtime)>,
     metrics: &PrometheusHandle,
     health: &Health,
 ) -> Infallible {

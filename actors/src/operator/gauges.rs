@@ -1,19 +1,15 @@
 //! The operator's metrics. docs/metrics.md explains each. No label grows with the number of routings.
 
-use metrics::{counter, describe_counter, describe_gauge, describe_histogram, gauge, histogram};
+use metrics::{
+    Counter, counter, describe_counter, describe_gauge, describe_histogram, gauge, histogram,
+};
 use peerkeeper_protocol::{
-    cloud::{Action, CloudError},
-    operator::{Measure, config::Census},
+    cloud::{CloudError, Provider},
+    operator::messages::{Metrics, PeeringMetrics},
     printable,
     status::Phase,
 };
-
-const PHASES: [Phase; 4] = [
-    Phase::Ready,
-    Phase::Configuring,
-    Phase::Pending,
-    Phase::Degraded,
-];
+use strum::IntoEnumIterator;
 
 const COUNTERS: [(&str, &str); 4] = [
     (
@@ -91,69 +87,66 @@ pub fn describe_metrics(routing_kind: &'static str) {
     counter!("peerkeeper_writes_total", "kind" => routing_kind, "outcome" => "ok").absolute(0);
     counter!("peerkeeper_aws_calls_total", "action" => "DescribeRouteServerPeers", "code" => "OK")
         .absolute(0);
-    for operation in ["discover", "peer", "node_forwarding"] {
-        counter!("cloud_api_errors_total", "platform" => "AWS", "operation" => operation)
-            .absolute(0);
+    for operation in Operation::iter() {
+        cloud_errors(Provider::Aws, operation).absolute(0);
     }
-    measure(&Measure::Peering(Census::default()));
-    measure(&Measure::Routings([0; 4]));
+    set(&Metrics::Peering(PeeringMetrics::default()));
+    set(&Metrics::Routings([0; 4]));
 }
 
-pub(super) fn measure(measure: &Measure) {
+pub(super) fn set(metrics: &Metrics) {
     let resources = |kind: &'static str, phase: Phase, count: usize| {
         gauge!("peerkeeper_resources", "kind" => kind, "phase" => phase.to_string())
             .set(count as f64)
     };
-    match measure {
-        Measure::Routings(counts) => {
-            for phase in PHASES {
+    match metrics {
+        Metrics::Routings(counts) => {
+            for phase in Phase::iter() {
                 resources("routing", phase, counts[phase as usize]);
             }
         }
-        Measure::Peering(census) => {
-            for phase in PHASES {
-                resources("config", phase, usize::from(census.phase == Some(phase)));
+        Metrics::Peering(peering) => {
+            for phase in Phase::iter() {
+                resources("config", phase, usize::from(peering.phase == Some(phase)));
             }
             let peers = [
-                ("available", census.available),
-                ("pending", census.pending),
-                ("deleting", census.deleting),
-                ("failed", census.failed),
-                ("missing", census.missing),
+                ("available", peering.available),
+                ("pending", peering.pending),
+                ("deleting", peering.deleting),
+                ("failed", peering.failed),
+                ("missing", peering.missing),
             ];
             for (state, count) in peers {
                 gauge!("peerkeeper_peers", "state" => state).set(count as f64);
             }
-            gauge!("peerkeeper_sessions", "state" => "up").set(census.sessions_up as f64);
-            gauge!("peerkeeper_sessions", "state" => "down").set(census.sessions_down as f64);
-            gauge!("cloud_peers_managed", "platform" => "AWS")
-                .set((census.available + census.pending) as f64);
+            gauge!("peerkeeper_sessions", "state" => "up").set(peering.sessions_up as f64);
+            gauge!("peerkeeper_sessions", "state" => "down").set(peering.sessions_down as f64);
+            gauge!("cloud_peers_managed", "platform" => Provider::Aws.label())
+                .set((peering.available + peering.pending) as f64);
         }
     }
 }
 
-pub(super) fn cloud_call(action: Action, error: Option<&CloudError>) {
-    let code = error.map_or("OK".to_owned(), |error| error.failure.code.clone());
-    counter!("peerkeeper_aws_calls_total", "action" => <&str>::from(action), "code" => code)
-        .increment(1);
-    let Some(CloudError {
-        failure, detail, ..
-    }) = error
-    else {
-        return;
-    };
-    if failure.is_expected() {
-        return tracing::debug!(detail = printable(detail), "{failure}");
+/// The label `operation` of `cloud_api_errors_total`, as bgp-cloud-connector has it.
+#[derive(Clone, Copy, strum::EnumIter, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+pub(super) enum Operation {
+    Discover,
+    Peer,
+    NodeForwarding,
+}
+
+fn cloud_errors(provider: Provider, operation: Operation) -> Counter {
+    let operation: &str = operation.into();
+    counter!("cloud_api_errors_total", "platform" => provider.label(), "operation" => operation)
+}
+
+pub(super) fn cloud_error(provider: Provider, operation: Operation, error: &CloudError) {
+    let detail = printable(&error.detail);
+    if error.failure.is_expected() {
+        return tracing::debug!(detail, "{}", error.failure);
     }
-    tracing::error!(detail = printable(detail), "{failure}");
-    let operation = match action {
-        Action::DescribeInstances | Action::ModifyNetworkInterfaceAttribute => "node_forwarding",
-        Action::DescribeRouteServerPeers
-        | Action::CreateRouteServerPeer
-        | Action::DeleteRouteServerPeer
-        | Action::CreateTags => "peer",
-        _ => "discover",
-    };
-    counter!("cloud_api_errors_total", "platform" => "AWS", "operation" => operation).increment(1);
+    tracing::error!(detail, "{}", error.failure);
+    cloud_errors(provider, operation).increment(1);
     counter!("peerkeeper_errors_total").increment(1);
 }

@@ -1,5 +1,7 @@
 //! peerkeeper's own machines, wired to the runtime and to a cloud.
 
+mod aws;
+mod cloud;
 mod gauges;
 
 use std::{
@@ -10,47 +12,29 @@ use std::{
     time::Duration,
 };
 
+pub use aws::{Aws, Ec2Api};
+pub use cloud::Cloud;
 pub use gauges::describe_metrics;
 use peerkeeper_protocol::{
     ApiVersion, Time,
-    cloud::{
-        CloudError, CredentialSource, Failure, Page, Query, Region, Survey, SurveyPlan, Write,
-        Written,
-    },
+    cloud::{CloudError, SurveyPlan, Written, aws::Intent},
     model::ApiServer,
     object::{Object, ObjectKey, Reply, Request},
     operator::{
-        Actor, Address, CloudWrite, Command, Event, Intent, Measure, Reading, Settings,
-        announcer::Notice, inputs,
+        Actor, Address, CloudWrite, Command, Event, Reading, Settings, inputs,
+        messages::KubernetesEvent, messages::Metrics,
     },
     printable,
     runtime::{Availability, Source},
 };
 use serde_json::json;
-use tokio::{task::spawn_local, time::timeout};
+use tokio::task::spawn_local;
 
 use crate::{Cluster, Journal, Registry, Runtime, clock::now, feed};
 
-/// For credentials and the call together. The adapter has a shorter one for each.
-const CLOUD_DEADLINE: Duration = Duration::from_secs(25);
 /// By then, a peer that a create made is in every listing.
 const INTENT_LIFE: Duration = Duration::from_secs(600);
 const EVENTS: Source = Source::new("v1", "Event", "events");
-
-/// EC2.
-pub trait Cloud: 'static {
-    fn read(
-        &self,
-        region: &Region,
-        query: &Query,
-        token: Option<&str>,
-    ) -> impl Future<Output = Result<Page, CloudError>>;
-
-    /// Must not retry.
-    fn write(&self, region: &Region, write: &Write) -> impl Future<Output = Written>;
-
-    fn credentials(&self) -> CredentialSource;
-}
 
 /// The running operator.
 pub struct Operator<C>(Rc<Wiring<C>>);
@@ -65,7 +49,7 @@ struct Wiring<C> {
     listed_at: Cell<Option<Time>>,
     has_cloud: Cell<bool>,
     /// Until then, a create of an earlier leader's may be unaccounted for.
-    wary_until: Time,
+    earlier_peers_listed_at: Time,
     events: Cell<u32>,
 }
 
@@ -91,23 +75,23 @@ impl<C: Cloud> Operator<C> {
             unresolved: RefCell::default(),
             listed_at: Cell::new(None),
             has_cloud: Cell::new(false),
-            wary_until: settings.past_is_listed_at(),
+            earlier_peers_listed_at: settings.earlier_peers_listed_at(),
             events: Cell::new(0),
         });
-        let obedient = wiring.clone();
+        let executor = wiring.clone();
         let actors = Registry::new(
             &wiring.journal,
             move |address| Actor::new(address, &settings),
-            move |actors, sender, command| obedient.obey(actors, sender, command),
+            move |actors, sender, command| executor.execute(actors, sender, command),
         );
         for input in inputs(wiring.api) {
             let (actors, source) = (actors.clone(), input.source);
             match input.reading {
                 Reading::Owned => wiring
                     .runtime
-                    .own(source, move |news| tell(&actors, input.news(news))),
+                    .own(source, move |news| tell(&actors, input.news(&news))),
                 Reading::Facts(reduce) => wiring.runtime.observe(source, reduce, move |observed| {
-                    tell(&actors, input.observed(observed))
+                    tell(&actors, input.observed(&observed))
                 }),
             }
         }
@@ -131,84 +115,58 @@ impl<C: Cloud> Operator<C> {
         // The outcomes of the last calls are still in their mailboxes.
         tokio::task::yield_now().await;
         self.0.journal.flush().await;
-        self.0.unresolved.borrow().is_empty() && now() >= self.0.wary_until
+        self.0.unresolved.borrow().is_empty() && now() >= self.0.earlier_peers_listed_at
     }
 }
 
-fn tell(actors: &Registry<Actor>, event: Event) {
-    actors.post(&event.address(), event);
-}
-
-async fn in_time<T>(
-    action: peerkeeper_protocol::cloud::Action,
-    call: impl Future<Output = Result<T, CloudError>>,
-) -> Result<T, CloudError> {
-    let result = timeout(CLOUD_DEADLINE, call).await.unwrap_or_else(|_| {
-        Err(CloudError {
-            uncertain: true,
-            ..CloudError::new(action, Failure::TIMEOUT)
-        })
-    });
-    gauges::cloud_call(action, result.as_ref().err());
-    result
+fn tell(actors: &Registry<Actor>, events: impl IntoIterator<Item = Event>) {
+    for event in events {
+        actors.post(&event.address(), event);
+    }
 }
 
 impl<C: Cloud> Wiring<C> {
-    fn obey(self: &Rc<Self>, actors: &Registry<Actor>, sender: &Address, command: Command) {
+    fn execute(self: &Rc<Self>, actors: &Registry<Actor>, sender: &Address, command: Command) {
         match command {
             Command::Wish(key, contribution) => {
                 self.runtime.wish(&sender.contributor(), &key, contribution)
             }
             Command::Watch(kind) => self.runtime.watch(kind.as_str()),
-            Command::Tell(event) => tell(actors, event),
+            Command::Tell(event) => tell(actors, [event]),
             Command::Survey(plan) => _ = spawn_local(self.clone().survey(plan, actors.clone())),
             Command::Write(order) => {
                 let (actors, write) = (actors.clone(), order.write.clone());
                 self.runtime
                     .fenced(self.clone().write(order), move |outcome| {
                         // The request may have left before the fence cut it short.
-                        let cut_short = CloudError {
-                            uncertain: true,
-                            ..CloudError::new(write.action(), Failure::TIMEOUT)
-                        };
-                        tell(
-                            &actors,
-                            Event::written(write, outcome.unwrap_or(Err(cut_short))),
-                        );
+                        let outcome =
+                            outcome.unwrap_or_else(|| Err(CloudError::timeout(write.action())));
+                        tell(&actors, [Event::written(write, outcome)]);
                     });
             }
             Command::Resolve(intent) => {
                 self.journal.strike(note(&intent));
                 self.unresolved.borrow_mut().remove(&intent);
             }
-            Command::Publish(notice) => self.publish(&notice),
-            Command::Measure(measure) => {
-                if let Measure::Peering(census) = &measure {
-                    self.has_cloud.set(census.cloud);
-                    self.listed_at.update(|at| at.filter(|_| census.cloud));
+            Command::Publish(event) => self.publish(&event),
+            Command::SetMetrics(metrics) => {
+                if let Metrics::Peering(peering) = &metrics {
+                    self.has_cloud.set(peering.cloud);
+                    self.listed_at.update(|at| at.filter(|_| peering.cloud));
                 }
-                gauges::measure(&measure);
+                gauges::set(&metrics);
             }
         }
     }
 
     async fn survey(self: Rc<Self>, plan: SurveyPlan, actors: Registry<Actor>) {
         let began = plan.began;
-        let mut survey = Survey::new(plan);
-        while let Some((query, token)) = survey.next_call() {
-            let reply = in_time(
-                query.action(),
-                self.cloud.read(survey.region(), query, token),
-            )
-            .await;
-            survey.accept(reply);
-        }
-        let findings = survey.finish(self.cloud.credentials());
+        let result = self.cloud.survey(plan).await;
         // The configuration may have gone meanwhile, and then no later survey would reset the age.
-        if self.has_cloud.get() && (findings.peers.is_ok() || self.listed_at.get().is_none()) {
+        if self.has_cloud.get() && (result.peers.is_ok() || self.listed_at.get().is_none()) {
             self.listed_at.set(Some(began));
         }
-        tell(&actors, Event::surveyed(findings));
+        tell(&actors, [Event::surveyed(result)]);
     }
 
     async fn write(self: Rc<Self>, order: CloudWrite) -> Written {
@@ -216,11 +174,7 @@ impl<C: Cloud> Wiring<C> {
             self.journal.note(note(&intent), now()).await;
             self.unresolved.borrow_mut().insert(intent);
         }
-        let outcome = in_time(
-            order.write.action(),
-            self.cloud.write(&order.region, &order.write),
-        )
-        .await;
+        let outcome = self.cloud.write(&order).await;
         if let Ok(created) = &outcome {
             tracing::info!(
                 why = printable(&order.why.to_string()),
@@ -232,13 +186,13 @@ impl<C: Cloud> Wiring<C> {
         outcome
     }
 
-    fn publish(&self, notice: &Notice) {
-        let Notice {
+    fn publish(&self, event: &KubernetesEvent) {
+        let KubernetesEvent {
             subject,
             warning,
             reason,
             message,
-        } = notice;
+        } = event;
         if *warning {
             tracing::warn!(object = %subject.key, reason, "{message}");
         }

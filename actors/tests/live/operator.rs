@@ -12,12 +12,15 @@ use std::{
 use metrics::{Counter, Gauge, Histogram, Key, KeyName, Metadata, Recorder, SharedString, Unit};
 use peerkeeper_actors::{
     Fence, Journal, Runtime, now,
-    operator::{Cloud, Operator, describe_metrics},
+    operator::{Aws, Ec2Api, Operator, describe_metrics},
 };
 use peerkeeper_protocol::{
     ApiVersion,
     api::ORPHAN,
-    cloud::{CloudError, CredentialSource, Interface, Page, Query, Region, Row, Write, Written},
+    cloud::{
+        CloudError, CredentialSource, Interface, Written,
+        aws::{Page, Query, Region, Row, Write},
+    },
     cluster::NODES,
     object::ObjectKey,
     operator::Settings,
@@ -50,7 +53,7 @@ impl FakeCloud {
     }
 }
 
-impl Cloud for FakeCloud {
+impl Ec2Api for FakeCloud {
     async fn read(
         &self,
         _: &Region,
@@ -121,7 +124,7 @@ fn config() -> ObjectKey {
     ApiVersion::V1alpha1.names().configs().key("cluster")
 }
 
-fn start(cluster: &FakeCluster, cloud: &FakeCloud, fence: &Fence) -> Operator<FakeCloud> {
+fn start(cluster: &FakeCluster, cloud: &FakeCloud, fence: &Fence) -> Operator<Aws<FakeCloud>> {
     let aws = json!({"region": "here-1", "routeServerIDs": ["rs-1"]});
     cluster.put(
         &config(),
@@ -132,7 +135,7 @@ fn start(cluster: &FakeCluster, cloud: &FakeCloud, fence: &Fence) -> Operator<Fa
         ..Settings::new(ApiVersion::V1alpha1, now())
     };
     let runtime = Runtime::new(cluster.clone(), &Journal::disabled(), fence.clone());
-    Operator::start(runtime, Journal::disabled(), cloud.clone(), settings)
+    Operator::start(runtime, Journal::disabled(), Aws(cloud.clone()), settings)
 }
 
 #[test]
@@ -146,7 +149,7 @@ fn a_cloud_write_that_the_fence_cuts_short_is_tried_again_once_it_opens() {
         let interface = Interface {
             id: "eni-1".into(),
             address: None,
-            source_dest_check: true,
+            blocks_forwarding: true,
         };
         cluster
             .world

@@ -17,6 +17,7 @@ pub use names::*;
 pub use spec::*;
 
 use crate::{
+    cloud::Location,
     object::{Json, Status},
     text::clip,
 };
@@ -88,6 +89,13 @@ impl ApiVersion {
             Self::V1beta1 => v1beta1::config_fields(status, details, stored),
         }
     }
+}
+
+/// Where a configuration's spec says that its peers are. The rest of it need not be valid.
+pub(crate) fn location_in(spec: &Value) -> Option<Location> {
+    spec["aws"]["region"]
+        .as_str()
+        .map(|region| Location::Aws(region.into()))
 }
 
 fn read<T: DeserializeOwned>(spec: &Value) -> Result<T, Invalid> {

@@ -9,9 +9,10 @@ use ipnet::IpNet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{AwsSpec, Group, Invalid, NetworkSpec};
+use super::{CloudSpec, Group, Invalid, NetworkSpec};
 use crate::{
     bgp::{Asn, Neighbor},
+    cloud::Location,
     labels::Labels,
 };
 
@@ -28,7 +29,7 @@ pub struct Aws {
     pub route_server_ids: Vec<String>,
 }
 
-impl TryFrom<Aws> for AwsSpec {
+impl TryFrom<Aws> for CloudSpec {
     type Error = Invalid;
 
     fn try_from(aws: Aws) -> Result<Self, Invalid> {
@@ -46,7 +47,7 @@ impl TryFrom<Aws> for AwsSpec {
             ));
         }
         Ok(Self {
-            region: aws.region.into(),
+            location: Location::Aws(aws.region.into()),
             route_servers: route_servers.into_iter().collect(),
         })
     }

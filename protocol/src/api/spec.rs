@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     bgp::{Asn, Liveness, Neighbor},
-    cloud::{Region, RouteServerId, Topology},
+    cloud::{Capabilities, Location, PeerOptions, RouteServerId, Topology},
     labels::Labels,
     text::clip,
 };
@@ -39,16 +39,45 @@ pub struct ConfigSpec {
     pub platform: Platform,
 }
 
+impl ConfigSpec {
+    pub fn cloud(&self) -> Option<&CloudSpec> {
+        match &self.platform {
+            Platform::Cloud(cloud) => Some(cloud),
+            Platform::Manual(_) | Platform::Unsupported(_) => None,
+        }
+    }
+
+    pub fn declared_groups(&self) -> &[Group] {
+        match &self.platform {
+            Platform::Manual(groups) => groups,
+            Platform::Cloud(_) | Platform::Unsupported(_) => &[],
+        }
+    }
+
+    /// `None` without a cloud.
+    pub fn capabilities(&self) -> Option<Capabilities> {
+        Some(self.cloud()?.location.provider().capabilities())
+    }
+
+    pub fn peer_options(&self) -> PeerOptions {
+        PeerOptions {
+            asn: self.local_asn,
+            liveness: self.liveness,
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Platform {
     Manual(Vec<Group>),
-    Aws(AwsSpec),
+    Cloud(CloudSpec),
+    /// A platform of this name, which peerkeeper does not support.
     Unsupported(String),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct AwsSpec {
-    pub region: Region,
+pub struct CloudSpec {
+    pub location: Location,
     pub route_servers: Vec<RouteServerId>,
 }
 
@@ -67,8 +96,31 @@ pub struct NetworkSpec {
 
 /// What a configuration's status can show beside its conditions.
 pub(crate) struct Details<'a> {
-    pub cloud: bool,
+    /// If it is false, the fields about a cloud are removed.
+    pub may_have_cloud: bool,
     pub topology: Option<&'a Topology>,
-    /// Whether FRR, and route advertisements, were on before we looked.
-    pub found_enabled: Option<(bool, bool)>,
+    pub found_enabled: Option<FoundEnabled>,
+}
+
+/// What was enabled in the network operator before we first looked.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(from = "(bool, bool)", into = "(bool, bool)")]
+pub(crate) struct FoundEnabled {
+    pub frr: bool,
+    pub advertisements: bool,
+}
+
+impl From<(bool, bool)> for FoundEnabled {
+    fn from((frr, advertisements): (bool, bool)) -> Self {
+        Self {
+            frr,
+            advertisements,
+        }
+    }
+}
+
+impl From<FoundEnabled> for (bool, bool) {
+    fn from(found: FoundEnabled) -> Self {
+        (found.frr, found.advertisements)
+    }
 }

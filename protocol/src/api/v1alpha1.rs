@@ -9,7 +9,12 @@ use super::{
     Details, Invalid, Platform,
     schema::{self, Aws, CommonStatus, Network},
 };
-use crate::{bgp::Liveness, labels::Labels, object::Status};
+use crate::{
+    bgp::Liveness,
+    cloud::{PeerSet, Topology},
+    labels::Labels,
+    object::Status,
+};
 
 /// How the cluster's router nodes peer over BGP. There is one, named "cluster".
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema, CustomResource)]
@@ -149,7 +154,7 @@ impl TryFrom<ConfigSpec> for super::ConfigSpec {
             )
         };
         let platform = match (spec.aws, zones.is_empty()) {
-            (Some(aws), true) => Platform::Aws(aws.try_into()?),
+            (Some(aws), true) => Platform::Cloud(aws.try_into()?),
             (None, false) => Platform::Manual(
                 zones
                     .into_iter()
@@ -175,23 +180,19 @@ impl TryFrom<ConfigSpec> for super::ConfigSpec {
 }
 
 pub(super) fn config_fields(status: Status, details: &Details) -> Status {
-    let Some(topology) = details.topology else {
-        return if details.cloud {
+    let Some(Topology::Aws(topology)) = details.topology else {
+        return if details.may_have_cloud {
             status
         } else {
             status.field("aws", Value::Null)
         };
     };
+    let sets = topology.peer_sets();
     let route_servers = topology.servers.iter().map(|(id, server)| {
-        let endpoints = topology
-            .available()
-            .filter(|endpoint| endpoint.server == id)
-            .map(|endpoint| EndpointStatus {
-                id: endpoint.id.to_string(),
-                availability_zone: endpoint.zone.to_string(),
-                address: endpoint.address.to_string(),
-            });
-        let endpoints: Vec<_> = endpoints.collect();
+        let available = sets
+            .iter()
+            .filter(|set| set.is_available() && set.server == *id);
+        let endpoints: Vec<_> = available.filter_map(endpoint_status).collect();
         RouteServerStatus {
             id: id.to_string(),
             asn: server.asn.0.into(),
@@ -204,4 +205,12 @@ pub(super) fn config_fields(status: Status, details: &Details) -> Status {
             route_servers: route_servers.collect()
         }),
     )
+}
+
+fn endpoint_status(set: &PeerSet) -> Option<EndpointStatus> {
+    Some(EndpointStatus {
+        id: set.id.to_string(),
+        availability_zone: set.zone.as_ref()?.to_string(),
+        address: set.addresses.first()?.to_string(),
+    })
 }

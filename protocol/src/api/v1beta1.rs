@@ -13,6 +13,7 @@ use super::{
 };
 use crate::{
     bgp::{Asn, Liveness},
+    cloud::PeerSet,
     labels::{Labels, ZONE_LABEL},
     object::{Json, Status},
 };
@@ -207,7 +208,7 @@ impl TryFrom<ConfigSpec> for super::ConfigSpec {
         let platform = match (spec.platform, spec.aws, groups.is_empty()) {
             (PlatformName::Azure, ..) => Platform::Unsupported("Azure".into()),
             (PlatformName::Gcp, ..) => Platform::Unsupported("GCP".into()),
-            (PlatformName::Aws, Some(aws), true) => Platform::Aws(aws.try_into()?),
+            (PlatformName::Aws, Some(aws), true) => Platform::Cloud(aws.try_into()?),
             (PlatformName::Manual, None, false) => Platform::Manual(
                 groups
                     .into_iter()
@@ -248,47 +249,52 @@ impl TryFrom<ConfigSpec> for super::ConfigSpec {
 pub(super) fn config_fields(mut status: Status, details: &Details, stored: &Json) -> Status {
     let stored: BTreeMap<&str, &RawValue> = stored.lenient();
     let found = details.found_enabled;
-    for (field, enabled) in [
-        ("frrProviderOwnership", found.map(|found| found.0)),
-        ("routeAdvertisementsOwnership", found.map(|found| found.1)),
+    for (field, was_enabled) in [
+        ("frrProviderOwnership", found.map(|found| found.frr)),
+        (
+            "routeAdvertisementsOwnership",
+            found.map(|found| found.advertisements),
+        ),
     ] {
-        if let Some(ownership) = stored
+        // What has been recorded once stays.
+        let recorded = stored
             .get(field)
-            .map(|recorded| recorded.get().trim_matches('"'))
-            .or(enabled.map(|enabled| if enabled { "External" } else { "Owned" }))
-        {
+            .map(|recorded| recorded.get().trim_matches('"'));
+        let observed = was_enabled.map(|enabled| if enabled { "External" } else { "Owned" });
+        if let Some(ownership) = recorded.or(observed) {
             status = status.field(field, ownership);
         }
     }
-    let Some(topology) = details.topology else {
-        return if details.cloud {
-            status
-        } else {
-            status.field("peerGroups", Value::Null)
-        };
-    };
-    let mut zones: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    for endpoint in topology.available() {
-        let neighbor = Neighbor {
-            address: endpoint.address.to_string(),
-            remote_asn: endpoint.asn.0.into(),
-            ebgp_multi_hop: None,
-        };
-        zones
-            .entry(endpoint.zone.to_string())
-            .or_default()
-            .push(neighbor);
+    match details.topology {
+        Some(topology) => status.field("peerGroups", json!(group_statuses(&topology.peer_sets()))),
+        None if details.may_have_cloud => status,
+        None => status.field("peerGroups", Value::Null),
     }
-    let groups = zones
-        .into_iter()
-        .take(MOST_GROUPS)
-        .map(|(zone, mut neighbors)| {
-            neighbors.truncate(MOST_NEIGHBORS);
-            GroupStatus {
-                node_selector: Some([(ZONE_LABEL.to_owned(), zone.clone())].into()),
-                key: zone,
-                neighbors: Some(neighbors),
-            }
+}
+
+/// One group for each zone. A set without a zone goes under its route server's name.
+fn group_statuses(sets: &[PeerSet]) -> Vec<GroupStatus> {
+    let mut groups: BTreeMap<&str, GroupStatus> = BTreeMap::new();
+    for set in sets.iter().filter(|set| set.is_available()) {
+        let key = set
+            .zone
+            .as_ref()
+            .map_or(set.server.as_str(), |zone| zone.as_str());
+        let group = groups.entry(key).or_insert_with(|| GroupStatus {
+            key: key.to_owned(),
+            node_selector: set
+                .zone
+                .as_ref()
+                .map(|zone| [(ZONE_LABEL.to_owned(), zone.to_string())].into()),
+            neighbors: None,
         });
-    status.field("peerGroups", json!(groups.collect::<Vec<_>>()))
+        let neighbors = group.neighbors.get_or_insert_default();
+        neighbors.extend(set.neighbors().into_iter().map(|neighbor| Neighbor {
+            address: neighbor.address.to_string(),
+            remote_asn: neighbor.asn.0.into(),
+            ebgp_multi_hop: neighbor.multihop.then_some(true),
+        }));
+        neighbors.truncate(MOST_NEIGHBORS);
+    }
+    groups.into_values().take(MOST_GROUPS).collect()
 }

@@ -6,10 +6,11 @@ use std::{
 };
 
 use serde::{Deserialize, Serialize};
+use strum::IntoEnumIterator;
 
 use crate::{
     api::NetworkName,
-    cloud::{ClusterId, InstanceId, Zone},
+    cloud::{ClusterId, InstanceId, Provider, Zone},
     labels::{Labels, ZONE_LABEL},
     text::clip,
 };
@@ -27,7 +28,8 @@ pub enum Fact {
     /// A namespace that can join this network.
     Namespace(NetworkName),
     /// A resource of the API version that is not served: a routing's network, or `None` for a configuration.
-    Unserved(Option<NetworkName>),
+    #[serde(rename = "Unserved")]
+    OtherVersion(Option<NetworkName>),
 }
 
 /// Reduces an object's JSON. `Ok(None)`: the object does not matter.
@@ -72,7 +74,7 @@ struct Meta {
     deletion_timestamp: Option<String>,
 }
 
-type Unread = serde::de::IgnoredAny;
+type Ignored = serde::de::IgnoredAny;
 
 fn parts<'a, Spec: Deserialize<'a> + Default, Status: Deserialize<'a> + Default>(
     text: &'a str,
@@ -86,6 +88,19 @@ fn parts<'a, Spec: Deserialize<'a> + Default, Status: Deserialize<'a> + Default>
 }
 
 impl Fact {
+    /// The network that a namespace, or a routing of the other API version, belongs to.
+    pub fn into_network(self) -> Option<NetworkName> {
+        match self {
+            Self::Namespace(network) => Some(network),
+            Self::OtherVersion(network) => network,
+            Self::Node(_)
+            | Self::FrrPodRunning
+            | Self::Session(_)
+            | Self::ReloadFailed(_)
+            | Self::Cluster(_) => None,
+        }
+    }
+
     pub fn node(text: &str) -> serde_json::Result<Option<Self>> {
         #[derive(Default, Deserialize)]
         struct Spec {
@@ -121,7 +136,7 @@ impl Fact {
         struct Status {
             phase: Option<String>,
         }
-        let (_, _, status): (_, Unread, Status) = parts(text)?;
+        let (_, _, status): (_, Ignored, Status) = parts(text)?;
         Ok((status.phase.as_deref() == Some("Running")).then_some(Self::FrrPodRunning))
     }
 
@@ -135,7 +150,7 @@ impl Fact {
             bgp_status: String,
             bfd_status: String,
         }
-        let (_, _, status): (_, Unread, Status) = parts(text)?;
+        let (_, _, status): (_, Ignored, Status) = parts(text)?;
         // frr-k8s spells an IPv6 address with hyphens, to fit a label.
         let peer = status
             .peer
@@ -162,7 +177,7 @@ impl Fact {
             last_conversion_result: String,
             last_reload_result: String,
         }
-        let (_, _, status): (_, Unread, Status) = parts(text)?;
+        let (_, _, status): (_, Ignored, Status) = parts(text)?;
         let mut results = [status.last_conversion_result, status.last_reload_result].into_iter();
         let failure = results.find(|result| !result.is_empty() && result.trim() != "success");
         // FRR quotes the line that it could not load, which may be another consumer's password.
@@ -183,13 +198,13 @@ impl Fact {
         struct Status {
             infrastructure_name: String,
         }
-        let (_, _, status): (_, Unread, Status) = parts(text)?;
+        let (_, _, status): (_, Ignored, Status) = parts(text)?;
         Ok((!status.infrastructure_name.is_empty())
             .then(|| Self::Cluster(status.infrastructure_name.into())))
     }
 
     pub fn namespace(text: &str) -> serde_json::Result<Option<Self>> {
-        let (meta, ..): (_, Unread, Unread) = parts(text)?;
+        let (meta, ..): (_, Ignored, Ignored) = parts(text)?;
         let labels = meta.labels.filter(|labels| {
             labels.contains_key(super::ovn::PRIMARY_LABEL) && meta.deletion_timestamp.is_none()
         });
@@ -198,20 +213,16 @@ impl Fact {
             .map(|network| Self::Namespace(network.into())))
     }
 
-    pub fn unserved(text: &str) -> serde_json::Result<Option<Self>> {
-        let (_, spec, _): (_, serde_json::Value, Unread) = parts(text)?;
-        Ok(Some(Self::Unserved(
+    pub fn other_version(text: &str) -> serde_json::Result<Option<Self>> {
+        let (_, spec, _): (_, serde_json::Value, Ignored) = parts(text)?;
+        Ok(Some(Self::OtherVersion(
             spec["network"]["name"].as_str().map(Into::into),
         )))
     }
 }
 
-/// The instance of `aws:///zone/i-0123`. Anything but letters and digits could be a wildcard in an EC2 filter.
 fn instance_id(provider_id: &str) -> Option<InstanceId> {
-    let id = provider_id.strip_prefix("aws://")?.rsplit('/').next()?;
-    let digits = id.strip_prefix("i-")?;
-    ((1..=32).contains(&digits.len()) && digits.chars().all(|c| c.is_ascii_alphanumeric()))
-        .then(|| id.into())
+    Provider::iter().find_map(|provider| provider.instance(provider_id))
 }
 
 #[cfg(test)]
@@ -236,17 +247,5 @@ mod tests {
             panic!()
         };
         assert_eq!(session.peer.to_string(), "2001:db8::1");
-    }
-
-    #[test]
-    fn only_a_plain_instance_id_is_taken() {
-        assert_eq!(
-            instance_id("aws:///us-east-1a/i-0abc"),
-            Some("i-0abc".into())
-        );
-        assert_eq!(
-            ["aws:///a/i-*", "aws:///a/", "gce://p/z/i-1"].map(instance_id),
-            [None, None, None]
-        );
     }
 }

@@ -50,7 +50,7 @@ pub struct Wanted {
 }
 
 impl Wanted {
-    fn spec(&self) -> Value {
+    pub(crate) fn spec(&self) -> Value {
         let bfd = self.liveness == Liveness::Bfd;
         let neighbors = self.neighbors.iter().map(|neighbor| {
             let mut entry = json!({"address": neighbor.address, "asn": neighbor.asn, "disableMP": true, "toReceive": {"allowed": {"mode": "all"}}});
@@ -169,6 +169,10 @@ pub struct Stored {
 }
 
 impl Stored {
+    pub fn is_managed_by(&self, manager: &str) -> bool {
+        self.manager.as_deref() == Some(manager)
+    }
+
     pub fn read(object: &Object) -> Self {
         let content = object.content.value();
         let metadata = &content["metadata"];

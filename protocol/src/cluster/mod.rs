@@ -10,11 +10,12 @@ pub use selector::Selector;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::{api::MANAGED_BY, labels::Labels, object::Object, runtime::Source};
+use crate::{
+    api::MANAGED_BY, cloud::aws::CREDENTIALS_REQUEST, labels::Labels, object::Object,
+    runtime::Source,
+};
 
 pub const FRR_NAMESPACE: &str = "openshift-frr-k8s";
-pub const CREDENTIALS_REQUEST: &str = "bgp-cloud-connector-aws";
-pub const CREDENTIALS_SECRET: &str = "bgp-cloud-connector-aws-credentials";
 
 const FRR_API: &str = "frrk8s.metallb.io/v1beta1";
 
@@ -103,7 +104,7 @@ impl Metadata {
     }
 }
 
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
+pub(crate) fn items(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
 }
 

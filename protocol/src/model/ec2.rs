@@ -5,9 +5,9 @@ use ipnet::IpNet;
 use crate::{
     Time,
     cloud::{
-        Action, CloudError, CredentialSource, EndpointId, EndpointRow, InstanceId, Interface, Page,
-        PeerId, PeerRow, Query, RouteRow, RouteServerId, Row, Server, State, SubnetId, Write,
-        Written, Zone,
+        CloudError, CredentialSource, InstanceId, Interface, PeerId, PeerSetId, RouteServerId,
+        State, Written, Zone,
+        aws::{Action, EndpointRow, Page, PeerRow, Query, RouteRow, Row, Server, SubnetId, Write},
     },
 };
 
@@ -23,7 +23,7 @@ pub struct ModelPeer {
 #[derive(Clone, Debug, Default)]
 pub struct Ec2 {
     pub servers: BTreeMap<RouteServerId, Server>,
-    pub endpoints: BTreeMap<EndpointId, EndpointRow>,
+    pub endpoints: BTreeMap<PeerSetId, EndpointRow>,
     pub subnets: BTreeMap<SubnetId, (Zone, Vec<IpNet>)>,
     pub peers: BTreeMap<PeerId, ModelPeer>,
     pub instances: BTreeMap<InstanceId, Interface>,
@@ -223,10 +223,12 @@ impl Ec2 {
                 }
                 peer.lag = (lag_until, Some(before));
             }
-            Write::DisableCheck { instance, .. } => match self.instances.get_mut(instance) {
-                Some(interface) => interface.source_dest_check = false,
-                None => return refuse("InvalidNetworkInterfaceID.NotFound"),
-            },
+            Write::DisableSourceDestCheck { instance, .. } => {
+                match self.instances.get_mut(instance) {
+                    Some(interface) => interface.blocks_forwarding = false,
+                    None => return refuse("InvalidNetworkInterfaceID.NotFound"),
+                }
+            }
         }
         Ok(None)
     }

@@ -5,7 +5,10 @@ use std::time::Duration;
 use super::World;
 use crate::{
     Time,
-    cloud::{CloudError, Page, Query, Region},
+    cloud::{
+        CloudError,
+        aws::{Page, Query, Region},
+    },
     object::{ObjectKey, Request},
     operator::CloudWrite,
     runtime::Machine,

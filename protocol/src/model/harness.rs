@@ -9,14 +9,15 @@ use std::{
 use super::{CallOutcome, Change, DelayKind, Faults, World, cells::Cells, openshift::Reaction};
 use crate::{
     Time,
-    cloud::{CloudError, Failure, Survey},
+    cloud::{
+        CloudError, Failure, Write,
+        aws::{Intent, Survey},
+    },
     cluster::Fact,
     object::{
         Kind, News, Object, ObjectKey, Owner, OwnerCommand, OwnerEvent, Reply, Request, Sighting,
     },
-    operator::{
-        Actor, Address, CloudWrite, Command, Event, Input, Intent, Reading, Settings, inputs,
-    },
+    operator::{Actor, Address, CloudWrite, Command, Event, Input, Reading, Settings, inputs},
     runtime::{Availability, Feed, Pool, PoolEvent},
 };
 
@@ -217,6 +218,12 @@ impl<W: Faults> Harness<W> {
         self.wake(asleep, || Who::Actor(address));
     }
 
+    fn tell_all(&mut self, events: Vec<Event>) {
+        for event in events {
+            self.tell(event);
+        }
+    }
+
     fn tell_owner(&mut self, key: &ObjectKey, event: OwnerEvent) {
         let asleep = self.owners.post(key, event, || Owner::new(key.clone()));
         self.wake(asleep, || Who::Owner(key.clone()));
@@ -314,12 +321,9 @@ impl<W: Faults> Harness<W> {
             }
             Job::Watched(at, _, Change::Fact(key, fact)) => {
                 let follower = &mut self.followers[at];
-                let event = follower
-                    .facts
-                    .put(key, fact)
-                    .map(|observed| follower.input.observed(observed));
-                if let Some(event) = event {
-                    self.tell(event);
+                if let Some(observed) = follower.facts.put(key, fact) {
+                    let events = follower.input.observed(&observed);
+                    self.tell_all(events);
                 }
             }
             Job::React if self.reaction == Some(self.world.now) => {
@@ -359,12 +363,12 @@ impl<W: Faults> Harness<W> {
                 .facts
                 .relist(kind.into(), availability, facts)
             {
-                self.tell(input.observed(observed));
+                self.tell_all(input.observed(&observed));
             }
             return;
         }
         let (news, sightings) = Sighting::of_listing(kind, availability, objects, self.owners());
-        self.tell(input.news(news));
+        self.tell_all(input.news(&news));
         for (key, sighting) in sightings {
             self.tell_owner(&key, OwnerEvent::Saw(sighting));
         }
@@ -413,11 +417,9 @@ impl<W: Faults> Harness<W> {
                 );
             }
             OwnerCommand::Report(report) => {
-                let event = self
-                    .follower(key.kind())
-                    .map(|at| self.followers[at].input.news(News::Report(report)));
-                if let Some(event) = event {
-                    self.tell(event);
+                if let Some(at) = self.follower(key.kind()) {
+                    let events = self.followers[at].input.news(&News::Report(report));
+                    self.tell_all(events);
                 }
             }
             OwnerCommand::Complain(_) | OwnerCommand::Avoided => {}
@@ -446,7 +448,7 @@ impl<W: Faults> Harness<W> {
                 self.after(DelayKind::Call, Duration::ZERO, Job::CloudWrite(order));
             }
             Command::Resolve(intent) => _ = self.intents.remove(&intent),
-            Command::Publish(_) | Command::Measure(_) => {}
+            Command::Publish(_) | Command::SetMetrics(_) => {}
         }
     }
 
@@ -484,9 +486,10 @@ impl<W: Faults> Harness<W> {
 
     fn cloud_write(&mut self, order: CloudWrite) {
         let fate = self.faults.cloud_write(&mut self.world, &order);
+        let Write::Aws(write) = &order.write;
         let answer = fate
             .takes_effect()
-            .then(|| self.world.ec2.write(&order.write, self.world.now));
+            .then(|| self.world.ec2.write(write, self.world.now));
         if let Some(answer) = &answer {
             self.faults.done(&mut self.world, answer.is_ok());
             self.stir();

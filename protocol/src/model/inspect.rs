@@ -11,8 +11,8 @@ use crate::{
     ApiVersion, Time,
     api::NetworkName,
     cloud::{
-        CloudError, Failure, InstanceId, InterfaceId, Page, PeerId, Query, Region, Route, Topology,
-        Write,
+        self, CloudError, Failure, InstanceId, InterfaceId, PeerId, Route, Topology,
+        aws::{Page, Query, Region, Write},
     },
     object::{ObjectKey, Request},
     operator::{Actor, Address, CloudWrite, Settings, config, explain},
@@ -95,8 +95,7 @@ impl Faults for Looking<'_> {
         }
         // What keeps one call from EC2 keeps them all, and nobody wants to wait for each.
         let is_total = |error: &&CloudError| {
-            error.failure.is_bad_credentials()
-                || [Failure::TIMEOUT, Failure::UNREACHABLE].contains(&error.failure.code.as_str())
+            error.failure.is_bad_credentials() || error.failure.is_unanswered()
         };
         let reply = match self
             .reads
@@ -154,7 +153,8 @@ impl Faults for Recording {
     }
 
     fn cloud_write(&mut self, world: &mut World, order: &CloudWrite) -> CallOutcome {
-        let (action, target) = match &order.write {
+        let cloud::Write::Aws(write) = &order.write;
+        let (action, target) = match write {
             Write::CreatePeer {
                 endpoint, address, ..
             } => ("create-peer", format!("{endpoint}/{address}")),
@@ -164,13 +164,12 @@ impl Faults for Recording {
             Write::TagPeer {
                 endpoint, address, ..
             } => ("tag-peer", format!("{endpoint}/{address}")),
-            Write::DisableCheck { interface, .. } => {
+            Write::DisableSourceDestCheck { interface, .. } => {
                 ("disable-source-dest-check", interface.to_string())
             }
         };
         self.expect(world, action, &target, &order.why.to_string());
-        if let (Write::DeletePeer { peer, .. }, Some((step, _))) = (&order.write, &mut self.pending)
-        {
+        if let (Write::DeletePeer { peer, .. }, Some((step, _))) = (write, &mut self.pending) {
             step.drops_session = self.unmodelled.contains(peer);
         }
         CallOutcome::Answered

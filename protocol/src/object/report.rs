@@ -52,7 +52,7 @@ pub struct Report {
     /// Why the last attempt at anything but status did not work.
     pub trouble: Option<Trouble>,
     /// The wishes that it has seen.
-    pub(super) revisions: Vec<(Contributor, u64)>,
+    pub(crate) revisions: Vec<(Contributor, u64)>,
     /// Status aside, nothing is left to do and no call is in flight or of unknown outcome.
-    pub(super) settled: bool,
+    pub(crate) settled: bool,
 }

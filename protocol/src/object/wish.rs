@@ -12,14 +12,14 @@ pub struct Wish {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) uid: Option<Uid>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(super) shape: Option<Shape>,
+    pub(crate) shape: Option<Shape>,
     /// Its name, and whether it is to be there.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) finalizer: Option<(String, bool)>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub(super) delete: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(super) status: Option<Json>,
+    pub(crate) status: Option<Json>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub(super) provisional: bool,
 }
@@ -75,7 +75,7 @@ impl Wish {
 /// A wish on its way to an owner, numbered so that a report can say which one it answers.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Contribution {
-    pub(super) revision: u64,
+    pub(crate) revision: u64,
     pub(super) wish: Wish,
 }
 

@@ -1,223 +1,216 @@
-use std::{collections::BTreeMap, mem, net::Ipv4Addr, sync::Arc, time::Duration};
+//! Lets instances forward packets that are not addressed to them.
+
+use std::{collections::BTreeMap, mem, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Address, CloudWrite, Command, Why, announcer, changed, config, peer_sync};
+use super::messages::{
+    Address, CloudWrite, Command, ConfigEvent, DesiredForwarding, Event, ForwardingEvent,
+    ForwardingReport, ForwardingState, InstanceListing, ListingRequest, PeerSyncEvent,
+    RecorderEvent, WriteReason, Writer, if_changed,
+};
 use crate::{
     Backoff, Time,
-    cloud::{Failure, InstanceId, Instances, Region, Write, Written},
-    cluster::NodeName,
-    runtime::Slot,
+    cloud::{Failure, InstanceId, Interface, Write},
 };
 
-const IN_FLIGHT: usize = 4;
+const MOST_IN_FLIGHT: usize = 4;
 const RETRY: Backoff = Backoff {
     first: Duration::from_secs(1),
     most: Duration::from_secs(60),
 };
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Orders {
-    /// `None`: look, and write nothing.
-    pub region: Option<Region>,
-    pub nodes: BTreeMap<InstanceId, NodeName>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Listing {
-    pub began: Time,
-    pub instances: Arc<Instances>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Event {
-    Orders(Orders),
-    Listing(Listing),
-    Turn,
-    Written(InstanceId, Written),
-}
-
-impl Event {
-    pub(super) fn slot(&self) -> Option<Slot> {
-        match self {
-            Self::Orders(_) => Some(Slot::new("orders")),
-            Self::Listing(_) => Some(Slot::new("listing")),
-            Self::Turn | Self::Written(..) => None,
-        }
-    }
-}
-
-/// An instance's SourceDestCheck.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Check {
-    NoInstance,
-    On,
-    Stuck(Failure),
-    /// EC2 said so, and no listing has shown it yet.
-    TurnedOff,
-    Off,
-}
-
-/// For each instance that has been read: its check, and the address of its primary interface.
-pub type Report = BTreeMap<InstanceId, (Check, Option<Ipv4Addr>)>;
-
-#[derive(Debug, Default, Serialize, Deserialize)]
-struct Attempt {
-    /// In a row, without the check being seen off.
-    count: u32,
-    /// Only a listing that began from then on can call for another.
-    look_from: Time,
-    flight: Option<CloudWrite>,
-    outcome: Option<Result<(), Failure>>,
-}
-
-/// The only writer of SourceDestCheck.
+/// The only writer of the instances' forwarding setting, which on AWS is SourceDestCheck.
 ///
-/// **Guarantees** that it writes only on seeing a check on, that each instance fails alone, and that it never turns a
-/// check on. **Assumes** that a check which EC2 says it turned off is off.
+/// **Guarantees** that it writes only after seeing forwarding disabled, that each instance fails
+/// alone, and that it never disables forwarding.
+/// **Assumes** that a write which the cloud accepts has taken effect.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Forwarding {
-    orders: Orders,
-    listing: Option<Listing>,
-    attempts: BTreeMap<InstanceId, Attempt>,
-    asked: bool,
-    sent_waiting: peer_sync::Waiting,
-    sent_report: Report,
+    #[serde(rename = "orders")]
+    desired: DesiredForwarding,
+    listing: Option<InstanceListing>,
+    attempts: BTreeMap<InstanceId, Attempts>,
+    #[serde(rename = "asked")]
+    awaits_turn: bool,
+    #[serde(rename = "sent_waiting")]
+    sent_request: ListingRequest,
+    sent_report: ForwardingReport,
     #[serde(skip)]
-    turn: bool,
+    has_turn: bool,
     #[serde(skip)]
     commands: Vec<Command>,
 }
 
+/// The writes to one instance since its forwarding was last seen enabled.
+#[derive(Debug, Default, Serialize, Deserialize)]
+struct Attempts {
+    count: u32,
+    /// Only a listing that began at this time or later can call for another write.
+    #[serde(rename = "look_from")]
+    listing_from: Time,
+    #[serde(rename = "flight")]
+    in_flight: Option<CloudWrite>,
+    outcome: Option<Result<(), Failure>>,
+}
+
+impl Attempts {
+    /// `is_fresh` says whether `interface` is from a listing that began after the last write.
+    fn state(&self, interface: &Interface, is_fresh: bool) -> ForwardingState {
+        if !interface.blocks_forwarding {
+            return ForwardingState::Enabled;
+        }
+        match &self.outcome {
+            Some(Ok(())) if !is_fresh => ForwardingState::JustEnabled,
+            Some(Ok(())) | None => ForwardingState::Disabled,
+            Some(Err(failure)) => ForwardingState::Failed(failure.clone()),
+        }
+    }
+}
+
+/// What the latest listing means for the desired instances.
+#[derive(Default)]
+struct Review {
+    report: ForwardingReport,
+    due: Vec<(InstanceId, CloudWrite)>,
+    /// Each is the earliest start of a listing that some instance is waiting for.
+    listings_needed: Vec<Time>,
+}
+
 impl Forwarding {
-    pub(super) fn fold(&mut self, now: Time, event: Event) {
+    pub(super) fn fold(&mut self, now: Time, event: ForwardingEvent) {
         match event {
-            Event::Orders(orders) => {
-                let resumed = self.orders.region != orders.region;
-                for id in orders
-                    .nodes
-                    .keys()
-                    .filter(|id| resumed || !self.orders.nodes.contains_key(id))
-                {
-                    self.attempts.entry(id.clone()).or_default().look_from = now;
+            ForwardingEvent::Desired(desired) => {
+                let location_changed = self.desired.location != desired.location;
+                for id in desired.nodes.keys() {
+                    if location_changed || !self.desired.nodes.contains_key(id) {
+                        self.attempts.entry(id.clone()).or_default().listing_from = now;
+                    }
                 }
-                self.orders = orders;
+                self.desired = desired;
             }
-            Event::Listing(listing) => {
-                self.sent_waiting
+            ForwardingEvent::Listing(listing) => {
+                self.sent_request
                     .after
                     .take_if(|after| *after <= listing.began);
                 self.listing = Some(listing);
             }
-            Event::Turn => (self.asked, self.turn) = (false, true),
-            Event::Written(id, outcome) => {
-                let attempt = self.attempts.entry(id).or_default();
-                let order = attempt.flight.take().filter(|_| outcome.is_ok());
-                self.commands
-                    .extend(order.map(|order| announcer::Event::Wrote(order, None).told()));
-                attempt.count += 1;
-                attempt.look_from = now + RETRY.after(attempt.count);
-                attempt.outcome = Some(outcome.map(drop).map_err(|error| error.failure));
+            ForwardingEvent::Turn => {
+                self.awaits_turn = false;
+                self.has_turn = true;
+            }
+            ForwardingEvent::Written(id, outcome) => {
+                let attempts = self.attempts.entry(id).or_default();
+                if let Some(call) = attempts.in_flight.take()
+                    && outcome.is_ok()
+                {
+                    self.commands
+                        .push(Command::tell(RecorderEvent::Wrote(call, None)));
+                }
+                attempts.count += 1;
+                attempts.listing_from = now + RETRY.after(attempts.count);
+                attempts.outcome = Some(outcome.map(drop).map_err(|error| error.failure));
             }
         }
     }
 
     pub(super) fn decide(&mut self, now: Time) -> Vec<Command> {
-        self.attempts
-            .retain(|id, attempt| attempt.flight.is_some() || self.orders.nodes.contains_key(id));
-        let (mut report, mut due, mut after) = (Report::new(), Vec::new(), None::<Time>);
-        for (id, node) in &self.orders.nodes {
-            let attempt = self.attempts.entry(id.clone()).or_default();
-            let fresh = self
-                .listing
-                .as_ref()
-                .is_some_and(|listing| listing.began >= attempt.look_from);
-            let mut look_again = |at: Time| after = Some(after.map_or(at, |after| after.min(at)));
-            let interface = match self
-                .listing
-                .as_ref()
-                .and_then(|listing| listing.instances.get(id))
-            {
-                None => {
-                    // A listing that was planned before the instance was named says nothing of it.
-                    attempt.look_from = if fresh {
-                        now + Duration::from_millis(1)
-                    } else {
-                        attempt.look_from
-                    };
-                    look_again(attempt.look_from);
-                    continue;
-                }
-                Some(None) => {
-                    report.insert(id.clone(), (Check::NoInstance, None));
-                    continue;
-                }
-                Some(Some(interface)) => interface,
-            };
-            let check = match &attempt.outcome {
-                _ if !interface.source_dest_check => Check::Off,
-                Some(Ok(())) if !fresh => Check::TurnedOff,
-                Some(Err(failure)) => Check::Stuck(failure.clone()),
-                _ => Check::On,
-            };
-            if check == Check::Off {
-                (attempt.count, attempt.outcome) = (0, None);
-            } else if let (Some(region), None) = (&self.orders.region, &attempt.flight) {
-                if fresh {
-                    let write = Write::DisableCheck {
-                        instance: id.clone(),
-                        interface: interface.id.clone(),
-                    };
-                    due.push((
-                        attempt.count,
-                        id.clone(),
-                        CloudWrite {
-                            region: region.clone(),
-                            write,
-                            why: Why::Forwards(node.clone()),
-                        },
-                    ));
-                } else {
-                    look_again(attempt.look_from);
-                }
-            }
-            report.insert(id.clone(), (check, interface.address));
-        }
+        self.attempts.retain(|id, attempts| {
+            attempts.in_flight.is_some() || self.desired.nodes.contains_key(id)
+        });
+        let Review {
+            report,
+            mut due,
+            listings_needed,
+        } = self.review(now);
         // Those that have failed before go last, so that they hold up no other.
-        due.sort_by_key(|(count, ..)| *count);
-        self.write(due.into_iter().map(|(_, id, order)| (id, order)));
+        due.sort_by_key(|(id, _)| self.attempts.get(id).map(|attempts| attempts.count));
+        self.write(due);
 
-        let waiting = peer_sync::Waiting {
-            after,
-            instances: self.orders.nodes.keys().cloned().collect(),
-            ..Default::default()
+        let request = ListingRequest {
+            after: listings_needed.into_iter().min(),
+            instances: self.desired.nodes.keys().cloned().collect(),
+            ..ListingRequest::default()
         };
-        self.commands.extend(
-            changed(&mut self.sent_waiting, waiting)
-                .map(|waiting| peer_sync::Event::Waiting(Address::Forwarding, waiting).told()),
-        );
-        self.commands.extend(
-            changed(&mut self.sent_report, report)
-                .map(|report| config::Event::Forwarding(report).told()),
-        );
+        if let Some(request) = if_changed(&mut self.sent_request, request) {
+            self.commands.push(Command::tell(PeerSyncEvent::Request(
+                Address::Forwarding,
+                request,
+            )));
+        }
+        if let Some(report) = if_changed(&mut self.sent_report, report) {
+            self.commands
+                .push(Command::tell(ConfigEvent::Forwarding(report)));
+        }
         mem::take(&mut self.commands)
     }
 
-    fn write(&mut self, mut due: impl Iterator<Item = (InstanceId, CloudWrite)>) {
-        if mem::take(&mut self.turn)
-            && let Some((id, order)) = due.next()
+    fn review(&mut self, now: Time) -> Review {
+        let mut review = Review::default();
+        let listing = self.listing.as_ref();
+        for (id, node) in &self.desired.nodes {
+            let attempts = self.attempts.entry(id.clone()).or_default();
+            let is_fresh = listing.is_some_and(|listing| listing.began >= attempts.listing_from);
+            let Some(listed) = listing.and_then(|listing| listing.instances.get(id)) else {
+                // The listing was planned before this instance was asked for.
+                if is_fresh {
+                    attempts.listing_from = now + Duration::from_millis(1);
+                }
+                review.listings_needed.push(attempts.listing_from);
+                continue;
+            };
+            let Some(interface) = listed else {
+                review
+                    .report
+                    .insert(id.clone(), (ForwardingState::NoInstance, None));
+                continue;
+            };
+            review.report.insert(
+                id.clone(),
+                (attempts.state(interface, is_fresh), interface.address),
+            );
+
+            if !interface.blocks_forwarding {
+                attempts.count = 0;
+                attempts.outcome = None;
+                continue;
+            }
+            let (Some(location), None) = (&self.desired.location, &attempts.in_flight) else {
+                continue;
+            };
+            if is_fresh {
+                let write =
+                    Write::enable_forwarding(location.provider(), id.clone(), interface.id.clone());
+                let call = CloudWrite {
+                    location: location.clone(),
+                    write,
+                    why: WriteReason::Forwards(node.clone()),
+                };
+                review.due.push((id.clone(), call));
+            } else {
+                review.listings_needed.push(attempts.listing_from);
+            }
+        }
+        review
+    }
+
+    /// Spends a turn on the first write, and asks for another turn if more are due.
+    fn write(&mut self, due: Vec<(InstanceId, CloudWrite)>) {
+        let mut due = due.into_iter();
+        if mem::take(&mut self.has_turn)
+            && let Some((id, call)) = due.next()
         {
-            self.attempts.entry(id).or_default().flight = Some(order.clone());
-            self.commands.push(Command::Write(order));
+            self.attempts.entry(id).or_default().in_flight = Some(call.clone());
+            self.commands.push(Command::Write(call));
         }
         let in_flight = self
             .attempts
             .values()
-            .filter(|attempt| attempt.flight.is_some())
-            .count();
-        if in_flight < IN_FLIGHT && due.next().is_some() && !mem::replace(&mut self.asked, true) {
+            .filter(|attempts| attempts.in_flight.is_some());
+        if due.len() > 0 && in_flight.count() < MOST_IN_FLIGHT && !self.awaits_turn {
+            self.awaits_turn = true;
             self.commands
-                .push(Command::Tell(super::Event::Throttle(Address::Forwarding)));
+                .push(Command::Tell(Event::Throttle(Writer::Forwarding)));
         }
     }
 }

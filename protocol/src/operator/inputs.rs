@@ -1,6 +1,6 @@
-//! Which kinds are followed, and which machine hears of each.
+//! Which kinds are followed, and which machines hear of each.
 
-use super::{Address, Event, config, networks};
+use super::messages::{ConfigEvent, Event, NetworksEvent};
 use crate::{
     ApiVersion,
     cluster::{self, Fact, Reduce},
@@ -12,67 +12,84 @@ use crate::{
 pub enum Reading {
     /// Each object has an owner, which reports on it.
     Owned,
+    /// The objects are only read, and this reduces each to the facts that matter.
     Facts(Reduce),
+}
+
+/// A machine that follows Kubernetes objects.
+#[derive(Clone, Copy)]
+enum Listener {
+    Config,
+    Networks,
 }
 
 #[derive(Clone)]
 pub struct Input {
     pub source: Source,
     pub reading: Reading,
-    listener: Address,
+    listeners: &'static [Listener],
 }
 
 impl Input {
-    pub fn news(&self, news: News) -> Event {
-        match self.listener {
-            Address::Networks => Event::Networks(networks::Event::News(news)),
-            _ => Event::Config(config::Event::News(news)),
-        }
+    /// One event for each machine that listens.
+    pub fn news(&self, news: &News) -> Vec<Event> {
+        let event = |listener: &Listener| match listener {
+            Listener::Config => ConfigEvent::News(news.clone()).into(),
+            Listener::Networks => NetworksEvent::News(news.clone()).into(),
+        };
+        self.listeners.iter().map(event).collect()
     }
 
-    pub fn observed(&self, observed: Observed<Fact>) -> Event {
-        match self.listener {
-            Address::Networks => Event::Networks(networks::Event::Observed(observed)),
-            _ => Event::Config(config::Event::Observed(observed)),
-        }
+    /// One event for each machine that listens.
+    pub fn observed(&self, observed: &Observed<Fact>) -> Vec<Event> {
+        let event = |listener: &Listener| match listener {
+            Listener::Config => ConfigEvent::Observed(observed.clone()).into(),
+            Listener::Networks => NetworksEvent::Observed(observed.clone()).into(),
+        };
+        self.listeners.iter().map(event).collect()
     }
 }
 
 pub fn inputs(api: ApiVersion) -> Vec<Input> {
-    use Address::{Config, Networks};
     use Reading::{Facts, Owned};
-    let (served, unserved) = (api.names(), api.other().names());
+    const CONFIG: &[Listener] = &[Listener::Config];
+    const NETWORKS: &[Listener] = &[Listener::Networks];
+
+    let served = api.names();
+    let other = api.other().names();
     let on_demand = |source| Source {
         on_demand: true,
         ..source
     };
     let table = [
-        (served.configs(), Owned, Config),
-        (cluster::NETWORK, Owned, Config),
-        (cluster::FRR_CONFIGURATIONS, Owned, Config),
-        (cluster::CREDENTIALS_REQUESTS, Owned, Config),
-        (cluster::NODES, Facts(Fact::node), Config),
-        (cluster::FRR_PODS, Facts(Fact::frr_pod), Config),
-        (cluster::SESSIONS, Facts(Fact::session), Config),
-        (cluster::NODE_STATES, Facts(Fact::node_state), Config),
-        (cluster::INFRASTRUCTURE, Facts(Fact::infrastructure), Config),
-        (on_demand(unserved.configs()), Facts(Fact::unserved), Config),
-        (served.routings(), Owned, Networks),
-        (cluster::CUDNS, Owned, Networks),
-        (cluster::ADVERTISEMENTS, Owned, Networks),
-        (cluster::NAMESPACES, Facts(Fact::namespace), Networks),
+        (served.configs(), Owned, CONFIG),
+        (cluster::NETWORK, Owned, CONFIG),
+        (cluster::FRR_CONFIGURATIONS, Owned, CONFIG),
+        (cluster::CREDENTIALS_REQUESTS, Owned, CONFIG),
+        (cluster::NODES, Facts(Fact::node), CONFIG),
+        (cluster::FRR_PODS, Facts(Fact::frr_pod), CONFIG),
+        (cluster::SESSIONS, Facts(Fact::session), CONFIG),
+        (cluster::NODE_STATES, Facts(Fact::node_state), CONFIG),
+        (cluster::INFRASTRUCTURE, Facts(Fact::infrastructure), CONFIG),
         (
-            on_demand(unserved.routings()),
-            Facts(Fact::unserved),
-            Networks,
+            on_demand(other.configs()),
+            Facts(Fact::other_version),
+            CONFIG,
+        ),
+        (served.routings(), Owned, NETWORKS),
+        (cluster::CUDNS, Owned, NETWORKS),
+        (cluster::ADVERTISEMENTS, Owned, NETWORKS),
+        (cluster::NAMESPACES, Facts(Fact::namespace), NETWORKS),
+        (
+            on_demand(other.routings()),
+            Facts(Fact::other_version),
+            NETWORKS,
         ),
     ];
-    table
-        .into_iter()
-        .map(|(source, reading, listener)| Input {
-            source,
-            reading,
-            listener,
-        })
-        .collect()
+    let input = |(source, reading, listeners)| Input {
+        source,
+        reading,
+        listeners,
+    };
+    table.into_iter().map(input).collect()
 }

@@ -4,18 +4,20 @@ use std::net::{IpAddr, Ipv4Addr};
 
 use ipnet::IpNet;
 
-use super::Reason;
+use super::reason::Reason;
 use crate::{
     api::{Invalid, NetworkName},
     bgp::{Asn, Liveness},
-    cloud::{EndpointId, Failure, InstanceId, PeerId, Region, Route, RouteServerId, Zone},
+    cloud::{
+        Failure, FailureKind, InstanceId, Location, PeerId, PeerSetId, Route, RouteServerId, Zone,
+    },
     cluster::{NodeName, ovn::Reserved},
     object::ObjectKey,
 };
 
-/// Why a router node cannot be served.
+/// Why a router node is kept out of the peering.
 #[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
-pub enum Unserved {
+pub enum Ineligible {
     NoAddress,
     NoZone,
     NoProviderId,
@@ -27,10 +29,19 @@ pub enum Unserved {
     GroupsClash(IpAddr),
 }
 
+/// A limit of the cloud that the spec would exceed.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Quota {
-    Endpoint(EndpointId, usize),
-    Prefix(RouteServerId, usize),
+    PeersPerSet {
+        set: PeerSetId,
+        peers: usize,
+        limit: usize,
+    },
+    PeersPerPrefix {
+        server: RouteServerId,
+        peers: usize,
+        limit: usize,
+    },
     Routes,
 }
 
@@ -46,10 +57,10 @@ pub enum Cause {
     /// The condition holds, for this reason.
     Fine(Reason),
     /// Nothing has been read of this yet; with the cause, if reading fails.
-    Unread(&'static str, Option<String>),
+    NotRead(&'static str, Option<String>),
     Paused,
     /// The API server does not take a write, under this reason.
-    Unwritable(Reason, ObjectKey, String),
+    WriteFailed(Reason, ObjectKey, String),
     Applying(Vec<String>),
 
     InvalidName,
@@ -62,7 +73,7 @@ pub enum Cause {
     PodsUnreadable(String),
     NotServed(Reason, &'static str),
     NoClusterId,
-    RegionChanged(Region),
+    LocationChanged(Location),
     Discovery(Failure),
     ServersMissing(Vec<RouteServerId>),
     SameAsn(Asn),
@@ -82,12 +93,12 @@ pub enum Cause {
     ReloadFailed(Vec<(NodeName, String)>),
     NoRouterNodes,
     Ungrouped(Vec<NodeName>),
-    Unserved(Vec<(NodeName, Unserved)>),
-    Cloud(Failure, Vec<String>),
-    Contested(Vec<(NodeName, PeerId, String)>),
+    Ineligible(Vec<(NodeName, Ineligible)>),
+    CallFailed(Failure, Vec<String>),
+    PeersOwnedElsewhere(Vec<(NodeName, PeerId, String)>),
     PeersFailed(Vec<NodeName>),
     PeersPending(Vec<NodeName>),
-    ChecksOn(Vec<NodeName>),
+    ForwardingPending(Vec<NodeName>),
     Replacing(Vec<NodeName>),
     Removing(Vec<Ipv4Addr>),
     /// `spec.aws` is gone, and what replaces it is not in place.
@@ -126,12 +137,21 @@ pub enum Cause {
 }
 
 impl Cause {
+    /// The cause that names these items, unless there are none.
+    pub(crate) fn naming<T>(
+        items: impl IntoIterator<Item = T>,
+        cause: impl FnOnce(Vec<T>) -> Self,
+    ) -> Option<Self> {
+        let items: Vec<T> = items.into_iter().collect();
+        (!items.is_empty()).then(|| cause(items))
+    }
+
     pub fn reason(&self) -> Reason {
         match self {
-            Self::Fine(reason) | Self::Unwritable(reason, ..) | Self::NotServed(reason, _) => {
+            Self::Fine(reason) | Self::WriteFailed(reason, ..) | Self::NotServed(reason, _) => {
                 *reason
             }
-            Self::Unread(..) => Reason::Observing,
+            Self::NotRead(..) => Reason::Observing,
             Self::Paused => Reason::Paused,
             Self::Applying(_) => Reason::Applying,
             Self::InvalidName => Reason::InvalidName,
@@ -139,15 +159,15 @@ impl Cause {
             Self::NoNetworkOperator => Reason::PatchFailed,
             Self::NoFrrPod { .. } => Reason::WaitingForFRR,
             Self::PodsUnreadable(_) => Reason::CheckFailed,
-            Self::Discovery(failure) | Self::Cloud(failure, _)
-                if failure.code == Failure::NO_CREDENTIALS =>
+            Self::Discovery(failure) | Self::CallFailed(failure, _)
+                if failure.kind() == FailureKind::NoCredentials =>
             {
                 Reason::WaitingForCloudCredentials
             }
             Self::Discovery(failure) if failure.is_bad_credentials() => {
                 Reason::CloudCredentialsInvalid
             }
-            Self::Discovery(_) | Self::NoClusterId | Self::RegionChanged(_) => {
+            Self::Discovery(_) | Self::NoClusterId | Self::LocationChanged(_) => {
                 Reason::CloudDiscoveryFailed
             }
             Self::ServersMissing(_) => Reason::RouteServerNotFound,
@@ -158,11 +178,11 @@ impl Cause {
             Self::ReloadFailed(_) => Reason::ReloadFailed,
             Self::NoRouterNodes | Self::SelectorHeld => Reason::NoRouterNodes,
             Self::Ungrouped(_) => Reason::Complete,
-            Self::Unserved(_) => Reason::NodesIncomplete,
-            Self::Cloud(..) | Self::PeersFailed(_) => Reason::CloudReconcileFailed,
-            Self::Contested(_) => Reason::PeerOwnedElsewhere,
+            Self::Ineligible(_) => Reason::NodesIncomplete,
+            Self::CallFailed(..) | Self::PeersFailed(_) => Reason::CloudReconcileFailed,
+            Self::PeersOwnedElsewhere(_) => Reason::PeerOwnedElsewhere,
             Self::PeersPending(_)
-            | Self::ChecksOn(_)
+            | Self::ForwardingPending(_)
             | Self::Replacing(_)
             | Self::Removing(_)
             | Self::PeersKept => Reason::PeersPending,
@@ -189,8 +209,8 @@ impl Cause {
         }
     }
 
-    /// Whether it means that something broke, if the condition held until now.
-    pub(super) fn can_be_a_break(&self) -> bool {
+    /// Whether it is a failure, and not just progress, when the condition was True until now.
+    pub(super) fn can_be_a_regression(&self) -> bool {
         matches!(
             self,
             Self::SessionsDown {

@@ -2,12 +2,15 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use super::{Cause, Overlapped, Quota, Reason, Unserved};
+use super::{
+    cause::{Cause, Ineligible, Overlapped, Quota},
+    reason::Reason,
+};
 use crate::{
     api::{ORPHAN, PAUSED},
     bgp::Liveness,
-    cloud::{Failure, PEERS_PER_ENDPOINT, PEERS_PER_PREFIX, ROUTES_PER_SERVER, Route},
-    cluster::{CREDENTIALS_REQUEST, CREDENTIALS_SECRET, FRR_NAMESPACE, ovn},
+    cloud::{ROUTES_PER_SERVER, Route},
+    cluster::{FRR_NAMESPACE, ovn},
     labels::ZONE_LABEL,
     text::{FEW, few},
 };
@@ -16,33 +19,7 @@ fn list<T: Display>(items: impl IntoIterator<Item = T>) -> String {
     few(items, ", ")
 }
 
-impl Failure {
-    pub fn remedy(&self) -> String {
-        match self.code.as_str() {
-            Self::NO_CREDENTIALS => format!(
-                "Give the operator an IAM role, or see why CredentialsRequest {CREDENTIALS_REQUEST} has not yielded Secret {CREDENTIALS_SECRET} (an STS cluster needs ROLEARN)."
-            ),
-            _ if self.is_bad_credentials() => {
-                "Check the operator's AWS credentials, its role's trust policy and the clock."
-                    .into()
-            }
-            _ if self.is_denied() => {
-                format!("Allow ec2:{} in the operator's IAM policy.", self.action)
-            }
-            Self::TIMEOUT | Self::UNREACHABLE => {
-                "Check the region, and the route, proxy and CA bundle between the operator and EC2."
-                    .into()
-            }
-            "RequestLimitExceeded" => "AWS is throttling the account; the call is retried.".into(),
-            code if code.contains("LimitExceeded") => {
-                "Ask AWS to raise the quota, or use fewer router nodes.".into()
-            }
-            _ => "The call is retried; `peerkeeper history` has AWS's own words.".into(),
-        }
-    }
-}
-
-impl Display for Unserved {
+impl Display for Ineligible {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         match self {
             Self::NoAddress => f.write_str("has no IPv4 InternalIP"),
@@ -66,18 +43,17 @@ impl Display for Unserved {
 impl Display for Quota {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Endpoint(id, peers) => {
-                write!(
-                    f,
-                    "{id} would have {peers} peers (default quota {PEERS_PER_ENDPOINT})"
-                )
+            Self::PeersPerSet { set, peers, limit } => {
+                write!(f, "{set} would have {peers} peers (default quota {limit})")
             }
-            Self::Prefix(id, peers) => {
-                write!(
-                    f,
-                    "{peers} peers of {id} would announce each prefix (limit {PEERS_PER_PREFIX})"
-                )
-            }
+            Self::PeersPerPrefix {
+                server,
+                peers,
+                limit,
+            } => write!(
+                f,
+                "{peers} peers of {server} would announce each prefix (limit {limit})"
+            ),
             Self::Routes => {
                 write!(
                     f,
@@ -146,10 +122,10 @@ impl Display for Cause {
         };
         match self {
             Self::Fine(reason) => f.write_str(fine(*reason)),
-            Self::Unread(what, None) => write!(f, "Still reading {what}."),
-            Self::Unread(what, Some(why)) => write!(f, "Cannot read {what}: {why}"),
+            Self::NotRead(what, None) => write!(f, "Still reading {what}."),
+            Self::NotRead(what, Some(why)) => write!(f, "Cannot read {what}: {why}"),
             Self::Paused => write!(f, "Changes are held back by the annotation {PAUSED}. Remove it to go on."),
-            Self::Unwritable(_, key, why) => write!(f, "Cannot write {} {}: {why}", key.kind(), key.name()),
+            Self::WriteFailed(_, key, why) => write!(f, "Cannot write {} {}: {why}", key.kind(), key.name()),
             Self::Applying(names) => write!(f, "Writing {}.", list(names)),
 
             Self::InvalidName => f.write_str("Only the configuration named \"cluster\" is served. Delete this one."),
@@ -161,7 +137,7 @@ impl Display for Cause {
             Self::PodsUnreadable(why) => write!(f, "Cannot list the pods in {FRR_NAMESPACE}: {why}"),
             Self::NotServed(_, kind) => write!(f, "The cluster does not serve {kind} yet. If that lasts, check `oc get clusteroperator network`."),
             Self::NoClusterId => f.write_str("Infrastructure/cluster gives no infrastructureName to tag peers with. Pass --cluster-id."),
-            Self::RegionChanged(region) => write!(f, "Peers of ours remain in {region}. Restore that region, or remove spec.aws until they are gone."),
+            Self::LocationChanged(region) => write!(f, "Peers of ours remain in {region}. Restore that region, or remove spec.aws until they are gone."),
             Self::Discovery(failure) => write!(f, "{failure}. {}", failure.remedy()),
             Self::ServersMissing(ids) => write!(f, "The region has no route server {}. Correct spec.aws; nothing is removed meanwhile.", list(ids)),
             Self::SameAsn(asn) => write!(f, "The local ASN {asn} equals the remote ASN. Choose another spec.bgp.localASN; nothing is changed meanwhile."),
@@ -183,19 +159,19 @@ impl Display for Cause {
             }
             Self::NoRouterNodes => f.write_str("No node matches spec.routerNodeSelector and a group. Label the router nodes; nothing is deleted meanwhile."),
             Self::Ungrouped(nodes) => write!(f, "No group selects {}, so no session is expected there.", list(nodes)),
-            Self::Unserved(nodes) => {
+            Self::Ineligible(nodes) => {
                 let nodes = few(nodes.iter().map(|(node, why)| format!("{node} {why}")), "; ");
                 write!(f, "{nodes}. Mend that, or take the router label off; other nodes are served.")
             }
-            Self::Cloud(failure, subjects) if subjects.is_empty() => write!(f, "{failure}. {}", failure.remedy()),
-            Self::Cloud(failure, subjects) => write!(f, "{failure} for {}. {}", list(subjects), failure.remedy()),
-            Self::Contested(peers) => {
+            Self::CallFailed(failure, subjects) if subjects.is_empty() => write!(f, "{failure}. {}", failure.remedy()),
+            Self::CallFailed(failure, subjects) => write!(f, "{failure} for {}. {}", list(subjects), failure.remedy()),
+            Self::PeersOwnedElsewhere(peers) => {
                 let peers = few(peers.iter().map(|(node, peer, tag)| format!("{peer} of {node} (managed-by={tag})")), "; ");
                 write!(f, "Someone else owns {peers}. Delete that peer, or remove its tag to have it adopted.")
             }
             Self::PeersFailed(nodes) => write!(f, "AWS marked a peer of {} as failed, and it is being replaced. See its failureReason in EC2.", list(nodes)),
             Self::PeersPending(nodes) => write!(f, "Waiting for the peers of {} to be available.", list(nodes)),
-            Self::ChecksOn(nodes) => write!(f, "Waiting to see SourceDestCheck off on {}.", list(nodes)),
+            Self::ForwardingPending(nodes) => write!(f, "Waiting to see SourceDestCheck off on {}.", list(nodes)),
             Self::Replacing(nodes) => write!(
                 f,
                 "Replacing the peers of {}, each once the last is up. If a new session does not come up, the rest stay; undo the edit.",

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::api::Names;
+use crate::{api::Names, object::ConditionStatus};
 
 /// What a condition is about, in the order in which things are set up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumIter)]
@@ -61,25 +61,33 @@ pub enum Phase {
 
 /// What a reason means for its condition and for the phase, mildest first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Standing {
-    Holds,
-    /// Cannot be known, and is no bar.
-    Waived,
+pub(crate) enum Severity {
+    Fine,
+    /// It cannot be known, or does not bear on Ready.
+    Ignored,
     /// Not known yet.
-    Awaited,
-    Underway,
+    Unknown,
+    InProgress,
     /// A prerequisite is missing.
-    Lacking,
-    Broken,
+    Blocked,
+    Failed,
 }
 
-impl Standing {
+impl Severity {
+    pub fn status(self) -> ConditionStatus {
+        match self {
+            Self::Fine => ConditionStatus::True,
+            Self::Ignored | Self::Unknown => ConditionStatus::Unknown,
+            Self::InProgress | Self::Blocked | Self::Failed => ConditionStatus::False,
+        }
+    }
+
     pub fn phase(self) -> Phase {
         match self {
-            Self::Holds | Self::Waived => Phase::Ready,
-            Self::Awaited | Self::Underway => Phase::Configuring,
-            Self::Lacking => Phase::Pending,
-            Self::Broken => Phase::Degraded,
+            Self::Fine | Self::Ignored => Phase::Ready,
+            Self::Unknown | Self::InProgress => Phase::Configuring,
+            Self::Blocked => Phase::Pending,
+            Self::Failed => Phase::Degraded,
         }
     }
 }
@@ -146,26 +154,26 @@ impl Reason {
             .map_or(own, |(_, to)| to)
     }
 
-    pub(crate) fn standing(self) -> Standing {
+    pub(crate) fn severity(self) -> Severity {
         use Reason::*;
         match self {
             AsExpected | Patched | Ready | Discovered | Applied | Complete | Reconciled
-            | Established | Created | Installed => Standing::Holds,
-            NotObservable | RoutingCRsExist => Standing::Waived,
-            Observing | Applying | WaitingForOVN => Standing::Awaited,
+            | Established | Created | Installed => Severity::Fine,
+            NotObservable | RoutingCRsExist => Severity::Ignored,
+            Observing | Applying | WaitingForOVN => Severity::Unknown,
             Deleting
             | RolloutInProgress
             | NodesIncomplete
             | PeersPending
             | SessionNotEstablished
             | RouteMissing
-            | NoSessions => Standing::Underway,
+            | NoSessions => Severity::InProgress,
             WaitingForFRR
             | WaitingForConfig
             | WaitingForCloudCredentials
             | NoRouterNodes
             | NamespaceNotReady
-            | Paused => Standing::Lacking,
+            | Paused => Severity::Blocked,
             InvalidName
             | PlatformNotSupported
             | PatchFailed
@@ -182,7 +190,7 @@ impl Reason {
             | InvalidNetwork
             | NetworkImmutable
             | CUDNFailed
-            | RAFailed => Standing::Broken,
+            | RAFailed => Severity::Failed,
         }
     }
 }

@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 use peerkeeper_protocol::{
     ApiVersion,
     bgp::Liveness,
-    cloud::{Action, CloudError},
+    cloud::{CloudError, aws::Action},
     cluster::NODES,
     model::{Inspection, World},
     operator::Settings,

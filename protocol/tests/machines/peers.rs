@@ -4,7 +4,7 @@ use std::{net::Ipv4Addr, time::Duration};
 
 use peerkeeper_protocol::{
     api::PAUSED,
-    cloud::{Action, CloudError, State},
+    cloud::{CloudError, State, aws::Action},
 };
 use serde_json::json;
 
@@ -35,7 +35,7 @@ fn a_lost_peer_is_not_replaced_while_its_check_is_on_again() {
     ec2.failing
         .insert(modify, CloudError::new(modify, "UnauthorizedOperation"));
     for interface in ec2.instances.values_mut() {
-        interface.source_dest_check = true;
+        interface.blocks_forwarding = true;
     }
     for peer in ec2.peers.values_mut() {
         peer.row.state = State::Absent;

@@ -1,6 +1,6 @@
 //! What the status says.
 
-use peerkeeper_protocol::cloud::{Action, CloudError, Failure};
+use peerkeeper_protocol::cloud::{CloudError, Failure, aws::Action};
 use strum::IntoEnumIterator;
 
 use crate::support::*;

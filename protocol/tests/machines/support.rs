@@ -6,8 +6,8 @@ use peerkeeper_protocol::{
     ApiVersion, Time,
     bgp::{Asn, Liveness},
     cloud::{
-        CloudError, EndpointRow, Interface, Page, PeerOptions, PeerRow, Query, Region, Row, Server,
-        State, Write,
+        CloudError, Interface, PeerOptions, State,
+        aws::{EndpointRow, Page, PeerRow, Query, Region, Row, Server, Write},
     },
     cluster::{FRR_CONFIGURATIONS, Fact, INFRASTRUCTURE, NAMESPACES, NETWORK, NODES, Node, frr},
     labels::ZONE_LABEL,
@@ -55,7 +55,8 @@ impl Faults for Witness {
     }
 
     fn cloud_write(&mut self, _: &mut World, order: &CloudWrite) -> CallOutcome {
-        match &order.write {
+        let peerkeeper_protocol::cloud::Write::Aws(write) = &order.write;
+        match write {
             Write::CreatePeer { address, .. } if self.over_quota.contains(address) => {
                 CallOutcome::Rejected("RouteServerPeerLimitExceeded")
             }
@@ -111,7 +112,7 @@ pub fn add_router(cluster: &mut Cluster, zone: &str, address: Ipv4Addr) {
     let interface = Interface {
         id: format!("eni-{address}").into(),
         address: Some(address),
-        source_dest_check: true,
+        blocks_forwarding: true,
     };
     cluster
         .world

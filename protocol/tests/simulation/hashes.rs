@@ -13,7 +13,7 @@ use std::{
 use peerkeeper_protocol::{
     Time,
     api::{MANAGED_BY, ORPHAN},
-    cloud::{CloudError, CredentialSource, Query},
+    cloud::{CloudError, CredentialSource, aws::Query},
     cluster::{
         ADVERTISEMENTS, CUDNS, FRR_CONFIGURATIONS, FRR_PODS, Fact, INFRASTRUCTURE, NAMESPACES,
         NETWORK, NODE_STATES, NODES, SESSIONS,
@@ -159,13 +159,13 @@ fn odd_upset(scene: &mut Scene) {
         ),
         (10, _) => scene.world().api.set_fact(
             &other.configs().key("cluster"),
-            on.then_some(Fact::Unserved(None)),
+            on.then_some(Fact::OtherVersion(None)),
         ),
         (11, _) => {
             let network = format!("net-{}", scene.rng().u8(0..4));
             scene.world().api.set_fact(
                 &other.routings().key("old"),
-                on.then(|| Fact::Unserved(Some(network.into()))),
+                on.then(|| Fact::OtherVersion(Some(network.into()))),
             );
         }
         (12, _) => {

@@ -9,7 +9,7 @@ use std::{
 use peerkeeper_protocol::{
     ApiVersion, Time,
     api::{ConfigSpec, Platform},
-    cloud::{EndpointId, InstanceId, PeerRow, State},
+    cloud::{InstanceId, PeerSetId, State, aws::PeerRow},
     cluster::{Fact, Metadata, NODES, Node, SESSIONS},
     model::World,
     object::{Object, ObjectKey},
@@ -17,7 +17,7 @@ use peerkeeper_protocol::{
 use serde_json::{Value, json};
 
 pub const CLUSTER: &str = "sim";
-pub type Seat = (EndpointId, Ipv4Addr);
+pub type Seat = (PeerSetId, Ipv4Addr);
 
 /// Where a router node is, whatever its Node says just now.
 #[derive(Clone, Debug)]
@@ -43,7 +43,7 @@ pub fn names_a_lost_server(world: &World, api: ApiVersion) -> bool {
     let Some((
         _,
         ConfigSpec {
-            platform: Platform::Aws(aws),
+            platform: Platform::Cloud(aws),
             ..
         },
     )) = config(world, api)
@@ -58,7 +58,7 @@ pub fn names_a_lost_server(world: &World, api: ApiVersion) -> bool {
 /// Whether EC2 or frr-k8s tells the operator of sessions.
 pub fn sees_sessions(world: &World, api: ApiVersion) -> bool {
     let cloud =
-        config(world, api).is_some_and(|(_, spec)| matches!(spec.platform, Platform::Aws(_)));
+        config(world, api).is_some_and(|(_, spec)| matches!(spec.platform, Platform::Cloud(_)));
     cloud || !world.api.unlisted.contains_key(SESSIONS.kind)
 }
 
@@ -90,7 +90,7 @@ pub fn seats(
     let Some((
         _,
         ConfigSpec {
-            platform: Platform::Aws(aws),
+            platform: Platform::Cloud(aws),
             ..
         },
     )) = config(world, api)

@@ -6,7 +6,10 @@ use fastrand::Rng;
 use peerkeeper_protocol::{
     ApiVersion, Time,
     bgp::{Asn, Liveness},
-    cloud::{EndpointId, EndpointRow, Interface, PeerOptions, PeerRow, Row, Server, State},
+    cloud::{
+        Interface, PeerOptions, PeerSetId, State,
+        aws::{EndpointRow, PeerRow, Row, Server},
+    },
     cluster::{
         ADVERTISEMENTS, CUDNS, FRR_CONFIGURATIONS, Fact, INFRASTRUCTURE, NETWORK, NODE_STATES,
         NODES, Node, SESSIONS,
@@ -232,7 +235,7 @@ impl Scene {
         let interface = Interface {
             id: format!("eni-{serial}").into(),
             address: Some(home.address),
-            source_dest_check: true,
+            blocks_forwarding: true,
         };
         self.world()
             .ec2
@@ -274,7 +277,7 @@ impl Scene {
             .endpoints
             .values()
             .filter(|endpoint| endpoint.state == State::Available);
-        let endpoints: Vec<EndpointId> = available.map(|endpoint| endpoint.id.clone()).collect();
+        let endpoints: Vec<PeerSetId> = available.map(|endpoint| endpoint.id.clone()).collect();
         let Some(endpoint) = self.rng().choice(endpoints) else {
             return;
         };

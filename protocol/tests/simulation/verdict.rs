@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use peerkeeper_protocol::{
     api::{ConfigSpec, Platform},
-    cloud::{PeerOptions, PeerRow, State},
+    cloud::{PeerOptions, State, aws::PeerRow},
     cluster::{ADVERTISEMENTS, CUDNS, FRR_CONFIGURATIONS, Fact, NAMESPACES, ovn},
     object::Object,
 };
@@ -114,7 +114,7 @@ impl Scene {
         };
         let is_seated = |peer: &PeerRow| seats.contains_key(&(peer.endpoint.clone(), peer.address));
         let astray = ours().find(|peer| !is_seated(peer) || peer.options != wanted);
-        if let Platform::Aws(_) = spec.platform {
+        if let Platform::Cloud(_) = spec.platform {
             let ownerless =
                 ours().find(|peer| seats.keys().all(|(_, address)| *address != peer.address));
             require!(
@@ -133,10 +133,10 @@ impl Scene {
                 let interface = &world.ec2.instances[&oracle::instance_of(key)];
                 let denied = curses.get(&interface.address.unwrap()) == Some(&Curse::CheckDenied);
                 require!(
-                    !interface.source_dest_check || denied,
+                    !interface.blocks_forwarding || denied,
                     "{key} cannot forward"
                 );
-                cursed |= interface.source_dest_check;
+                cursed |= interface.blocks_forwarding;
             }
         } else {
             let leaked = ours().find(|peer| peer.id.as_str().starts_with("rsp-new"));
@@ -154,7 +154,7 @@ impl Scene {
             self.zones
         );
 
-        let expected = if matches!(spec.platform, Platform::Aws(_)) {
+        let expected = if matches!(spec.platform, Platform::Cloud(_)) {
             seats.len()
         } else {
             oracle::routers(world).count()

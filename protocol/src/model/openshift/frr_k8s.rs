@@ -11,7 +11,7 @@ use super::{OpenShift, labelled_nodes};
 use crate::{
     Time,
     bgp::Asn,
-    cloud::{PeerId, RouteRow, State},
+    cloud::{PeerId, State, aws::RouteRow},
     cluster::{Fact, NODES, NodeName, SESSIONS, Session},
     model::{
         ApiServer, Ec2,

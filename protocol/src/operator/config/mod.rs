@@ -1,85 +1,123 @@
-//! The peering plan: FRRConfigurations, wanted peers, and which may be replaced next.
+//! The config machine: FRRConfigurations, desired peers, rollouts and the configuration's status.
+//!
+//! [`Config`] stores what it hears. Each decision then runs these pure steps, in this order:
+//!
+//! | Step | Decides |
+//! |---|---|
+//! | [`lifecycle`] | Whether the configuration is served, invalid or being deleted |
+//! | [`scope`] | Where in the cloud to read |
+//! | [`routers`] | The router nodes, and the sessions that each should have |
+//! | [`groups`] | The FRRConfigurations that are wanted, with [`asn_rollout`] |
+//! | [`frr`] | The writes that lead there without a gap |
+//! | [`peers`] | The desired peers and forwarding, with [`replacement`] |
+//! | [`status`] | The conditions |
+//!
+//! [`plan`] joins the four steps in the middle, or calls [`cleanup`] in their place.
 
-mod cloud;
+mod asn_rollout;
+mod cleanup;
 mod credentials;
-mod findings;
-mod frr_objects;
+mod frr;
+mod group;
 mod groups;
-mod life_cycle;
-mod observations;
+mod lifecycle;
+mod observed;
 mod peers;
-mod rollout;
-mod roster;
-mod serve;
-mod serve_frr;
-mod serve_nodes;
-mod situation;
+mod plan;
+mod replacement;
+mod report;
+mod router_node;
+mod routers;
+#[cfg(test)]
+mod samples;
+mod scope;
+mod status;
+mod summary;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     mem,
-    net::Ipv4Addr,
     time::Duration,
 };
 
-pub use roster::{Link, Member};
+use observed::{CloudState, ClusterFacts, FrrObjects, Memory, Observed, Resource};
+use plan::Plan;
+use report::Report;
+pub use router_node::{ExpectedSession, RouterNode};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Address, Command, Measure, Settings, changed, endpoint, forwarding, infancy::Infancy, networks,
-    peer_sync, resource,
+    finalizer_grace::FinalizerGrace,
+    messages::{
+        Address, Command, ConfigEvent, Metrics, NetworksEvent, PeerSyncEvent, PeeringMetrics,
+        PeeringSummary, RecorderEvent, RoutingsReport, Subject, if_changed,
+    },
+    resource::{send_wishes, warn},
+    settings::Settings,
 };
 use crate::{
     Time,
-    cloud::{EndpointId, Region, State, Topology},
-    cluster::{self, Fact, frr, ovn},
-    object::{Ledger, News, ObjectKey, Uid, Wish},
-    runtime::{Observed, Slot},
-    status::{Finding, Phase, Problem, Topic},
+    cloud::Topology,
+    cluster::{FRR_CONFIGURATIONS, NETWORK, frr::Stored, ovn::NetworkOperator},
+    object::{Ledger, News, ObjectKey, Wish},
+    status::{Phase, Problem, Quota},
 };
 
-/// How long BGPSessionState may take to show the effect of a change.
-const RELOAD: Duration = Duration::from_secs(120);
+/// How long a BGPSessionState may take to show the effect of a change.
+const RELOAD_TIME: Duration = Duration::from_secs(120);
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Event {
-    News(News),
-    Observed(Observed<Fact>),
-    Cloud(Box<peer_sync::View>),
-    Endpoint(EndpointId, endpoint::Report),
-    Forwarding(forwarding::Report),
-    Routings(networks::Report),
+/// **Guarantees:**
+/// - Nothing is created before the finalizer is in place, and the finalizer is removed last.
+/// - Nothing is deleted on incomplete knowledge.
+/// - A change that drops sessions goes one zone, or one peer of each node, at a time.
+///
+/// **Assumes** that frr-k8s merges configurations as its webhook does, and that OVN's copies follow
+/// their source.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Config {
+    settings: Settings,
+    ledger: Ledger,
+    #[serde(rename = "seen")]
+    facts: ClusterFacts,
+    #[serde(rename = "existing")]
+    frr_objects: FrrObjects,
+    network_operator: Option<NetworkOperator>,
+    cloud: CloudState,
+    routings: RoutingsReport,
+    memory: Memory,
+    /// The configuration vanished within its finalizer's grace, and its FRRConfigurations have yet
+    /// to be deleted.
+    #[serde(default)]
+    abandoned: bool,
+    #[serde(flatten)]
+    last: LastDecision,
+    #[serde(skip)]
+    step: Step,
 }
 
-impl Event {
-    pub(super) fn slot(&self) -> Slot {
-        match self {
-            Self::News(news) => news.slot(),
-            Self::Observed(observed) => observed.slot(),
-            Self::Cloud(_) => Slot::new("cloud"),
-            Self::Endpoint(id, _) => Slot::per("endpoint", id.as_str()),
-            Self::Forwarding(_) => Slot::new("forwarding"),
-            Self::Routings(_) => Slot::new("routings"),
-        }
-    }
-
-    pub(super) fn told(self) -> Command {
-        Command::Tell(super::Event::Config(self))
-    }
+/// What the last decision left behind.
+#[derive(Debug, Default, Serialize, Deserialize)]
+struct LastDecision {
+    /// The objects that it had a wish about.
+    wished: BTreeSet<ObjectKey>,
+    /// The on-demand kinds whose feeds have been started.
+    watched: BTreeSet<String>,
+    /// The node labels that any selector mentions.
+    label_keys: BTreeSet<String>,
+    sent_peering: Option<PeeringSummary>,
+    #[serde(rename = "sent_census")]
+    sent_metrics: PeeringMetrics,
+    wake: Option<Time>,
+    #[serde(skip)]
+    overview: Overview,
 }
 
-/// Counts for the metrics.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Census {
-    pub phase: Option<Phase>,
-    pub cloud: bool,
-    pub available: usize,
-    pub pending: usize,
-    pub deleting: usize,
-    pub failed: usize,
-    pub missing: usize,
-    pub sessions_up: usize,
-    pub sessions_down: usize,
+/// What the events of the current step have come to.
+#[derive(Debug, Default)]
+struct Step {
+    session_changed: bool,
+    /// Whether none of them can change the decision. `None` before the first.
+    only_noise: Option<bool>,
 }
 
 /// The last decision's view of the peering, for the command line.
@@ -87,80 +125,18 @@ pub struct Census {
 pub struct Overview {
     /// `None`: there is no configuration.
     pub phase: Option<Phase>,
-    pub members: Vec<Member>,
+    pub routers: Vec<RouterNode>,
     pub problems: Vec<(ObjectKey, Problem)>,
-    pub quotas: Vec<crate::status::Quota>,
+    pub quotas: Vec<Quota>,
 }
 
-/// What is remembered of one configuration, and dropped with it.
-#[derive(Debug, Default, Serialize, Deserialize)]
-struct Memory {
-    uid: Option<Uid>,
-    first_seen: Time,
-    /// Its generation, and whether it was paused and being deleted, when last seen.
-    stage: (i64, bool, bool),
-    region: Option<Region>,
-    found_enabled: Option<(bool, bool)>,
-    groups: BTreeMap<String, groups::Memory>,
-    /// The router node that each peer's address was last seen on.
-    routers: BTreeMap<Ipv4Addr, cluster::NodeName>,
-    /// Until then, a session that goes down may be doing as it was told.
-    reloading_until: Time,
-    over_quota: bool,
-    #[serde(default)]
-    infancy: Infancy,
-    /// Its finalizer may be off already, so nothing may be made for it again, whatever routings come.
-    #[serde(default)]
-    released: bool,
-}
-
-/// All that one decision wants. What it leaves out is left alone.
+/// The output of one decision, as it is gathered.
 #[derive(Default)]
-struct Decision {
-    wishes: BTreeMap<ObjectKey, Wish>,
-    orders: BTreeMap<EndpointId, endpoint::Orders>,
-    /// The orders of every other endpoint.
-    sweep: endpoint::Orders,
-    forwarding: forwarding::Orders,
-    peering: networks::Peering,
-    findings: Vec<(Topic, Finding)>,
-    overview: Overview,
+struct Output {
     commands: Vec<Command>,
-    wake: Option<Time>,
-}
-
-/// Decides the peering plan, and the configuration's status.
-///
-/// **Guarantees:** nothing is made before the finalizer is in place, and the finalizer goes last; nothing is deleted on
-/// incomplete knowledge; a change that drops sessions goes a zone, or a peer of each node, at a time.
-/// **Assumes** that frr-k8s merges configurations as its webhook does, and that OVN's copies follow their source.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Config {
-    settings: Settings,
-    ledger: Ledger,
-    seen: observations::Observations,
-    existing: groups::Existing,
-    network_operator: Option<ovn::NetworkOperator>,
-    cloud: cloud::Cloud,
-    routings: networks::Report,
-    memory: Memory,
-    /// The configuration vanished in its infancy, and its FRRConfigurations have yet to follow.
-    #[serde(default)]
-    abandoned: bool,
-    wished: BTreeSet<ObjectKey>,
-    watched: BTreeSet<String>,
-    /// The node labels that any selector mentions.
-    label_keys: BTreeSet<String>,
-    sent_peering: Option<networks::Peering>,
-    sent_census: Census,
-    wake: Option<Time>,
-    #[serde(skip)]
+    wishes: BTreeMap<ObjectKey, Wish>,
     overview: Overview,
-    #[serde(skip)]
-    session_changed: bool,
-    /// Whether each event of this step was noise; `None` before the first.
-    #[serde(skip)]
-    only_noise: Option<bool>,
+    wake: Option<Time>,
 }
 
 impl Config {
@@ -168,186 +144,260 @@ impl Config {
         Self {
             settings,
             ledger: Ledger::new(Address::Config.contributor()),
-            seen: Default::default(),
-            existing: Default::default(),
+            facts: ClusterFacts::default(),
+            frr_objects: FrrObjects::new(),
             network_operator: None,
-            cloud: Default::default(),
-            routings: Default::default(),
+            cloud: CloudState::default(),
+            routings: RoutingsReport::default(),
             memory: Memory::default(),
             abandoned: false,
-            wished: BTreeSet::new(),
-            watched: BTreeSet::new(),
-            label_keys: BTreeSet::new(),
-            sent_peering: None,
-            sent_census: Census::default(),
-            wake: None,
-            overview: Overview::default(),
-            session_changed: false,
-            only_noise: None,
+            last: LastDecision::default(),
+            step: Step::default(),
         }
     }
 
     pub fn overview(&self) -> &Overview {
-        &self.overview
+        &self.last.overview
     }
 
     pub fn topology(&self) -> Option<&Topology> {
         self.cloud.topology()
     }
 
-    /// Whether an event cannot change any decision.
-    pub(super) fn is_noise(&self, event: &Event) -> bool {
-        matches!(event, Event::Observed(observed) if self.seen.is_noise(observed, &self.label_keys))
+    pub(super) fn deadline(&self) -> Option<Time> {
+        self.last.wake
     }
 
-    pub(super) fn fold(&mut self, now: Time, event: Event) {
-        self.only_noise = Some(self.only_noise != Some(false) && self.is_noise(&event));
+    /// Whether the event cannot change any decision.
+    pub(super) fn is_noise(&self, event: &ConfigEvent) -> bool {
+        let ConfigEvent::Observed(observed) = event else {
+            return false;
+        };
+        self.facts.is_noise(observed, &self.last.label_keys)
+    }
+
+    pub(super) fn fold(&mut self, now: Time, event: ConfigEvent) {
+        self.step.only_noise = Some(self.step.only_noise != Some(false) && self.is_noise(&event));
         match event {
-            Event::News(news) => {
-                match &news {
-                    News::Report(report)
-                        if report.key.kind() == cluster::FRR_CONFIGURATIONS.kind =>
-                    {
-                        self.frr_changed(
-                            report.key.name(),
-                            report.object.as_deref().map(frr::Stored::read),
-                            now,
-                        );
+            ConfigEvent::News(news) => {
+                if let News::Report(report) = &news {
+                    let object = report.object.as_deref();
+                    if report.key.kind() == FRR_CONFIGURATIONS.kind {
+                        self.store_frr_object(report.key.name(), object.map(Stored::read), now);
+                    } else if report.key.kind() == NETWORK.kind {
+                        self.network_operator = object.map(NetworkOperator::read);
                     }
-                    News::Report(report) if report.key.kind() == cluster::NETWORK.kind => {
-                        self.network_operator =
-                            report.object.as_deref().map(ovn::NetworkOperator::read);
-                    }
-                    _ => {}
                 }
                 self.ledger.fold(news);
             }
-            Event::Observed(observed) => self.session_changed |= self.seen.fold(observed),
-            Event::Cloud(view) => self.cloud.see(*view),
-            Event::Endpoint(id, report) => {
-                self.cloud.endpoints.entry(id).or_default().report = report
+            ConfigEvent::Observed(observed) => {
+                self.step.session_changed |= self.facts.fold(observed)
             }
-            Event::Forwarding(report) => self.cloud.checks = report,
-            Event::Routings(report) => self.routings = report,
+            ConfigEvent::Cloud(view) => self.cloud.store_view(*view),
+            ConfigEvent::Peers(set, report) => {
+                self.cloud.writers.entry(set).or_default().report = report
+            }
+            ConfigEvent::Forwarding(report) => self.cloud.forwarding = report,
+            ConfigEvent::Routings(report) => self.routings = report,
         }
     }
 
-    fn frr_changed(&mut self, name: &str, stored: Option<frr::Stored>, now: Time) {
-        let router = stored.as_ref().map(|stored| &stored.router);
-        let former = self.existing.get(name).map(|stored| &stored.router);
-        if let Some(group) = self
-            .memory
-            .groups
-            .get_mut(name)
-            .filter(|_| former != router)
+    fn store_frr_object(&mut self, name: &str, stored: Option<Stored>, now: Time) {
+        let before = self.frr_objects.remove(name).map(|stored| stored.router);
+        let after = stored.as_ref().map(|stored| &stored.router);
+        if let Some(group) = self.memory.groups.get_mut(name)
+            && before.as_ref() != after
         {
-            self.cloud.recent_from = self.cloud.recent_from.max(now);
             group.changed = now;
-            if former.is_some_and(|former| router.is_none_or(|router| router.clashes_with(former)))
-            {
-                self.memory.reloading_until = now + RELOAD;
+            self.cloud.require_listing_from(now);
+            let drops_sessions =
+                before.is_some_and(|before| after.is_none_or(|after| after.clashes_with(&before)));
+            if drops_sessions {
+                self.memory.reloading_until = now + RELOAD_TIME;
             }
         }
-        match stored {
-            Some(stored) => self.existing.insert(name.to_owned(), stored),
-            None => self.existing.remove(name),
-        };
+        if let Some(stored) = stored {
+            self.frr_objects.insert(name.to_owned(), stored);
+        }
     }
 
     pub(super) fn decide(&mut self, now: Time) -> Vec<Command> {
-        let names = self.settings.api.names();
-        if self.only_noise.take() == Some(true) {
+        if self.step.only_noise.take() == Some(true) {
             return Vec::new();
         }
-        if !self.ledger.availability(names.config_kind).is_known() {
-            self.wake = None;
+        let api = self.settings.api;
+        if !self.ledger.availability(api.names().config_kind).is_known() {
+            self.last.wake = None;
             return Vec::new();
         }
-        let mut decision = Decision::default();
-        self.decide_configurations(&mut decision, now);
 
-        let mut commands = decision.commands;
-        for key in mem::replace(&mut self.wished, decision.wishes.keys().cloned().collect()) {
-            decision.wishes.entry(key).or_default();
+        let mut output = Output::default();
+        let (served, misnamed) = Resource::read_all(&self.ledger, api);
+        for resource in &misnamed {
+            self.publish(resource, report::misnamed(api, resource, now), &mut output);
         }
-        for (key, wish) in decision.wishes {
+        let (plan, summary) = match &served {
+            Some(resource) => self.decide_configuration(resource, now, &mut output),
+            None => self.decide_without_configuration(now, &mut output),
+        };
+        self.send(plan, summary, output)
+    }
+
+    fn decide_configuration(
+        &mut self,
+        resource: &Resource,
+        now: Time,
+        output: &mut Output,
+    ) -> (Plan, PeeringSummary) {
+        self.remember(resource, now, output);
+
+        let stage = lifecycle::stage(resource, &self.routings, self.memory.released);
+        let scope = scope::plan(&self.observed(now), resource, &stage);
+        // A new scope drops what is known of the cloud, so the other steps must see it applied.
+        self.cloud.require_listing_from(scope.listing_from);
+        output
+            .commands
+            .extend(self.cloud.set_scope(scope.scope.clone()));
+
+        let observed = self.observed(now);
+        let mut plan = plan::plan(&observed, resource, &stage, &scope);
+        let summary = summary::for_networks(&observed, resource, &stage, &scope, &plan);
+        output.wake = summary.wake.into_iter().chain(plan.wake()).min();
+        let report = if plan.removes_finalizer {
+            None
+        } else {
+            let conditions = status::conditions(&observed, resource, &stage, &scope, &plan);
+            Some(report::served(
+                &observed, resource, &stage, &plan, conditions,
+            ))
+        };
+
+        self.memory = mem::take(&mut plan.memory);
+        for kind in &plan.watches {
+            if self.last.watched.insert((*kind).to_owned()) {
+                output.commands.push(Command::Watch((*kind).into()));
+            }
+        }
+        if let Some(report) = report {
+            self.memory.over_quota = !plan.quotas().is_empty();
+            if report.phase == Phase::Ready {
+                self.memory.grace = FinalizerGrace::Over;
+            }
+            output.overview.phase = Some(report.phase);
+            output.wake = output.wake.into_iter().chain(report.overdue_at).min();
+            self.publish(resource, report, output);
+        }
+        (plan, summary.peering)
+    }
+
+    fn decide_without_configuration(
+        &mut self,
+        now: Time,
+        output: &mut Output,
+    ) -> (Plan, PeeringSummary) {
+        let memory = mem::take(&mut self.memory);
+        let mut plan = Plan::default();
+        if self.abandoned || memory.grace.lasts(now) {
+            let cleanup = cleanup::delete_frr_objects(&self.observed(now));
+            self.abandoned = !cleanup.is_done;
+            plan.wishes = cleanup.wishes;
+        }
+        output.commands.extend(self.cloud.set_scope(None));
+        (plan, summary::without_configuration())
+    }
+
+    /// Brings the memory up to date with the resource as it is now.
+    fn remember(&mut self, resource: &Resource, now: Time, output: &mut Output) {
+        let lifecycle = &resource.lifecycle;
+        if self.memory.uid.as_ref() != Some(&lifecycle.uid) {
+            self.memory = Memory::new(resource, now);
+            let subject = Subject {
+                key: resource.key.clone(),
+                uid: lifecycle.uid.clone(),
+            };
+            output
+                .commands
+                .push(Command::tell(RecorderEvent::Configuration(subject)));
+        }
+        let observed = self.observed(now);
+        let is_fresh = observed.is_known(&FRR_CONFIGURATIONS) && !observed.has_our_frr_objects();
+        self.memory.grace = self.memory.grace.next(lifecycle, is_fresh, now);
+        self.abandoned = false;
+        if if_changed(&mut self.memory.revision, lifecycle.into()).is_some() {
+            self.cloud.require_listing_from(now);
+        }
+    }
+
+    /// Wishes a configuration's finalizer and status. Its warnings go only with a wish that is new.
+    fn publish(&mut self, resource: &Resource, report: Report, output: &mut Output) {
+        let (key, uid) = (&resource.key, &resource.lifecycle.uid);
+        output
+            .commands
+            .extend(warn(key, uid, Vec::from_iter(report.quota_warning)));
+        if self.ledger.wish(key, report.wish.clone()) {
+            output.commands.extend(warn(key, uid, report.warnings));
+        }
+        output.wishes.insert(key.clone(), report.wish);
+        for problem in report.problems {
+            output.overview.problems.push((key.clone(), problem));
+        }
+    }
+
+    /// Tells the owners and the other machines whatever differs from the last decision.
+    fn send(&mut self, mut plan: Plan, summary: PeeringSummary, output: Output) -> Vec<Command> {
+        let Output {
+            mut commands,
+            mut wishes,
+            mut overview,
+            wake,
+        } = output;
+        wishes.append(&mut plan.wishes);
+        let wished_before = mem::replace(&mut self.last.wished, wishes.keys().cloned().collect());
+        for key in wished_before {
+            // The default wish withdraws the last one.
+            wishes.entry(key).or_default();
+        }
+        for (key, wish) in wishes {
             self.ledger.wish(&key, wish);
         }
-        commands.extend(resource::wishes(&mut self.ledger));
-        commands.extend(self.cloud.order_endpoints(|id| {
-            decision
-                .orders
-                .remove(id)
-                .unwrap_or_else(|| decision.sweep.clone())
-        }));
-        commands.extend(self.cloud.order_forwarding(decision.forwarding));
-        commands.extend(self.cloud.await_listing());
-        commands.extend(
-            (mem::take(&mut self.session_changed) && self.cloud.view().is_some())
-                .then(|| peer_sync::Event::Hint.told()),
-        );
-        commands.extend(
-            changed(&mut self.sent_peering, Some(decision.peering))
-                .flatten()
-                .map(|peering| networks::Event::Peering(peering).told()),
-        );
-        (self.overview, self.wake) = (decision.overview, decision.wake);
-        let census = self.census();
-        commands.extend(
-            changed(&mut self.sent_census, census)
-                .map(|census| Command::Measure(Measure::Peering(census))),
-        );
+        commands.extend(send_wishes(&mut self.ledger));
+
+        commands.extend(self.cloud.send_desired_peers(|set| plan.desired_peers(set)));
+        commands.extend(self.cloud.send_desired_forwarding(plan.forwarding));
+        commands.extend(self.cloud.request_listing());
+        if mem::take(&mut self.step.session_changed) && self.cloud.view().is_some() {
+            commands.push(Command::tell(PeerSyncEvent::SessionChanged));
+        }
+        if let Some(Some(summary)) = if_changed(&mut self.last.sent_peering, Some(summary)) {
+            commands.push(Command::tell(NetworksEvent::Peering(summary)));
+        }
+
+        if let Some(peering) = plan.peering {
+            self.last.label_keys = peering.label_keys;
+            overview.routers = peering.routers.nodes;
+            overview.quotas = peering.cloud.quotas;
+        }
+        let metrics = summary::metrics(overview.phase, &overview.routers, &self.cloud);
+        if let Some(metrics) = if_changed(&mut self.last.sent_metrics, metrics) {
+            commands.push(Command::SetMetrics(Metrics::Peering(metrics)));
+        }
+        self.last.overview = overview;
+        self.last.wake = wake;
         commands
     }
 
-    pub(super) fn deadline(&self) -> Option<Time> {
-        self.wake
-    }
-
-    /// Starts an on-demand feed, once.
-    fn watch(&mut self, kind: &str) -> Option<Command> {
-        self.watched
-            .insert(kind.to_owned())
-            .then(|| Command::Watch(kind.into()))
-    }
-
-    fn census(&self) -> Census {
-        let peers = |state| {
-            self.cloud
-                .ours()
-                .filter(|(_, peer)| peer.state == state)
-                .count()
-        };
-        let links = |test: fn(&&Link) -> bool| {
-            self.overview
-                .members
-                .iter()
-                .flat_map(Member::wanted_links)
-                .filter(test)
-                .count()
-        };
-        Census {
-            phase: self.overview.phase,
-            cloud: self.cloud.view().is_some(),
-            available: peers(State::Available),
-            pending: peers(State::Pending),
-            deleting: peers(State::Deleting),
-            failed: peers(State::Failed),
-            missing: links(|link| {
-                link.endpoint.is_some() && link.up.is_some() && link.peer.is_none()
-            }),
-            sessions_up: links(|link| link.up == Some(true)),
-            sessions_down: links(|link| link.up == Some(false)),
+    fn observed(&self, now: Time) -> Observed<'_> {
+        Observed {
+            now,
+            settings: &self.settings,
+            ledger: &self.ledger,
+            facts: &self.facts,
+            frr_objects: &self.frr_objects,
+            network_operator: self.network_operator.as_ref(),
+            cloud: &self.cloud,
+            routings: &self.routings,
+            memory: &self.memory,
+            wished: &self.last.wished,
         }
-    }
-}
-
-impl Decision {
-    fn find(&mut self, topic: Topic, finding: impl Into<Finding>) {
-        self.findings.push((topic, finding.into()));
-    }
-
-    fn wake_at(&mut self, time: Option<Time>) {
-        self.wake = self.wake.into_iter().chain(time).min();
     }
 }

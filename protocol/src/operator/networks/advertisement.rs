@@ -1,118 +1,160 @@
 //! The one RouteAdvertisements that all our networks share.
 
-use serde::{Deserialize, Serialize};
-
-use super::{Networks, Peering};
+use super::{
+    entry::Tally,
+    observed::{AdvertisementState, Observed},
+};
 use crate::{
-    cluster::{ADVERTISEMENTS, CUDNS, Metadata, ovn},
-    object::{ObjectKey, Wish},
+    ApiVersion,
+    cluster::{ADVERTISEMENTS, CUDNS, Metadata, Selector, ovn},
+    object::{Ledger, ObjectKey, Uid, Wish},
 };
 
-/// What routings need to know of it. Each is looked at again when this changes, and only then.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct Standing {
-    /// OVN's word on it, if it is as wanted.
-    pub verdict: Option<ovn::Verdict>,
-    pub trouble: Option<String>,
-    /// It has yet to go with the last network.
-    pub lingers: bool,
+pub(super) fn key(api: ApiVersion) -> ObjectKey {
+    ADVERTISEMENTS.key(api.names().advertisement)
 }
 
-impl Networks {
-    pub(super) fn advertisement_key(&self) -> ObjectKey {
-        ADVERTISEMENTS.key(self.api.names().advertisement)
-    }
+/// The selectors by which other people's advertisements pick networks.
+pub(super) fn foreign_selectors(ledger: &Ledger, api: ApiVersion) -> Vec<Selector> {
+    let ours = key(api);
+    let others = ledger
+        .objects(ADVERTISEMENTS.kind)
+        .filter(|(key, _)| **key != ours);
+    others
+        .flat_map(|(_, object)| ovn::advertisement_selectors(object))
+        .collect()
+}
 
-    pub(super) fn read_advertisements(&mut self) {
-        let ours = self.advertisement_key();
-        let others = self
-            .ledger
-            .objects(ADVERTISEMENTS.kind)
-            .filter(|(key, _)| **key != ours);
-        let selectors: Vec<_> = others
-            .flat_map(|(_, object)| ovn::advertisement_selectors(object))
-            .collect();
-        if selectors != self.selectors {
-            self.selectors = selectors;
-            let networks: Vec<_> = self.ledger.keys(CUDNS.kind).cloned().collect();
-            for key in &networks {
-                self.read_network(key);
-            }
-        }
+/// It exists while a routing keeps a network, and goes with the last network of ours.
+pub(super) fn wish(observed: &Observed, networks: Tally) -> Wish {
+    let manager = observed.api.names().manager;
+    let may_write = kinds_are_known(observed)
+        && observed.ledger.is_listed(ADVERTISEMENTS.kind)
+        && observed.peering.unsupported.is_none();
+    if !may_write {
+        return Wish::default();
     }
+    if networks.kept > 0 {
+        return Wish::default().shaped(ovn::advertisement_shape(manager));
+    }
+    match uid_if_managed(observed.ledger, &key(observed.api), manager) {
+        Some(uid) if networks.ours == 0 => Wish::delete(uid),
+        Some(_) | None => Wish::default(),
+    }
+}
 
-    pub(super) fn keep_advertisement(&mut self, peering: &Peering) {
-        let (key, manager) = (self.advertisement_key(), self.api.names().manager);
-        let shape = ovn::advertisement_shape(manager);
-        let known = [ADVERTISEMENTS, CUDNS]
-            .iter()
-            .all(|source| self.ledger.availability(source.kind).is_known());
-        let stored = self
-            .ledger
-            .get(&key)
-            .filter(|object| Metadata::of(object).is_managed_by(manager))
-            .map(|object| object.uid.clone());
-        // The totals are true only once every site has been settled.
-        if self.dirty.is_empty() {
-            let wish = match &stored {
-                _ if !known
-                    || !self.ledger.is_listed(ADVERTISEMENTS.kind)
-                    || peering.unsupported.is_some() =>
-                {
-                    Wish::default()
-                }
-                _ if self.totals.kept > 0 => Wish::default().shaped(shape.clone()),
-                Some(uid) if self.totals.ours == 0 => Wish::delete(uid),
-                _ => Wish::default(),
-            };
-            self.ledger.wish(&key, wish);
-        }
-        let verdict = self
-            .ledger
-            .get(&key)
-            .filter(|_| self.ledger.has_shape(&key, &shape))
-            .map(|object| ovn::advertisement_verdict(object));
-        self.retire_inherited(
-            verdict == Some(ovn::Verdict::Accepted) && peering.unsupported.is_none(),
+pub(super) fn state(observed: &Observed, networks: Tally) -> AdvertisementState {
+    let ledger = observed.ledger;
+    let key = key(observed.api);
+    let manager = observed.api.names().manager;
+    let as_wanted = ledger
+        .get(&key)
+        .filter(|_| ledger.has_shape(&key, &ovn::advertisement_shape(manager)));
+    let is_gone = kinds_are_known(observed)
+        && uid_if_managed(ledger, &key, manager).is_none()
+        && ledger.is_settled(&key);
+    AdvertisementState {
+        verdict: as_wanted.map(|object| ovn::advertisement_verdict(object)),
+        failure: ledger.trouble(&key).map(|trouble| trouble.message.clone()),
+        awaits_deletion: networks.ours == 0 && !is_gone,
+    }
+}
+
+/// What to do about the previous API version's advertisement.
+pub(super) struct Inherited {
+    pub key: ObjectKey,
+    pub wish: Wish,
+    /// Whether that API version's routings have to be followed.
+    pub needs_other_version: bool,
+}
+
+/// It goes once ours works, and no routing of its API version is left to want it.
+pub(super) fn inherited(observed: &Observed, ours: &AdvertisementState) -> Option<Inherited> {
+    let previous = observed.api.names().predecessor?;
+    let key = ADVERTISEMENTS.key(previous.advertisement);
+    let ours_works =
+        ours.verdict == Some(ovn::Verdict::Accepted) && observed.peering.unsupported.is_none();
+    let replaced = uid_if_managed(observed.ledger, &key, previous.manager).filter(|_| ours_works);
+    let is_unwanted =
+        observed.other_version.availability.is_known() && observed.other_version.is_empty();
+    let wish = replaced
+        .filter(|_| is_unwanted)
+        .map(Wish::delete)
+        .unwrap_or_default();
+    Some(Inherited {
+        key,
+        wish,
+        needs_other_version: replaced.is_some(),
+    })
+}
+
+fn kinds_are_known(observed: &Observed) -> bool {
+    [ADVERTISEMENTS, CUDNS]
+        .iter()
+        .all(|source| observed.ledger.availability(source.kind).is_known())
+}
+
+fn uid_if_managed<'a>(ledger: &'a Ledger, key: &ObjectKey, manager: &str) -> Option<&'a Uid> {
+    let object = ledger.get(key)?;
+    Metadata::of(object)
+        .is_managed_by(manager)
+        .then_some(&object.uid)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::{
+        api::{MANAGED_BY, Names},
+        operator::{
+            networks::samples::Cluster,
+            samples::{object, store},
+        },
+    };
+
+    fn with_advertisement_of(names: &Names) -> Cluster {
+        let mut cluster = Cluster::new();
+        let content = json!({"metadata": {"labels": {MANAGED_BY: names.manager}}});
+        store(
+            &mut cluster.ledger,
+            &ADVERTISEMENTS.key(names.advertisement),
+            Some(object("uid", &content)),
         );
-
-        let lingers =
-            self.totals.ours == 0 && (!known || stored.is_some() || !self.ledger.is_settled(&key));
-        let standing = Standing {
-            verdict,
-            trouble: self
-                .ledger
-                .trouble(&key)
-                .map(|trouble| trouble.message.clone()),
-            lingers,
-        };
-        if (&standing.verdict, &standing.trouble)
-            != (&self.advertisement.verdict, &self.advertisement.trouble)
-        {
-            self.route_changes += 1;
-            self.touch_all();
-        } else if standing.lingers != self.advertisement.lingers {
-            self.dirty.extend(self.leaving.iter().cloned());
-        }
-        self.advertisement = standing;
+        cluster
     }
 
-    /// The previous generation's twin goes once ours works and no routing of that generation is left to want it.
-    fn retire_inherited(&mut self, ours_works: bool) {
-        let Some(names) = self.api.names().predecessor else {
-            return;
+    #[test]
+    fn it_is_kept_for_a_kept_network_left_for_an_orphan_and_deleted_after_the_last() {
+        let cluster = with_advertisement_of(ApiVersion::V1beta1.names());
+        let wish = |ours, kept| {
+            wish(
+                &cluster.observed(),
+                Tally {
+                    ours,
+                    kept,
+                    ..Tally::default()
+                },
+            )
         };
-        let key = ADVERTISEMENTS.key(names.advertisement);
-        let twin = self
-            .ledger
-            .get(&key)
-            .filter(|object| Metadata::of(object).is_managed_by(names.manager))
-            .map(|object| object.uid.clone());
-        let doomed =
-            twin.filter(|_| ours_works && self.knows_unserved() && self.unserved.by.is_empty());
-        self.ledger.wish(
-            &key,
-            doomed.map(|uid| Wish::delete(&uid)).unwrap_or_default(),
-        );
+        assert!(wish(1, 1).shape.is_some());
+        assert_eq!(wish(1, 0), Wish::default());
+        assert_eq!(wish(0, 0), Wish::delete(&"uid".into()));
+        assert!(state(&cluster.observed(), Tally::default()).awaits_deletion);
+    }
+
+    #[test]
+    fn the_inherited_one_goes_only_once_ours_works_and_its_routings_are_gone() {
+        let mut cluster = with_advertisement_of(ApiVersion::V1alpha1.names());
+        let is_deleted = |cluster: &Cluster, ours: &AdvertisementState| {
+            inherited(&cluster.observed(), ours).unwrap().wish != Wish::default()
+        };
+        assert!(!is_deleted(&cluster, &AdvertisementState::default()));
+        assert!(is_deleted(&cluster, &cluster.advertisement));
+        cluster
+            .other_version
+            .set(ObjectKey::new("Other", None, "old"), Some("blue".into()));
+        assert!(!is_deleted(&cluster, &cluster.advertisement));
     }
 }

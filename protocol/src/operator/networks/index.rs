@@ -1,3 +1,5 @@
+//! Finding the networks whose subnets overlap a prefix.
+
 use std::collections::BTreeSet;
 
 use ipnet::IpNet;

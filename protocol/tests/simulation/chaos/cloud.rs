@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use peerkeeper_protocol::{
     api::Platform,
-    cloud::{EndpointId, EndpointRow, State},
+    cloud::{PeerSetId, State, aws::EndpointRow},
 };
 
 use crate::{
@@ -26,7 +26,7 @@ impl Scene {
         let sessions: Vec<_> = self.world().sessions().into_keys().collect();
         let serving = oracle::config(&self.harness.world, api).is_some_and(|(config, spec)| {
             !config.deleting
-                && matches!(spec.platform, Platform::Aws(_))
+                && matches!(spec.platform, Platform::Cloud(_))
                 && config.content.as_str().contains("peerkeeper.io/region")
         });
         match (
@@ -51,7 +51,7 @@ impl Scene {
                     .instances
                     .get_mut(&id)
                     .unwrap()
-                    .source_dest_check = true;
+                    .blocks_forwarding = true;
             }
             (4, .., Some(session)) => {
                 self.tell(format_args!("{session:?} breaks"));
@@ -102,7 +102,7 @@ impl Scene {
     }
 
     /// AWS wants an endpoint's peers deleted first.
-    fn remove_endpoint(&mut self, id: &EndpointId) {
+    fn remove_endpoint(&mut self, id: &PeerSetId) {
         self.tell(format_args!("{id} is deleted, with its peers"));
         let ec2 = &mut self.world().ec2;
         ec2.endpoints.get_mut(id).unwrap().state = State::Absent;

@@ -130,7 +130,7 @@ impl Scene {
         let Some((config, spec)) = oracle::config(&self.harness.world, self.api) else {
             return false;
         };
-        let Platform::Aws(aws) = &spec.platform else {
+        let Platform::Cloud(aws) = &spec.platform else {
             return false;
         };
         let tag = oracle::tag(self.api);

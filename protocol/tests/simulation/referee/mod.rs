@@ -12,7 +12,10 @@ use std::{
 use fastrand::Rng;
 use peerkeeper_protocol::{
     ApiVersion, Time,
-    cloud::{CloudError, Failure, InstanceId, Page, Query, Region, Write},
+    cloud::{
+        CloudError, Failure, InstanceId,
+        aws::{Page, Query, Region, Write},
+    },
     cluster::FRR_CONFIGURATIONS,
     model::{CallOutcome, DelayKind, Faults, World},
     object::{ObjectKey, Request, Uid, Version},
@@ -144,7 +147,7 @@ impl Referee {
             Write::CreatePeer { address, .. } => {
                 (*address, Curse::OverQuota, "RouteServerPeerLimitExceeded")
             }
-            Write::DisableCheck { instance, .. } => (
+            Write::DisableSourceDestCheck { instance, .. } => (
                 world.ec2.instances.get(instance)?.address?,
                 Curse::CheckDenied,
                 "UnauthorizedOperation",
@@ -256,7 +259,8 @@ impl Faults for Referee {
     }
 
     fn cloud_write(&mut self, world: &mut World, order: &CloudWrite) -> CallOutcome {
-        let refusal = self.refusal(world, &order.write);
+        let peerkeeper_protocol::cloud::Write::Aws(write) = &order.write;
+        let refusal = self.refusal(world, write);
         let fate = refusal.map_or_else(
             || self.fate(world.now < self.cloud_down_until),
             CallOutcome::Rejected,
@@ -270,8 +274,8 @@ impl Faults for Referee {
             self.last_write = world.now;
         }
         if fate.takes_effect() {
-            self.judge_cloud_write(world, &order.write);
-            if let Write::DisableCheck { instance, .. } = &order.write {
+            self.judge_cloud_write(world, write);
+            if let Write::DisableSourceDestCheck { instance, .. } = write {
                 self.checks_once_off.insert(instance.clone());
             }
         }

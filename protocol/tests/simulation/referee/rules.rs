@@ -5,7 +5,10 @@ use std::{net::Ipv4Addr, time::Duration};
 use peerkeeper_protocol::{
     Time,
     api::{ORPHAN, REGION, ROUTING_UID},
-    cloud::{PeerOptions, PeerRow, State, Write},
+    cloud::{
+        PeerOptions, State,
+        aws::{PeerRow, Write},
+    },
     cluster::{ADVERTISEMENTS, CUDNS, FRR_CONFIGURATIONS, Metadata, frr},
     model::World,
     object::{Object, ObjectKey, Uid},
@@ -203,7 +206,7 @@ impl Referee {
                     format_args!("{peer} is someone else's, and was retagged"),
                 );
             }
-            Write::DisableCheck { .. } => {}
+            Write::DisableSourceDestCheck { .. } => {}
         }
     }
 

@@ -1,0 +1,5 @@
+//! The IDs that only AWS has.
+
+name_type!(Region);
+name_type!(VpcId);
+name_type!(SubnetId);

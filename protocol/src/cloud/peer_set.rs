@@ -1,0 +1,70 @@
+//! The unit in which peers are wanted and written, and how clouds differ in it.
+
+use std::net::IpAddr;
+
+use super::ids::{PeerSetId, RouteServerId, Zone};
+use crate::bgp::{Asn, Neighbor};
+
+/// The peers that one writer owns. A node that has a peer in the set has a session with each of
+/// the set's addresses.
+///
+/// It is derived from the [`Topology`](super::Topology), and never stored.
+#[derive(Clone, Debug, PartialEq)]
+pub struct PeerSet {
+    pub id: PeerSetId,
+    pub server: RouteServerId,
+    pub zone: Option<Zone>,
+    pub addresses: Vec<IpAddr>,
+    pub state: SetState,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum SetState {
+    /// Nodes can peer with it.
+    Available { asn: Asn, multihop: bool },
+    /// The cloud is still creating it.
+    Pending,
+    /// Its route server is not in the spec. Peers of ours may be left on it.
+    Unwanted,
+    /// It has failed, or is being deleted.
+    Unusable,
+}
+
+impl PeerSet {
+    pub fn is_available(&self) -> bool {
+        matches!(self.state, SetState::Available { .. })
+    }
+
+    /// The neighbors to configure on a node. There are none unless the set is available.
+    pub fn neighbors(&self) -> Vec<Neighbor> {
+        let SetState::Available { asn, multihop } = self.state else {
+            return Vec::new();
+        };
+        let neighbor = |&address| Neighbor {
+            address,
+            asn,
+            multihop,
+        };
+        self.addresses.iter().map(neighbor).collect()
+    }
+}
+
+/// What the planning has to know about a cloud.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Capabilities {
+    /// Whether a node peers only with the sets of its own zone, and so needs a zone.
+    pub zonal: bool,
+    pub sessions: SessionSource,
+    /// The default quotas. They can be raised, so exceeding one is only a warning.
+    pub peers_per_set: usize,
+    pub peers_per_prefix: usize,
+}
+
+/// Who says whether a session is up.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum SessionSource {
+    /// The cloud's listing of peers.
+    PeerListing,
+    /// The BGPSessionStates.
+    FrrK8s,
+}

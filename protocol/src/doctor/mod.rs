@@ -1,0 +1,190 @@
+//! The prerequisites, and what it means when one is not met. The command line gathers the evidence.
+
+pub mod aws;
+mod check;
+mod rights;
+
+use std::collections::BTreeMap;
+
+pub use check::{Check, Outcome};
+pub use rights::{Right, rights};
+
+use crate::{
+    ApiVersion,
+    api::{ConfigSpec, Invalid, Platform},
+    bgp::Asn,
+    cloud::Topology,
+    cluster::{ADVERTISEMENTS, CUDNS, FRR_CONFIGURATIONS, NETWORK},
+    model::Inspection,
+    runtime::{Availability, Source},
+    status::{Cause, Ineligible},
+    text::few,
+};
+
+pub struct Evidence<'a> {
+    pub api: ApiVersion,
+    /// The kinds that could not be listed.
+    pub unlisted: &'a BTreeMap<String, Availability>,
+    /// Each with whether it is granted, or `None` if the API server would not say.
+    pub rights: Vec<(Right, Option<bool>)>,
+    /// `None`: there is no configuration.
+    pub spec: Option<Result<ConfigSpec, Invalid>>,
+    pub inspection: &'a Inspection,
+    pub cloud: Option<CloudEvidence>,
+}
+
+pub enum CloudEvidence {
+    Aws(aws::Evidence),
+}
+
+impl Evidence<'_> {
+    pub fn checks(&self) -> Vec<Check> {
+        let mut checks = self.crds();
+        checks.push(rights::check(&self.rights));
+        if let Some(unreadable) = self.unreadable_kinds() {
+            checks.push(unreadable);
+            return checks;
+        }
+        let spec = match self.usable_spec() {
+            Ok(spec) => spec,
+            Err(check) => {
+                checks.push(check);
+                return checks;
+            }
+        };
+        match &self.cloud {
+            Some(CloudEvidence::Aws(evidence)) => checks.extend(evidence.checks(self.inspection)),
+            None => {}
+        }
+        checks.extend(self.peering(spec));
+        checks
+    }
+
+    fn crds(&self) -> Vec<Check> {
+        let missing = |sources: [Source; 2]| {
+            let is_missing =
+                |source: &Source| self.unlisted.get(source.kind) == Some(&Availability::Missing);
+            sources
+                .into_iter()
+                .filter(is_missing)
+                .map(|source| format!("{} is not served", source.kind))
+        };
+        let names = self.api.names();
+        vec![
+            Check::pass("peerkeeper CRDs", &format!("{} is served", self.api)).unless(
+                missing([names.configs(), names.routings()]),
+                Outcome::Fail,
+                &format!(
+                    "Run `peerkeeper crds --api {} | kubectl apply -f -`.",
+                    self.api
+                ),
+            ),
+            Check::pass("OpenShift CRDs", "the network operator and OVN are there").unless(
+                missing([NETWORK, CUDNS]),
+                Outcome::Fail,
+                "Use OpenShift 4.21 or later, with OVN-Kubernetes.",
+            ),
+            Check::pass("FRR CRDs", "FRR and route advertisements are there").unless(
+                missing([FRR_CONFIGURATIONS, ADVERTISEMENTS]),
+                Outcome::Warn,
+                "None is needed: they appear once the operator has enabled FRR.",
+            ),
+        ]
+    }
+
+    fn unreadable_kinds(&self) -> Option<Check> {
+        let mut unreadable = Vec::new();
+        for (kind, availability) in self.unlisted {
+            let hides_the_spec = self.spec.is_none() && kind == self.api.names().config_kind;
+            if let Availability::Failing(why) = availability {
+                unreadable.push(format!("{kind}: {why}"));
+            } else if *availability == Availability::Forbidden && hides_the_spec {
+                unreadable.push(format!("{kind}: this identity may not list it"));
+            }
+        }
+        let detail = few(&unreadable, "; ");
+        (!unreadable.is_empty())
+            .then(|| Check::unanswered("reading the cluster", detail, "Try again."))
+    }
+
+    fn usable_spec(&self) -> Result<&ConfigSpec, Check> {
+        const NAME: &str = "configuration";
+        let fail =
+            |cause: Cause| Check::new(NAME, Outcome::Fail, cause, "Correct the configuration.");
+        match &self.spec {
+            None => Err(Check::new(
+                NAME,
+                Outcome::Unknown,
+                "there is none, so AWS was not checked",
+                "Pass it with -f.",
+            )),
+            Some(Err(invalid)) => Err(fail(Cause::InvalidSpec(invalid.clone()))),
+            Some(Ok(spec)) => match &spec.platform {
+                Platform::Unsupported(name) => Err(fail(Cause::Unsupported(name.clone()))),
+                Platform::Manual(_) | Platform::Cloud(_) => Ok(spec),
+            },
+        }
+    }
+
+    fn peering(&self, spec: &ConfigSpec) -> Vec<Check> {
+        let peering = &self.inspection.peering;
+        let mut unfit = Vec::new();
+        let mut without_endpoint = Vec::new();
+        for router in &peering.routers {
+            let Some(why) = &router.ineligible else {
+                continue;
+            };
+            let list = if matches!(why, Ineligible::NoEndpoint(_)) {
+                &mut without_endpoint
+            } else {
+                &mut unfit
+            };
+            list.push(format!("{} {why}", router.name));
+        }
+        if peering.routers.is_empty() {
+            unfit.push("no node matches spec.routerNodeSelector".to_owned());
+        }
+        let routers = Check::pass(
+            "router nodes",
+            &format!("{} can be served", peering.routers.len()),
+        );
+        let mut checks = vec![routers.unless(
+            unfit,
+            Outcome::Fail,
+            "Label the nodes that are to route, and only those.",
+        )];
+
+        let remote_asns: Vec<Asn> = match (spec.cloud(), &self.inspection.topology) {
+            (Some(_), None) => return checks,
+            (Some(_), Some(Topology::Aws(topology))) => {
+                checks.push(
+                    Check::pass("endpoints", "each router's zone has one").unless(
+                        without_endpoint,
+                        Outcome::Fail,
+                        "Create a route server endpoint in that zone.",
+                    ),
+                );
+                checks.push(Check::pass("quotas", "within AWS's defaults").unless(
+                    &peering.quotas,
+                    Outcome::Warn,
+                    "Use fewer router nodes or networks, or ask AWS for more.",
+                ));
+                topology.servers.values().map(|server| server.asn).collect()
+            }
+            (None, _) => {
+                let neighbors = spec
+                    .declared_groups()
+                    .iter()
+                    .flat_map(|group| &group.neighbors);
+                neighbors.map(|neighbor| neighbor.asn).collect()
+            }
+        };
+        let local = spec.local_asn;
+        let clash = remote_asns
+            .contains(&local)
+            .then(|| format!("{local} is both the local and a remote ASN"));
+        let asns = Check::pass("ASNs", &format!("{local} differs from every remote ASN"));
+        checks.push(asns.unless(clash, Outcome::Fail, "Choose another spec.bgp.localASN."));
+        checks
+    }
+}

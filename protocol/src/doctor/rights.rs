@@ -1,0 +1,104 @@
+//! The RBAC rights that the operator needs.
+
+use super::check::{Check, Outcome};
+use crate::{
+    ApiVersion,
+    cluster::{ADVERTISEMENTS, CUDNS, FRR_CONFIGURATIONS, NODE_STATES, SESSIONS},
+    lease::LEASE_NAME,
+    operator::{Input, Reading, inputs},
+    runtime::Source,
+};
+
+/// One thing that the operator does to the API server.
+#[derive(Clone, Debug)]
+pub struct Right {
+    pub source: Source,
+    pub namespace: Option<String>,
+    pub subresource: Option<&'static str>,
+    pub verb: &'static str,
+    /// Without it the operator sees or says less, or cannot elect a leader, and still works.
+    pub optional: bool,
+}
+
+/// `namespace` is the operator's own.
+pub fn rights(api: ApiVersion, namespace: &str) -> Vec<Right> {
+    let optional = |source, namespace: &str, verb| Right {
+        source,
+        namespace: Some(namespace.to_owned()),
+        subresource: None,
+        verb,
+        optional: true,
+    };
+    let leases = Source::new("coordination.k8s.io/v1", "Lease", "leases");
+    let our_lease = Source {
+        name: Some(LEASE_NAME),
+        ..leases
+    };
+    let mut rights = vec![
+        optional(Source::new("v1", "Event", "events"), "default", "create"),
+        optional(leases, namespace, "create"),
+        optional(our_lease, namespace, "get"),
+        optional(our_lease, namespace, "update"),
+    ];
+    for input in inputs(api).iter().filter(|input| !input.source.on_demand) {
+        rights.extend(rights_on(api, input));
+    }
+    rights
+}
+
+fn rights_on(api: ApiVersion, input: &Input) -> Vec<Right> {
+    let source = input.source;
+    let is_one_of = |others: &[Source]| others.iter().any(|other| other.kind == source.kind);
+    let right = |verb| Right {
+        source,
+        namespace: source.namespace.map(str::to_owned),
+        subresource: None,
+        verb,
+        optional: is_one_of(&[SESSIONS, NODE_STATES]),
+    };
+    let mut rights = vec![right("list"), right("watch")];
+    if matches!(input.reading, Reading::Owned) {
+        rights.extend([right("get"), right("patch")]);
+    }
+    if is_one_of(&[FRR_CONFIGURATIONS, CUDNS, ADVERTISEMENTS]) {
+        rights.extend([right("create"), right("delete")]);
+    }
+    if is_one_of(&[api.names().configs(), api.names().routings()]) {
+        rights.push(Right {
+            subresource: Some("status"),
+            ..right("patch")
+        });
+    }
+    rights
+}
+
+/// Takes each right with whether it is granted, or `None` if the API server would not say.
+pub(super) fn check(reviews: &[(Right, Option<bool>)]) -> Check {
+    const REMEDY: &str =
+        "Apply deploy/base/rbac.yaml, and run doctor as the operator's ServiceAccount (--as).";
+    let denied = |optional: bool| {
+        let lacking = reviews
+            .iter()
+            .filter(|(right, allowed)| right.optional == optional && *allowed == Some(false));
+        let describe = |(right, _): &(Right, _)| {
+            let subresource = right
+                .subresource
+                .map(|part| format!("/{part}"))
+                .unwrap_or_default();
+            format!("cannot {} {}{subresource}", right.verb, right.source.plural)
+        };
+        lacking.map(describe).collect::<Vec<_>>()
+    };
+    let all_granted = Check::pass(
+        "RBAC",
+        "this identity has every right that the operator needs",
+    );
+    let required = denied(false);
+    if !required.is_empty() {
+        all_granted.unless(required, Outcome::Fail, REMEDY)
+    } else if reviews.iter().any(|(_, allowed)| allowed.is_none()) {
+        Check::unanswered("RBAC", "access reviews were not answered", "Try again.")
+    } else {
+        all_granted.unless(denied(true), Outcome::Warn, REMEDY)
+    }
+}

@@ -1,0 +1,230 @@
+//! What the config machine has heard from peer-sync and the writers, and what it has told them.
+
+use std::{collections::BTreeMap, net::Ipv4Addr};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Time,
+    cloud::{FailureKind, InstanceId, Peer, PeerSet, PeerSetId, Topology},
+    operator::messages::{
+        Address, CloudView, Command, DesiredForwarding, DesiredPeers, Event, ForwardingEvent,
+        ForwardingReport, ForwardingState, ListingRequest, PeerReport, PeerSyncEvent,
+        PeerWriterEvent, Scope, if_changed,
+    },
+};
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct CloudState {
+    scope: Option<Scope>,
+    view: Option<CloudView>,
+    #[serde(rename = "endpoints")]
+    pub writers: BTreeMap<PeerSetId, WriterState>,
+    /// The last revision that was given to any writer.
+    revision: u64,
+    #[serde(rename = "forwarding")]
+    sent_forwarding: DesiredForwarding,
+    #[serde(rename = "checks")]
+    pub forwarding: ForwardingReport,
+    /// A step that drops sessions needs a listing that began at this time or later.
+    #[serde(rename = "recent_from")]
+    listing_from: Time,
+    #[serde(rename = "waiting")]
+    sent_request: ListingRequest,
+}
+
+/// What one peer set's writer was last told, and what it last reported.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct WriterState {
+    #[serde(rename = "orders")]
+    pub desired: DesiredPeers,
+    revision: u64,
+    pub report: PeerReport,
+}
+
+impl WriterState {
+    fn has_answered(&self) -> bool {
+        self.report.revision == self.revision || self.desired == DesiredPeers::default()
+    }
+}
+
+impl CloudState {
+    pub fn scope(&self) -> Option<&Scope> {
+        self.scope.as_ref()
+    }
+
+    /// The latest view, unless it is of an earlier scope.
+    pub fn view(&self) -> Option<&CloudView> {
+        self.view
+            .as_ref()
+            .filter(|view| Some(&view.scope) == self.scope())
+    }
+
+    pub fn topology(&self) -> Option<&Topology> {
+        self.view()?.topology.value.as_deref()
+    }
+
+    /// `None` until the topology is known.
+    pub fn peer_sets(&self) -> Option<Vec<PeerSet>> {
+        self.topology().map(Topology::peer_sets)
+    }
+
+    pub fn peers(&self, set: &PeerSetId) -> &[Peer] {
+        self.writers
+            .get(set)
+            .map_or(&[], |writer| &writer.report.peers)
+    }
+
+    pub fn our_peers(&self) -> impl Iterator<Item = (&PeerSetId, &Peer)> {
+        self.writers.iter().flat_map(|(set, writer)| {
+            let ours = writer.report.peers.iter().filter(|peer| peer.is_ours());
+            ours.map(move |peer| (set, peer))
+        })
+    }
+
+    /// `None` until the instance has been read.
+    pub fn forwarding_of(&self, instance: Option<&InstanceId>) -> Option<&ForwardingState> {
+        self.forwarding.get(instance?).map(|(state, _)| state)
+    }
+
+    pub fn primary_address_of(&self, instance: Option<&InstanceId>) -> Option<Ipv4Addr> {
+        self.forwarding
+            .get(instance?)
+            .and_then(|(_, address)| *address)
+    }
+
+    /// Whether the quota refused the last create at this address.
+    pub fn is_over_quota(&self, set: &PeerSetId, address: Ipv4Addr) -> bool {
+        let Some(writer) = self.writers.get(set) else {
+            return false;
+        };
+        let mut failures = writer.report.failures.iter();
+        failures
+            .any(|(failed, failure)| *failed == address && failure.kind() == FailureKind::PeerQuota)
+    }
+
+    /// Whether every writer has reported on some listing.
+    pub fn peers_are_known(&self) -> bool {
+        let Some(view) = self.view() else {
+            return false;
+        };
+        view.listed.is_some()
+            && view
+                .listings
+                .keys()
+                .all(|set| self.reported_as_of(set).is_some())
+    }
+
+    /// Whether the reports come from a listing that began after our last change, and listing still
+    /// works.
+    pub fn is_recent(&self) -> bool {
+        let Some(view) = self.view() else {
+            return false;
+        };
+        let is_reported =
+            |(set, sent): (&PeerSetId, &Time)| self.reported_as_of(set) >= Some(*sent);
+        view.listed >= Some(self.listing_from)
+            && view.peers_failure.is_none()
+            && view.listings.iter().all(is_reported)
+    }
+
+    /// Whether, beyond that, every writer has taken in the peers that are desired of it.
+    pub fn is_current(&self) -> bool {
+        self.is_recent() && self.writers.values().all(WriterState::has_answered)
+    }
+
+    /// Whether a listing that began at `since` or later shows no live peer of ours, and no writer
+    /// can still create one.
+    pub fn has_no_peers(&self, since: Time) -> bool {
+        let is_idle = |writer: &WriterState| writer.desired.peers.is_empty() && !writer.report.busy;
+        self.is_current()
+            && self.view().is_some_and(|view| view.listed >= Some(since))
+            && self.writers.values().all(is_idle)
+            && !self.our_peers().any(|(_, peer)| peer.state.is_alive())
+    }
+
+    fn reported_as_of(&self, set: &PeerSetId) -> Option<Time> {
+        self.writers.get(set)?.report.as_of
+    }
+
+    pub fn store_view(&mut self, view: CloudView) {
+        self.sent_request
+            .after
+            .take_if(|after| Some(*after) <= view.listed);
+        self.view = Some(view);
+    }
+
+    pub fn require_listing_from(&mut self, time: Time) {
+        self.listing_from = self.listing_from.max(time);
+    }
+
+    pub fn set_scope(&mut self, scope: Option<Scope>) -> Option<Command> {
+        let scope = if_changed(&mut self.scope, scope)?;
+        self.view = None;
+        Some(Command::tell(PeerSyncEvent::Scope(scope)))
+    }
+
+    /// Tells each writer that matters which peers are desired, and lets the others go.
+    pub fn send_desired_peers(
+        &mut self,
+        desired_of: impl Fn(&PeerSetId) -> DesiredPeers,
+    ) -> Vec<Command> {
+        let listed: Vec<PeerSetId> = self
+            .view()
+            .iter()
+            .flat_map(|view| view.listings.keys())
+            .cloned()
+            .collect();
+        for set in &listed {
+            self.writers.entry(set.clone()).or_default();
+        }
+        // Between two views, nothing is known of which sets matter.
+        let awaits_view = self.scope.is_some() && self.view().is_none();
+        let mut commands = Vec::new();
+        self.writers.retain(|set, writer| {
+            // If the scope comes back soon, peer-sync may never hear that it was gone. It would then
+            // send no new listing, and the writer would never report again.
+            let may_be_needed_again = self.scope.is_none() && writer.report.as_of.is_some();
+            let is_working = writer.report.busy || !writer.has_answered();
+            let is_kept = awaits_view || may_be_needed_again || is_working || listed.contains(set);
+
+            let desired = if is_kept {
+                desired_of(set)
+            } else {
+                DesiredPeers::default()
+            };
+            if let Some(desired) = if_changed(&mut writer.desired, desired) {
+                self.revision += 1;
+                writer.revision = self.revision;
+                let event = PeerWriterEvent::Desired(self.revision, desired);
+                commands.push(Command::Tell(Event::PeerWriter(set.clone(), event)));
+            }
+            is_kept
+        });
+        commands
+    }
+
+    pub fn send_desired_forwarding(&mut self, desired: DesiredForwarding) -> Option<Command> {
+        let desired = if_changed(&mut self.sent_forwarding, desired)?;
+        Some(Command::tell(ForwardingEvent::Desired(desired)))
+    }
+
+    /// Asks peer-sync for a listing, if the last one is too old.
+    pub fn request_listing(&mut self) -> Option<Command> {
+        let is_too_old = self
+            .view()
+            .is_none_or(|view| view.listed < Some(self.listing_from));
+        let after = (self.scope.is_some() && is_too_old).then_some(self.listing_from);
+        let request = if_changed(
+            &mut self.sent_request,
+            ListingRequest {
+                after,
+                ..ListingRequest::default()
+            },
+        )?;
+        Some(Command::tell(PeerSyncEvent::Request(
+            Address::Config,
+            request,
+        )))
+    }
+}

@@ -1,0 +1,122 @@
+//! What is written to a configuration itself: its finalizer, its annotation and its status.
+
+use serde_json::json;
+
+use super::{
+    lifecycle::{Stage, unsupported_platform},
+    observed::{Observed, Resource},
+    plan::Plan,
+};
+use crate::{
+    ApiVersion, Time,
+    api::{Details, REGION},
+    object::{Shape, Wish},
+    status::{Assessment, Cause, Finding, Phase, Problem, Topic, assess},
+};
+
+pub(super) struct Report {
+    pub wish: Wish,
+    pub phase: Phase,
+    pub problems: Vec<Problem>,
+    /// The problems that the stored status does not show yet.
+    pub warnings: Vec<Problem>,
+    /// Set when a quota is first exceeded.
+    pub quota_warning: Option<Problem>,
+    /// When the status changes though nothing else does.
+    pub overdue_at: Option<Time>,
+}
+
+impl Report {
+    fn new(mut wish: Wish, assessment: Assessment) -> Self {
+        let Assessment {
+            phase,
+            status,
+            problems,
+            warnings,
+            overdue_at,
+        } = assessment;
+        if let Some(status) = status {
+            wish = wish.status(status);
+        }
+        Self {
+            wish,
+            phase,
+            problems,
+            warnings,
+            quota_warning: None,
+            overdue_at,
+        }
+    }
+}
+
+/// A configuration with another name than `cluster` is only told so.
+pub(super) fn misnamed(api: ApiVersion, resource: &Resource, now: Time) -> Report {
+    let conditions = vec![(Topic::Patched, Cause::InvalidName.into())];
+    let mut assessment = assess(api, &resource.object, conditions, now);
+    let mut wish = Wish::about(&resource.lifecycle.uid);
+    if resource.lifecycle.deleting {
+        wish = wish.finalizer(api.names().config_finalizer, false);
+        assessment.status = None;
+    }
+    Report::new(wish, assessment)
+}
+
+pub(super) fn served(
+    observed: &Observed,
+    resource: &Resource,
+    stage: &Stage,
+    plan: &Plan,
+    conditions: Vec<(Topic, Finding)>,
+) -> Report {
+    let api = observed.settings.api;
+    let lifecycle = &resource.lifecycle;
+    let mut wish = Wish::about(&lifecycle.uid);
+    if matches!(stage, Stage::Active { .. }) && !lifecycle.paused {
+        let location = plan.memory.location.as_ref().map(ToString::to_string);
+        let annotation = Shape::amend(&json!({"metadata": {"annotations": {REGION: location}}}));
+        wish = wish
+            .finalizer(api.names().config_finalizer, true)
+            .shaped(annotation);
+    }
+
+    let is_manual = unsupported_platform(resource).is_none()
+        && resource
+            .spec
+            .as_ref()
+            .is_ok_and(|spec| spec.cloud().is_none());
+    let details = Details {
+        may_have_cloud: !is_manual,
+        topology: observed
+            .cloud
+            .topology()
+            .filter(|topology| topology.missing_servers().is_empty()),
+        found_enabled: plan.memory.found_enabled,
+    };
+    let mut assessment = assess(api, &resource.object, conditions, observed.now);
+    assessment.status = assessment
+        .status
+        .map(|status| api.config_fields(status, &details, &resource.object.status));
+    if lifecycle.paused {
+        assessment.warnings.clear();
+    }
+    Report {
+        quota_warning: quota_warning(observed, resource, plan),
+        ..Report::new(wish, assessment)
+    }
+}
+
+fn quota_warning(observed: &Observed, resource: &Resource, plan: &Plan) -> Option<Problem> {
+    if plan.quotas().is_empty() || observed.memory.over_quota {
+        return None;
+    }
+    let message = Cause::Quota(plan.quotas().to_vec()).to_string();
+    // An earlier run has given the warning already.
+    if resource.object.status.as_str().contains(&message) {
+        return None;
+    }
+    Some(Problem {
+        condition: observed.names().reconciled.into(),
+        reason: "QuotaExceeded".into(),
+        message,
+    })
+}

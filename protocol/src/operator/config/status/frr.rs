@@ -1,0 +1,108 @@
+//! The conditions about FRR: enabled, running and configured.
+
+use crate::{
+    api::CONFIG_NAME,
+    cluster::{FRR_CONFIGURATIONS, FRR_PODS, NETWORK, NODE_STATES, NODES},
+    operator::{
+        config::{
+            observed::{Observed, Resource},
+            plan::Peering,
+        },
+        resource::{RBAC_REFUSES, not_read, write_failure},
+    },
+    runtime::Availability,
+    status::{Cause, Finding, Reason},
+};
+
+pub(super) fn network_operator_patched(observed: &Observed, resource: &Resource) -> Finding {
+    let paused = resource.lifecycle.paused;
+    // Nothing is created until the configuration has its finalizer and its annotation. This is the
+    // first condition, so it says when they cannot be written.
+    if !paused
+        && let Some(cause) = write_failure(observed.ledger, &resource.key, Reason::PatchFailed)
+    {
+        return cause.into();
+    }
+    let Some(operator) = observed.network_operator else {
+        let availability = observed.ledger.availability(NETWORK.kind);
+        return if availability.is_known() {
+            Cause::NoNetworkOperator.into()
+        } else {
+            Finding::Unknown(not_read("the network operator's settings", availability))
+        };
+    };
+    if operator.frr_enabled && operator.advertisements_enabled {
+        return Cause::Fine(Reason::Patched).into();
+    }
+    if paused {
+        return Cause::Paused.into();
+    }
+    let failure = write_failure(
+        observed.ledger,
+        &NETWORK.key(CONFIG_NAME),
+        Reason::PatchFailed,
+    );
+    failure
+        .unwrap_or(Cause::Applying(vec![
+            "the network operator's settings".into(),
+        ]))
+        .into()
+}
+
+pub(super) fn running(observed: &Observed) -> Finding {
+    if !observed.facts.running_pods.is_empty() {
+        return Cause::Fine(Reason::Ready).into();
+    }
+    match observed.facts.availability(&FRR_PODS) {
+        Availability::Unknown => Finding::Unknown(Cause::NotRead("the frr-k8s pods", None)),
+        Availability::Failing(why) => Cause::PodsUnreadable(why.clone()).into(),
+        Availability::Forbidden => Cause::PodsUnreadable(RBAC_REFUSES.into()).into(),
+        Availability::Missing | Availability::Listed => {
+            let unmanaged = observed
+                .network_operator
+                .is_some_and(|operator| operator.unmanaged);
+            Cause::NoFrrPod { unmanaged }.into()
+        }
+    }
+}
+
+pub(super) fn applied(observed: &Observed, peering: &Peering, paused: bool) -> Finding {
+    let availability = observed.ledger.availability(FRR_CONFIGURATIONS.kind);
+    if *availability == Availability::Missing {
+        return Cause::NotServed(Reason::WaitingForFRR, "FRRConfigurations").into();
+    }
+    if !availability.is_known() {
+        return Finding::Unknown(not_read("the FRRConfigurations", availability));
+    }
+    let Some(plan) = &peering.groups else {
+        return Finding::Unknown(Cause::NotRead("the route servers", None));
+    };
+
+    let mut causes = [&plan.causes[..], &peering.frr.causes].concat();
+    if !peering.frr.unapplied.is_empty() {
+        causes.push(if paused {
+            Cause::Paused
+        } else {
+            Cause::Applying(peering.frr.unapplied.clone())
+        });
+    }
+    let failed_reloads = peering.routers.nodes.iter().filter_map(|router| {
+        let why = observed.facts.failed_reloads.get(&router.name)?;
+        Some((router.name.clone(), why.clone()))
+    });
+    causes.extend(Cause::naming(failed_reloads, Cause::ReloadFailed));
+    if !causes.is_empty() {
+        return Finding::Seen(causes);
+    }
+
+    let node_states = observed.facts.availability(&NODE_STATES);
+    if !peering.routers.are_listed {
+        Finding::Unknown(not_read("the nodes", observed.facts.availability(&NODES)))
+    } else if *node_states == Availability::Unknown {
+        Finding::Unknown(not_read("the FRRNodeStates", node_states))
+    } else if plan.groups.iter().any(|group| group.held) {
+        Finding::Unknown(Cause::NotRead("the route servers", None))
+    } else {
+        Cause::Fine(Reason::Applied).into()
+    }
+}

@@ -1,0 +1,127 @@
+//! Step 7: the configuration's conditions. No other step makes one.
+//!
+//! Their order matters: of those that are equally bad, the first gives `Ready` its reason.
+
+mod cloud;
+mod frr;
+mod nodes;
+#[cfg(test)]
+mod tests;
+
+use super::{
+    lifecycle::{Stage, remaining_routings},
+    observed::{Observed, Resource},
+    plan::{Peering, Plan},
+    scope::{CloudTask, ScopePlan},
+};
+use crate::{
+    api::ConfigSpec,
+    cluster::FRR_CONFIGURATIONS,
+    operator::resource::write_failure,
+    status::{Cause, Finding, Reason, Topic},
+};
+
+pub(super) fn conditions(
+    observed: &Observed,
+    resource: &Resource,
+    stage: &Stage,
+    scope: &ScopePlan,
+    plan: &Plan,
+) -> Vec<(Topic, Finding)> {
+    let mut conditions = match (stage, &plan.peering) {
+        (Stage::Active { spec, .. }, Some(peering)) => {
+            of_peering(observed, resource, spec, scope, peering)
+        }
+        (Stage::Unsupported(platform), _) => vec![(
+            Topic::Patched,
+            Cause::Unsupported((*platform).into()).into(),
+        )],
+        (Stage::Invalid(invalid), _) => vec![(
+            Topic::Applied,
+            Cause::InvalidSpec((*invalid).clone()).into(),
+        )],
+        (Stage::Orphaning | Stage::TearingDown, _) | (Stage::Active { .. }, None) => Vec::new(),
+    };
+    if resource.lifecycle.deleting {
+        conditions.push((
+            Topic::DeletionBlocked,
+            deletion_blocked(observed, resource, stage, scope),
+        ));
+    }
+    conditions
+}
+
+fn of_peering(
+    observed: &Observed,
+    resource: &Resource,
+    spec: &ConfigSpec,
+    scope: &ScopePlan,
+    peering: &Peering,
+) -> Vec<(Topic, Finding)> {
+    let paused = resource.lifecycle.paused;
+    let conditions = [
+        (
+            Topic::Patched,
+            Some(frr::network_operator_patched(observed, resource)),
+        ),
+        (Topic::FrrRunning, Some(frr::running(observed))),
+        (Topic::Discovered, cloud::discovered(observed, scope)),
+        (
+            Topic::Applied,
+            Some(frr::applied(observed, peering, paused)),
+        ),
+        (
+            Topic::Inventory,
+            nodes::inventory(observed, spec, &peering.routers),
+        ),
+        (
+            Topic::Reconciled,
+            cloud::reconciled(observed, spec, scope, peering, paused),
+        ),
+        (
+            Topic::Sessions,
+            Some(nodes::sessions(
+                observed,
+                spec,
+                &peering.routers,
+                &peering.cloud.options,
+            )),
+        ),
+    ];
+    let that_apply = conditions
+        .into_iter()
+        .filter_map(|(topic, finding)| Some((topic, finding?)));
+    that_apply.collect()
+}
+
+fn deletion_blocked(
+    observed: &Observed,
+    resource: &Resource,
+    stage: &Stage,
+    scope: &ScopePlan,
+) -> Finding {
+    match stage {
+        Stage::Orphaning => Cause::CleaningUp.into(),
+        Stage::Unsupported(platform) => Cause::Unsupported((*platform).into()).into(),
+        Stage::TearingDown => {
+            let mut causes = vec![Cause::CleaningUp];
+            for key in observed.ledger.keys(FRR_CONFIGURATIONS.kind) {
+                causes.extend(write_failure(observed.ledger, key, Reason::ApplyFailed));
+            }
+            let has_peers = scope.task != CloudTask::None && !scope.is_empty(observed);
+            if has_peers && let Finding::Seen(peers) = cloud::peers_to_remove(observed, scope) {
+                causes.extend(peers);
+            }
+            Finding::Seen(causes)
+        }
+        Stage::Invalid(_) | Stage::Active { .. } => {
+            match remaining_routings(resource, observed.routings) {
+                Some(remaining) if remaining.count > 0 => {
+                    Cause::RoutingsRemain(remaining.names.clone(), remaining.count).into()
+                }
+                Some(_) | None if resource.lifecycle.paused => Cause::Paused.into(),
+                Some(_) | None => Finding::Unknown(Cause::NotRead("the routings", None)),
+            }
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! What the history says of nodes and their sessions.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use super::entry::{Entry, EntryKind};
+use crate::{
+    cluster::{Fact, NODES, Node},
+    object::ObjectKey,
+    text::few,
+};
+
+#[derive(Default)]
+pub(super) struct NodeHistory {
+    nodes: BTreeMap<String, Arc<Node>>,
+    /// The node that each address and instance was last seen on.
+    node_of: BTreeMap<String, String>,
+}
+
+impl NodeHistory {
+    pub fn fact(&mut self, key: &ObjectKey, fact: Option<&Fact>) -> Option<Entry> {
+        let name = key.name().to_owned();
+        let (text, subjects) = match fact {
+            Some(Fact::Node(node)) => (
+                self.node_changed(&name, node)?,
+                [identifiers(node), vec![name]].concat(),
+            ),
+            None if key.kind() == NODES.kind => {
+                let known_by = self
+                    .nodes
+                    .remove(&name)
+                    .map(|node| identifiers(&node))
+                    .unwrap_or_default();
+                (
+                    format!("node {name} is gone"),
+                    [known_by, vec![name]].concat(),
+                )
+            }
+            Some(Fact::Session(session)) => {
+                let (node, peer) = (&session.node, session.peer);
+                let state = if session.established {
+                    "established"
+                } else {
+                    "not established"
+                };
+                let text = format!("frr-k8s on {node}: the session to {peer} is {state}");
+                (text, vec![node.to_string(), peer.to_string()])
+            }
+            Some(Fact::ReloadFailed(why)) => (
+                format!("FRR on {name} did not take its configuration: {why}"),
+                vec![name],
+            ),
+            Some(
+                Fact::FrrPodRunning | Fact::Cluster(_) | Fact::Namespace(_) | Fact::OtherVersion(_),
+            )
+            | None => {
+                return None;
+            }
+        };
+        Some(Entry::new(EntryKind::Saw, text, subjects))
+    }
+
+    /// The nodes that these addresses and instances belong to, and those nodes' addresses.
+    pub fn related_to(&self, subjects: &[String]) -> Vec<String> {
+        let mut related = Vec::new();
+        for name in subjects
+            .iter()
+            .filter_map(|subject| self.node_of.get(subject))
+        {
+            related.push(name.clone());
+            if let Some(node) = self.nodes.get(name) {
+                related.extend(node.addresses.iter().map(ToString::to_string));
+            }
+        }
+        related
+    }
+
+    /// `None` if it is as it was.
+    fn node_changed(&mut self, name: &str, node: &Arc<Node>) -> Option<String> {
+        for identifier in identifiers(node) {
+            self.node_of.insert(identifier, name.to_owned());
+        }
+        match self.nodes.insert(name.to_owned(), node.clone()) {
+            Some(before) if before == *node => None,
+            Some(before) if identifiers(&before) == identifiers(node) => {
+                let mut keys: BTreeSet<_> =
+                    before.labels.keys().chain(node.labels.keys()).collect();
+                keys.retain(|key| before.labels.get(*key) != node.labels.get(*key));
+                Some(format!(
+                    "node {name} changed its labels {}",
+                    few(keys, ", ")
+                ))
+            }
+            Some(_) | None => {
+                let zone = node
+                    .zone()
+                    .map_or("no zone".into(), |zone| zone.to_string());
+                Some(format!(
+                    "node {name} in {zone}: {}",
+                    few(identifiers(node), ", ")
+                ))
+            }
+        }
+    }
+}
+
+/// The node's addresses and its instance.
+fn identifiers(node: &Node) -> Vec<String> {
+    let addresses = node.addresses.iter().map(ToString::to_string);
+    addresses
+        .chain(node.instance.iter().map(ToString::to_string))
+        .collect()
+}

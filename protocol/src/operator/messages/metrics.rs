@@ -1,0 +1,29 @@
+//! The counts that the driver exports as gauges.
+
+use serde::{Deserialize, Serialize};
+
+use crate::status::Phase;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Metrics {
+    Peering(PeeringMetrics),
+    /// The number of routings in each [`Phase`], in that enum's order.
+    Routings([usize; 4]),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct PeeringMetrics {
+    /// `None`: there is no configuration.
+    pub phase: Option<Phase>,
+    /// Whether a cloud is being read.
+    pub cloud: bool,
+    // Peers of ours.
+    pub available: usize,
+    pub pending: usize,
+    pub deleting: usize,
+    pub failed: usize,
+    pub missing: usize,
+
+    pub sessions_up: usize,
+    pub sessions_down: usize,
+}

@@ -1,0 +1,161 @@
+//! Everything that the machines hear and say.
+//!
+//! All of it is stored in journals. A field or variant that is renamed keeps its stored name
+//! through `#[serde(rename)]`.
+
+mod address;
+mod config;
+mod forwarding;
+mod metrics;
+mod networks;
+mod peer_sync;
+mod peer_writer;
+mod recorder;
+mod write;
+
+pub use address::{Address, Writer};
+pub use config::ConfigEvent;
+pub use forwarding::{
+    DesiredForwarding, ForwardingEvent, ForwardingReport, ForwardingState, InstanceListing,
+};
+pub use metrics::{Metrics, PeeringMetrics};
+pub use networks::{
+    ConfigReadiness, NetworksEvent, PeeringSummary, RemainingRoutings, RoutingsReport,
+};
+pub use peer_sync::{CloudView, LastRead, ListingRequest, PeerSyncEvent, RouteInterest, Scope};
+pub use peer_writer::{DesiredPeer, DesiredPeers, PeerListing, PeerReport, PeerWriterEvent, Prune};
+pub use recorder::{KubernetesEvent, RecorderEvent, Subject};
+use serde::{Deserialize, Serialize};
+pub use write::{CloudWrite, WriteReason};
+
+use crate::{
+    cloud::{PeerSetId, SurveyPlan, SurveyResult, Write, Written, aws},
+    object::{Contribution, Kind, ObjectKey},
+    runtime::Slot,
+};
+
+/// An event, with the machine that it is for.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Event {
+    Config(ConfigEvent),
+    Networks(NetworksEvent),
+    PeerSync(PeerSyncEvent),
+    #[serde(rename = "Endpoint")]
+    PeerWriter(PeerSetId, PeerWriterEvent),
+    Forwarding(ForwardingEvent),
+    /// This writer asks for a turn to write.
+    Throttle(Writer),
+    #[serde(rename = "Announcer")]
+    EventRecorder(RecorderEvent),
+}
+
+impl Event {
+    pub fn address(&self) -> Address {
+        match self {
+            Self::Config(_) => Address::Config,
+            Self::Networks(_) => Address::Networks,
+            Self::PeerSync(_) => Address::PeerSync,
+            Self::PeerWriter(id, _) => Address::PeerWriter(id.clone()),
+            Self::Forwarding(_) => Address::Forwarding,
+            Self::Throttle(_) => Address::Throttle,
+            Self::EventRecorder(_) => Address::EventRecorder,
+        }
+    }
+
+    /// In a mailbox, a later event replaces an earlier one of the same slot.
+    pub(super) fn slot(&self) -> Option<Slot> {
+        match self {
+            Self::Config(event) => Some(event.slot()),
+            Self::Networks(event) => Some(event.slot()),
+            Self::PeerSync(event) => event.slot(),
+            Self::PeerWriter(_, event) => event.slot(),
+            Self::Forwarding(event) => event.slot(),
+            Self::Throttle(writer) => Some(Slot::per("ask", &writer.address().to_string())),
+            Self::EventRecorder(event) => Some(event.slot()),
+        }
+    }
+
+    /// The outcome of [`Command::Survey`].
+    pub fn surveyed(result: SurveyResult) -> Self {
+        PeerSyncEvent::Surveyed(Box::new(result)).into()
+    }
+
+    /// The outcome of [`Command::Write`], for the machine that made the write.
+    pub fn written(write: Write, outcome: Written) -> Self {
+        match &write {
+            Write::Aws(aws::Write::DisableSourceDestCheck { instance, .. }) => {
+                ForwardingEvent::Written(instance.clone(), outcome).into()
+            }
+            Write::Aws(
+                aws::Write::CreatePeer { endpoint, .. }
+                | aws::Write::DeletePeer { endpoint, .. }
+                | aws::Write::TagPeer { endpoint, .. },
+            ) => Self::PeerWriter(endpoint.clone(), PeerWriterEvent::Written(write, outcome)),
+        }
+    }
+}
+
+impl From<ConfigEvent> for Event {
+    fn from(event: ConfigEvent) -> Self {
+        Self::Config(event)
+    }
+}
+
+impl From<NetworksEvent> for Event {
+    fn from(event: NetworksEvent) -> Self {
+        Self::Networks(event)
+    }
+}
+
+impl From<PeerSyncEvent> for Event {
+    fn from(event: PeerSyncEvent) -> Self {
+        Self::PeerSync(event)
+    }
+}
+
+impl From<ForwardingEvent> for Event {
+    fn from(event: ForwardingEvent) -> Self {
+        Self::Forwarding(event)
+    }
+}
+
+impl From<RecorderEvent> for Event {
+    fn from(event: RecorderEvent) -> Self {
+        Self::EventRecorder(event)
+    }
+}
+
+/// What a machine asks its driver to do.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Command {
+    /// Pass a wish to an object's owner, with the sender as its contributor.
+    Wish(ObjectKey, Option<Contribution>),
+    /// Start an on-demand feed, or have one whose kind is missing look again.
+    Watch(Kind),
+    /// Deliver an event to another machine.
+    Tell(Event),
+    Survey(SurveyPlan),
+    /// Make the write's intent durable, if it has one, and then send it.
+    Write(CloudWrite),
+    /// Forget an intent, because the outcome of its create is known.
+    Resolve(aws::Intent),
+    Publish(KubernetesEvent),
+    #[serde(rename = "Measure")]
+    SetMetrics(Metrics),
+}
+
+impl Command {
+    pub(super) fn tell(event: impl Into<Event>) -> Self {
+        Self::Tell(event.into())
+    }
+}
+
+/// Stores `new` in `sent` and returns it, unless it is what was sent last. Machines tell each other
+/// only of changes.
+pub(super) fn if_changed<T: Clone + PartialEq>(sent: &mut T, new: T) -> Option<T> {
+    if *sent == new {
+        return None;
+    }
+    *sent = new.clone();
+    Some(new)
+}

@@ -1,0 +1,47 @@
+//! What the event recorder hears, and what it publishes.
+
+use serde::{Deserialize, Serialize};
+
+use super::write::CloudWrite;
+use crate::{
+    cloud::PeerId,
+    object::{ObjectKey, Uid},
+    runtime::Slot,
+    status::Problem,
+};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum RecorderEvent {
+    /// The object to which Events about cloud writes are attached.
+    Configuration(Subject),
+    Warning(Subject, Problem),
+    /// The cloud accepted this write, and perhaps created this peer.
+    Wrote(CloudWrite, Option<PeerId>),
+}
+
+impl RecorderEvent {
+    pub(super) fn slot(&self) -> Slot {
+        match self {
+            Self::Configuration(_) => Slot::new("configuration"),
+            Self::Warning(subject, problem) => {
+                Slot::per("warning", &format!("{} {}", subject.key, problem.reason))
+            }
+            Self::Wrote(call, _) => Slot::per("write", &call.write.to_string()),
+        }
+    }
+}
+
+/// An Event's `involvedObject`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Subject {
+    pub key: ObjectKey,
+    pub uid: Uid,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct KubernetesEvent {
+    pub subject: Subject,
+    pub warning: bool,
+    pub reason: String,
+    pub message: String,
+}

@@ -1,0 +1,82 @@
+//! A write to the cloud, with the reason for it.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    cloud::{Location, PeerId, PeerOptions, Write, aws::Intent},
+    cluster::NodeName,
+};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct CloudWrite {
+    #[serde(rename = "region")]
+    pub location: Location,
+    pub write: Write,
+    pub why: WriteReason,
+}
+
+impl CloudWrite {
+    /// What to make durable before sending it.
+    pub fn intent(&self) -> Option<Intent> {
+        match &self.write {
+            Write::Aws(write) => write.intent(),
+        }
+    }
+}
+
+/// The reason for a write, as `plan`, `history`, Events and the log give it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum WriteReason {
+    Forwards(NodeName),
+    Missing(NodeName),
+    Lost(NodeName, PeerId),
+    Adopted(NodeName),
+    Inherited(NodeName),
+    Unwanted(Option<NodeName>),
+    Failed(NodeName),
+    /// It duplicates this peer, which is kept.
+    Duplicate(PeerId),
+    Replaced {
+        node: NodeName,
+        from: PeerOptions,
+        to: PeerOptions,
+    },
+}
+
+impl fmt::Display for WriteReason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Forwards(node) => {
+                write!(f, "{node} must forward traffic that is not addressed to it")
+            }
+            Self::Missing(node) => write!(f, "{node} has no peer there"),
+            Self::Lost(node, peer) => write!(f, "{node} no longer has its peer {peer}"),
+            Self::Adopted(node) => write!(f, "it is at the address of {node}, and nobody owns it"),
+            Self::Inherited(node) => {
+                write!(f, "it serves {node} under the tag of the previous API")
+            }
+            Self::Unwanted(Some(node)) => write!(f, "{node} is no longer to peer there"),
+            Self::Unwanted(None) => {
+                f.write_str("no router node is to peer there from that address")
+            }
+            Self::Failed(node) => write!(f, "AWS marked this peer of {node} as failed"),
+            Self::Duplicate(kept) => write!(f, "it duplicates {kept}"),
+            Self::Replaced { node, from, to } if from.asn != to.asn => {
+                write!(
+                    f,
+                    "{node} moves from ASN {} to {}, and peers cannot be edited",
+                    from.asn, to.asn
+                )
+            }
+            Self::Replaced { node, from, to } => {
+                write!(
+                    f,
+                    "{node} moves from {} to {}, and peers cannot be edited",
+                    from.liveness, to.liveness
+                )
+            }
+        }
+    }
+}

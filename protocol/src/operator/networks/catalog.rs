@@ -1,0 +1,209 @@
+//! The routings and the networks, with the indexes that lead from one to the other.
+
+use std::{collections::BTreeMap, mem};
+
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    entry::{Claim, NetworkEntry, Routing, Tally, network_key},
+    index::Index,
+};
+use crate::{
+    ApiVersion, Time,
+    cluster::{Metadata, ovn},
+    object::{Object, ObjectKey, Uid},
+    operator::{finalizer_grace::FinalizerGrace, resource::Lifecycle},
+};
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(super) struct Catalog {
+    pub routings: BTreeMap<ObjectKey, Routing>,
+    #[serde(rename = "sites")]
+    pub networks: BTreeMap<ObjectKey, NetworkEntry>,
+    pub index: Index,
+    /// The network that each routing's UID is annotated on. It outlasts an edit of the network's name.
+    annotated: BTreeMap<Uid, ObjectKey>,
+    #[serde(rename = "by_uid")]
+    routing_keys: BTreeMap<Uid, ObjectKey>,
+}
+
+/// What follows from a change of a stored network.
+pub(super) struct NetworkChange {
+    pub affects_routes: bool,
+    /// The routings that it has begun or ceased to be annotated with.
+    pub affected_routings: Vec<ObjectKey>,
+}
+
+/// Who holds a network and what it reserves, as [`claim`](super::claim) decides it.
+#[derive(Debug, PartialEq)]
+pub(super) struct Holding {
+    pub holder: Option<ObjectKey>,
+    pub claim: Claim,
+    /// The subnets whose other claims can affect this one.
+    pub subnets: Vec<IpNet>,
+}
+
+impl Catalog {
+    pub fn holder_of(&self, entry: &NetworkEntry) -> Option<(&ObjectKey, &Routing)> {
+        self.routings.get_key_value(entry.holder.as_ref()?)
+    }
+
+    pub fn set_network(&mut self, key: &ObjectKey, stored: Option<ovn::Network>) -> NetworkChange {
+        let entry = self.networks.entry(key.clone()).or_default();
+        let before = mem::replace(&mut entry.stored, stored).filter(|stored| stored.ours);
+        let after = entry.stored.as_ref().filter(|stored| stored.ours);
+        let announcement = |stored: &ovn::Network| (stored.advertised, stored.verdict.clone());
+        let affects_routes = before.as_ref().map(announcement) != after.map(announcement);
+
+        let old_holder = before.and_then(|stored| stored.holder);
+        let new_holder = after.and_then(|stored| stored.holder.clone());
+        if old_holder == new_holder {
+            return NetworkChange {
+                affects_routes,
+                affected_routings: Vec::new(),
+            };
+        }
+        if let Some(uid) = &old_holder
+            && self.annotated.get(uid) == Some(key)
+        {
+            self.annotated.remove(uid);
+        }
+        if let Some(uid) = &new_holder {
+            self.annotated.insert(uid.clone(), key.clone());
+        }
+        let holders = old_holder.iter().chain(&new_holder);
+        let affected_routings = holders
+            .filter_map(|uid| self.routing_keys.get(uid))
+            .cloned()
+            .collect();
+        NetworkChange {
+            affects_routes,
+            affected_routings,
+        }
+    }
+
+    /// Returns the other networks whose claims this may change.
+    pub fn set_claim(&mut self, key: &ObjectKey, holding: Holding) -> Vec<ObjectKey> {
+        let Some(entry) = self.networks.get_mut(key) else {
+            return Vec::new();
+        };
+        let mut affected = Vec::new();
+        if entry.claim != holding.claim || entry.holder != holding.holder {
+            for subnet in entry.indexed.iter().chain(&holding.subnets) {
+                affected.extend(
+                    self.index
+                        .overlapping(*subnet)
+                        .filter(|other| *other != key)
+                        .cloned(),
+                );
+            }
+        }
+        if entry.indexed != holding.subnets {
+            self.index.replace(key, &entry.indexed, &holding.subnets);
+        }
+        entry.holder = holding.holder;
+        entry.claim = holding.claim;
+        entry.indexed = holding.subnets;
+        affected
+    }
+
+    /// Returns the previous tally. An entry that nothing refers to any more is dropped.
+    pub fn set_tally(&mut self, key: &ObjectKey, tally: Tally) -> Tally {
+        let Some(entry) = self.networks.get_mut(key) else {
+            return tally;
+        };
+        let before = mem::replace(&mut entry.tally, tally);
+        if entry.stored.is_none() && entry.routings.is_empty() && entry.promise.is_none() {
+            self.networks.remove(key);
+        }
+        before
+    }
+
+    /// Decodes a routing, and finds the network that it belongs with.
+    pub fn read_routing(&self, api: ApiVersion, key: &ObjectKey, object: &Object) -> Routing {
+        let content = object.content.value();
+        let metadata = Metadata::deserialize(&content["metadata"]).unwrap_or_default();
+        let name = content["spec"]["network"]["name"]
+            .as_str()
+            .filter(|name| !name.contains('/'));
+        let named = name.map(network_key);
+        let is_annotated = |network: &ObjectKey| {
+            self.networks
+                .get(network)
+                .and_then(NetworkEntry::annotated_holder)
+                == Some(&object.uid)
+        };
+        let annotated = named
+            .clone()
+            .filter(is_annotated)
+            .or_else(|| self.annotated.get(&object.uid).cloned());
+        Routing {
+            lifecycle: Lifecycle::of(object, &metadata, api.names().routing_finalizer),
+            spec: api.routing_spec(&content["spec"]),
+            // A routing that names no network gets an entry to itself.
+            network: annotated.or(named).unwrap_or_else(|| key.clone()),
+            grace: FinalizerGrace::default(),
+            phase: None,
+            wake: None,
+            problems: Vec::new(),
+        }
+    }
+
+    pub fn insert_routing(&mut self, key: &ObjectKey, routing: Routing) {
+        let entry = self.networks.entry(routing.network.clone()).or_default();
+        // Nearly every network has one routing, and a Vec would make room for four.
+        entry.routings.reserve_exact(1);
+        entry.routings.push(key.clone());
+        self.routing_keys
+            .insert(routing.lifecycle.uid.clone(), key.clone());
+        self.routings.insert(key.clone(), routing);
+    }
+
+    pub fn remove_routing(&mut self, key: &ObjectKey) -> Option<Routing> {
+        let routing = self.routings.remove(key)?;
+        self.routing_keys.remove(&routing.lifecycle.uid);
+        self.networks
+            .entry(routing.network.clone())
+            .or_default()
+            .routings
+            .retain(|other| other != key);
+        Some(routing)
+    }
+
+    /// The grace of the routing that now has this key and UID. If an earlier routing vanished within
+    /// its grace, its network is marked as abandoned.
+    pub fn carry_grace(&mut self, key: &ObjectKey, uid: Option<&Uid>, now: Time) -> FinalizerGrace {
+        let Some(before) = self.routings.get(key) else {
+            return FinalizerGrace::Over;
+        };
+        if uid == Some(&before.lifecycle.uid) {
+            return before.grace;
+        }
+        if before.grace.lasts(now) {
+            self.networks
+                .entry(before.network.clone())
+                .or_default()
+                .abandoned_by = Some(before.lifecycle.uid.clone());
+        }
+        FinalizerGrace::Over
+    }
+
+    pub fn advance_grace(
+        &mut self,
+        key: &ObjectKey,
+        grace: FinalizerGrace,
+        networks_are_listed: bool,
+        now: Time,
+    ) {
+        let Some(routing) = self.routings.get_mut(key) else {
+            return;
+        };
+        let is_fresh = networks_are_listed
+            && self
+                .networks
+                .get(&routing.network)
+                .is_none_or(NetworkEntry::is_vacant);
+        routing.grace = grace.next(&routing.lifecycle, is_fresh, now);
+    }
+}

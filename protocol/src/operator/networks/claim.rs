@@ -1,0 +1,208 @@
+//! Step 1: which routing holds a network, and which subnets it keeps others from having.
+
+use ipnet::IpNet;
+
+use super::{
+    catalog::Holding,
+    entry::{Claim, NetworkEntry, Routing},
+    index::overlap,
+    observed::Observed,
+};
+use crate::{
+    Time,
+    object::{ObjectKey, Uid},
+    status::{Cause, Overlapped},
+};
+
+/// `None` if there is no such entry.
+pub(super) fn claim(observed: &Observed, key: &ObjectKey) -> Option<Holding> {
+    let entry = observed.catalog.networks.get(key)?;
+    let holder = choose_holder(observed, entry);
+    let wanted = holder.and_then(|(_, routing)| {
+        let spec = routing.spec.as_ref().ok()?;
+        (!routing.lifecycle.deleting).then(|| spec.subnets.clone())
+    });
+
+    let firm = match (&entry.stored, &entry.promise) {
+        (Some(stored), _) => {
+            let is_granted = holder.is_some_and(|(_, routing)| entry.is_granted_to(routing));
+            (stored.advertised || stored.ours || is_granted).then(|| stored.subnets.clone())
+        }
+        (None, Some((_, promised))) => Some(promised.clone()),
+        (None, None) => None,
+    };
+    let claim = match (&firm, holder, &wanted) {
+        (Some(subnets), ..) => Claim::Firm(subnets.clone()),
+        (None, Some((holder, routing)), Some(subnets))
+            if first_overlap(observed, key, subnets, None).is_none() =>
+        {
+            Claim::Soft(routing.lifecycle.created, holder.clone(), subnets.clone())
+        }
+        (None, ..) => Claim::None,
+    };
+    let holder = holder.map(|(key, _)| key.clone());
+    Some(Holding {
+        holder,
+        claim,
+        subnets: firm.or(wanted).unwrap_or_default(),
+    })
+}
+
+/// The routing that the network is annotated with or promised to, or else the oldest that could have it.
+fn choose_holder<'a>(
+    observed: &Observed<'a>,
+    entry: &NetworkEntry,
+) -> Option<(&'a ObjectKey, &'a Routing)> {
+    let routings = || {
+        entry
+            .routings
+            .iter()
+            .filter_map(|key| observed.catalog.routings.get_key_value(key))
+    };
+    let with_uid =
+        |uid: Option<&Uid>| routings().find(|(_, routing)| Some(&routing.lifecycle.uid) == uid);
+    let oldest_eligible = || {
+        let eligible = routings().filter(|(_, routing)| could_hold(entry, routing));
+        eligible.min_by_key(|(key, routing)| (routing.lifecycle.created, *key))
+    };
+    with_uid(entry.annotated_holder())
+        .or_else(|| with_uid(entry.promised_to()))
+        .or_else(oldest_eligible)
+}
+
+fn could_hold(entry: &NetworkEntry, routing: &Routing) -> bool {
+    let lifecycle = &routing.lifecycle;
+    let Some(stored) = &entry.stored else {
+        return !lifecycle.deleting
+            && routing
+                .spec
+                .as_ref()
+                .is_ok_and(|spec| spec.check_host_bits().is_ok());
+    };
+    // bgp-cloud-connector annotates no network. If it left a routing half deleted, the network is
+    // recognised by its subnets.
+    let was_left_half_deleted = stored.ours && stored.holder.is_none() && lifecycle.has_finalizer;
+    entry.matches(routing) && (!lifecycle.deleting || was_left_half_deleted)
+}
+
+/// What keeps a new network from having these subnets. Soft claims count only if `seniority` is
+/// given, and then only those of older routings.
+pub(super) fn first_overlap(
+    observed: &Observed,
+    key: &ObjectKey,
+    subnets: &[IpNet],
+    seniority: Option<(Time, &ObjectKey)>,
+) -> Option<Cause> {
+    for ours in subnets {
+        if let Some((range, what)) = observed
+            .peering
+            .reserved
+            .iter()
+            .find(|(range, _)| overlap(range, ours))
+        {
+            return Some(Cause::Overlap(*ours, *range, Overlapped::Reserved(*what)));
+        }
+        for other in observed
+            .catalog
+            .index
+            .overlapping(*ours)
+            .filter(|other| *other != key)
+        {
+            let Some(entry) = observed.catalog.networks.get(other) else {
+                continue;
+            };
+            let claimed = match &entry.claim {
+                Claim::Firm(subnets) => subnets,
+                Claim::Soft(created, holder, subnets)
+                    if seniority.is_some_and(|own| (*created, holder) < own) =>
+                {
+                    subnets
+                }
+                Claim::Soft(..) | Claim::None => continue,
+            };
+            if let Some(theirs) = claimed.iter().find(|theirs| overlap(theirs, ours)) {
+                let what = match &entry.holder {
+                    Some(holder) => Overlapped::Routing(holder.name().into()),
+                    None => Overlapped::Network(other.name().into()),
+                };
+                return Some(Cause::Overlap(*ours, *theirs, what));
+            }
+        }
+    }
+    None
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        cluster::ovn::Reserved,
+        operator::networks::{
+            entry::network_key,
+            samples::{Cluster, routing_key, subnets},
+        },
+    };
+
+    fn holding(cluster: &Cluster, network: &str) -> Holding {
+        claim(&cluster.observed(), &network_key(network)).unwrap()
+    }
+
+    #[test]
+    fn the_older_routing_holds_a_network_unless_it_is_annotated_with_the_other() {
+        let mut cluster = Cluster::new();
+        cluster.add_routing("older", "blue", "10.1.0.0/16");
+        cluster.add_routing("newer", "blue", "10.1.0.0/16");
+        assert_eq!(holding(&cluster, "blue").holder, Some(routing_key("older")));
+
+        cluster.add_network("blue", "10.1.0.0/16", "newer");
+        let holding = holding(&cluster, "blue");
+        assert_eq!(
+            (holding.holder, holding.claim),
+            (
+                Some(routing_key("newer")),
+                Claim::Firm(subnets("10.1.0.0/16"))
+            )
+        );
+    }
+
+    #[test]
+    fn a_routing_does_not_take_over_a_network_with_other_subnets() {
+        let mut cluster = Cluster::new();
+        cluster.add_network("blue", "10.1.0.0/16", "a routing that is gone");
+        cluster.add_routing("blue", "blue", "10.2.0.0/16");
+        assert_eq!(holding(&cluster, "blue").holder, None);
+    }
+
+    #[test]
+    fn a_soft_claim_stops_only_a_younger_routing() {
+        let mut cluster = Cluster::new();
+        cluster.add_routing("older", "blue", "10.1.0.0/16");
+        cluster.add_routing("newer", "red", "10.1.5.0/24");
+        let overlap_of = |routing: &str, network: &str| {
+            let (key, routing) = cluster
+                .catalog
+                .routings
+                .get_key_value(&routing_key(routing))
+                .unwrap();
+            let seniority = Some((routing.lifecycle.created, key));
+            first_overlap(
+                &cluster.observed(),
+                &network_key(network),
+                &subnets("10.1.5.0/24"),
+                seniority,
+            )
+        };
+        assert_eq!(overlap_of("older", "blue"), None);
+        assert!(
+            matches!(overlap_of("newer", "red"), Some(Cause::Overlap(.., Overlapped::Routing(name))) if name == "older")
+        );
+    }
+
+    #[test]
+    fn a_routing_that_overlaps_a_reserved_range_claims_nothing() {
+        let mut cluster = Cluster::new();
+        cluster.peering.reserved = vec![(subnets("10.0.0.0/8")[0], Reserved::Cluster)];
+        cluster.add_routing("blue", "blue", "10.1.0.0/16");
+        assert_eq!(holding(&cluster, "blue").claim, Claim::None);
+    }
+}

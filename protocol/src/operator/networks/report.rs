@@ -1,0 +1,128 @@
+//! Step 4: what is written to a routing itself, which is its finalizer and its status.
+
+use super::{
+    observed::Observed,
+    plan::Wait,
+    status::{Subject, conditions},
+};
+use crate::{
+    Time,
+    object::{Json, ObjectKey, Wish},
+    status::{Cause, Finding, Phase, Problem, assess},
+};
+
+#[derive(Default)]
+pub(super) struct Report {
+    pub wish: Wish,
+    /// `None` if the wish only removes the finalizer.
+    pub phase: Option<Phase>,
+    pub problems: Vec<Problem>,
+    /// The problems that the stored status does not show yet.
+    pub warnings: Vec<Problem>,
+    pub lacks_route: bool,
+    /// When it changes though nothing else does.
+    pub wake: Option<Time>,
+}
+
+/// `None` if there is no such routing.
+pub(super) fn report(observed: &Observed, key: &ObjectKey, wait: &Wait) -> Option<Report> {
+    let object = observed.ledger.get(key)?;
+    let routing = observed.catalog.routings.get(key)?;
+    let entry = observed.catalog.networks.get(&routing.network)?;
+    let lifecycle = &routing.lifecycle;
+
+    let conditions = conditions(
+        &Subject {
+            observed,
+            key,
+            routing,
+            entry,
+        },
+        wait,
+    );
+    let finalizer = observed.api.names().routing_finalizer;
+    let is_served =
+        !lifecycle.paused && observed.peering.unsupported.is_none() && routing.spec.is_ok();
+    let mut wish = Wish::about(&lifecycle.uid);
+    if lifecycle.deleting && (conditions.is_none() || !lifecycle.has_finalizer) {
+        wish = wish.finalizer(finalizer, false);
+    } else if !lifecycle.deleting && is_served {
+        wish = wish.finalizer(finalizer, true);
+    }
+    let Some(conditions) = conditions else {
+        return Some(Report {
+            wish,
+            ..Report::default()
+        });
+    };
+
+    let lacks_route = conditions
+        .findings
+        .iter()
+        .any(|(_, finding)| is_missing_route(finding));
+    let assessment = assess(observed.api, object, conditions.findings, observed.now);
+    // At a start with many routings waiting, a first status that only reports progress would be
+    // overtaken before it is written.
+    let has_no_status = object.status == Json::default();
+    let starting_until = observed
+        .starting_until
+        .filter(|until| has_no_status && observed.now < *until);
+    let mut postponed_until = None;
+    match assessment.status {
+        Some(status) if starting_until.is_some() && status.is_provisional() => {
+            postponed_until = starting_until
+        }
+        Some(status) => wish = wish.status(status),
+        None => {}
+    }
+    Some(Report {
+        wish,
+        phase: Some(assessment.phase),
+        problems: assessment.problems,
+        warnings: assessment.warnings,
+        lacks_route,
+        wake: [conditions.wake, postponed_until, assessment.overdue_at]
+            .into_iter()
+            .flatten()
+            .min(),
+    })
+}
+
+fn is_missing_route(finding: &Finding) -> bool {
+    matches!(finding, Finding::Seen(causes) if matches!(causes.first(), Some(Cause::RouteMissing(..))))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::operator::networks::samples::{Cluster, SUBNET, routing_key};
+
+    #[test]
+    fn a_first_status_that_only_reports_progress_waits_for_the_end_of_a_busy_start() {
+        let mut cluster = Cluster::new();
+        cluster.add_routing("blue", "blue", SUBNET);
+        let key = routing_key("blue");
+        assert!(
+            report(&cluster.observed(), &key, &Wait::No)
+                .unwrap()
+                .wish
+                .status
+                .is_some()
+        );
+
+        let starting_until = Some(cluster.now + Duration::from_secs(1));
+        let early = report(
+            &Observed {
+                starting_until,
+                ..cluster.observed()
+            },
+            &key,
+            &Wait::No,
+        )
+        .unwrap();
+        assert!(early.wish.status.is_none());
+        assert_eq!(early.wake, starting_until);
+    }
+}

@@ -1,0 +1,180 @@
+//! What the surveys have found so far.
+
+use std::{collections::BTreeSet, mem, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Time,
+    cloud::{
+        CloudError, CredentialSource, Instances, Peer, PeerId, PeerSet, Peers, Routes, SetState,
+        SurveyResult, Topology,
+    },
+    operator::messages::LastRead,
+};
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(super) struct Known {
+    pub credentials: CredentialSource,
+    pub topology: LastRead<Topology>,
+    pub peers: LastRead<Peers>,
+    pub instances: LastRead<Instances>,
+    pub routes: LastRead<Routes>,
+    /// When the last survey of everything ended.
+    #[serde(rename = "whole_at")]
+    pub full_survey_at: Option<Time>,
+    /// When the last good listings of peers and of instances began.
+    pub listed_at: Option<Time>,
+    pub instances_at: Option<Time>,
+    /// Live peers of ours that the last listing left out, without showing them as deleted. One such
+    /// listing may merely be inconsistent, so they are kept until a second agrees.
+    #[serde(rename = "doubted")]
+    pub missing_once: BTreeSet<PeerId>,
+}
+
+impl Known {
+    /// Takes in the result of a survey. Returns whether any part has a new value.
+    pub fn update(&mut self, result: SurveyResult, began: Time, now: Time) -> bool {
+        self.credentials = result.credentials;
+        self.full_survey_at.get_or_insert(now);
+
+        let peers = result.peers.map(|peers| self.keep_missing_once(peers));
+        if peers.is_ok() {
+            self.listed_at = Some(began);
+        }
+        let mut changed = update(&mut self.peers, peers);
+        if let Some(topology) = result.topology {
+            changed |= update(&mut self.topology, topology);
+        }
+        if let Some(instances) = result.instances {
+            if instances.is_ok() {
+                self.instances_at = Some(began);
+            }
+            changed |= update(&mut self.instances, instances);
+        }
+        if let Some(routes) = result.routes {
+            changed |= update(&mut self.routes, routes);
+        }
+        changed
+    }
+
+    /// Whether the result says nothing that is not known already.
+    pub fn agrees_with(&self, result: &SurveyResult) -> bool {
+        result.credentials == self.credentials
+            && agrees(&self.peers, &result.peers)
+            && result
+                .topology
+                .as_ref()
+                .is_none_or(|read| agrees(&self.topology, read))
+            && result
+                .instances
+                .as_ref()
+                .is_none_or(|read| agrees(&self.instances, read))
+            && result
+                .routes
+                .as_ref()
+                .is_none_or(|read| agrees(&self.routes, read))
+    }
+
+    pub fn all_peers(&self) -> impl Iterator<Item = &Peer> {
+        self.peers
+            .value
+            .iter()
+            .flat_map(|peers| peers.values().flatten())
+    }
+
+    pub fn peer_sets(&self) -> Vec<PeerSet> {
+        self.topology
+            .value
+            .as_deref()
+            .map(Topology::peer_sets)
+            .unwrap_or_default()
+    }
+
+    /// Whether the topology cannot be read, lacks a route server, or is still being created.
+    pub fn topology_is_unsettled(&self) -> bool {
+        let topology = self.topology.value.as_deref();
+        self.topology.failure.is_some()
+            || topology.is_some_and(|topology| !topology.missing_servers().is_empty())
+            || self
+                .peer_sets()
+                .iter()
+                .any(|set| set.state == SetState::Pending)
+    }
+
+    /// Whether the instances cannot be read, or one of them is not found.
+    pub fn instances_are_unsettled(&self) -> bool {
+        let instances = self.instances.value.as_deref();
+        self.instances.failure.is_some()
+            || instances.is_some_and(|found| found.values().any(Option::is_none))
+    }
+
+    fn keep_missing_once(&mut self, mut listed: Peers) -> Peers {
+        let missing_before = mem::take(&mut self.missing_once);
+        for (set, known) in self.peers.value.iter().flat_map(|peers| peers.iter()) {
+            for peer in known {
+                if !peer.state.is_alive() || !peer.is_ours() || missing_before.contains(&peer.id) {
+                    continue;
+                }
+                let peers = listed.entry(set.clone()).or_default();
+                if let Err(index) = peers.binary_search_by(|other| other.id.cmp(&peer.id)) {
+                    peers.insert(index, peer.clone());
+                    self.missing_once.insert(peer.id.clone());
+                }
+            }
+        }
+        listed
+    }
+}
+
+fn agrees<T: PartialEq>(last: &LastRead<T>, read: &Result<T, CloudError>) -> bool {
+    match read {
+        Ok(value) => last.failure.is_none() && last.value.as_deref() == Some(value),
+        Err(error) => last.failure.as_ref() == Some(&error.failure),
+    }
+}
+
+/// A failure leaves the last value in place. Returns whether the value is new.
+fn update<T: PartialEq>(last: &mut LastRead<T>, read: Result<T, CloudError>) -> bool {
+    match read {
+        Ok(value) => {
+            let is_new = last.value.as_deref() != Some(&value);
+            if is_new {
+                last.value = Some(Arc::new(value));
+            }
+            last.failure = None;
+            is_new
+        }
+        Err(error) => {
+            last.failure = Some(error.failure);
+            false
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::operator::samples::peer;
+
+    fn list(known: &mut Known, peers: Vec<Peer>) {
+        let result = SurveyResult {
+            credentials: CredentialSource::Ambient,
+            topology: None,
+            peers: Ok([("set".into(), peers)].into()),
+            instances: None,
+            routes: None,
+        };
+        known.update(result, Time::default(), Time::default());
+    }
+
+    #[test]
+    fn a_peer_of_ours_is_gone_only_when_two_listings_in_a_row_lack_it() {
+        let mut known = Known::default();
+        list(&mut known, vec![peer("a", 1)]);
+        list(&mut known, Vec::new());
+        assert_eq!(known.all_peers().count(), 1);
+        list(&mut known, Vec::new());
+        assert_eq!(known.all_peers().count(), 0);
+    }
+}

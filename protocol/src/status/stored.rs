@@ -1,0 +1,72 @@
+//! The status that a resource has now, whoever wrote it.
+
+use serde::Deserialize;
+
+use super::reason::Phase;
+use crate::{
+    Time,
+    object::{Condition, ConditionStatus},
+};
+
+pub(super) const READY: &str = "Ready";
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct StoredStatus {
+    phase: String,
+    pub observed_generation: Option<i64>,
+    conditions: Vec<StoredCondition>,
+}
+
+/// It repeats the fields of [`Condition`], because `flatten` makes decoding several times slower.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct StoredCondition {
+    r#type: String,
+    pub status: ConditionStatus,
+    pub reason: String,
+    message: String,
+    observed_generation: Option<i64>,
+    last_transition_time: String,
+}
+
+impl StoredCondition {
+    pub fn to_condition(&self) -> Condition {
+        Condition {
+            kind: self.r#type.clone(),
+            status: self.status,
+            reason: self.reason.clone(),
+            message: self.message.clone(),
+            observed_generation: self.observed_generation,
+        }
+    }
+
+    pub fn since(&self) -> Option<Time> {
+        Time::parse(&self.last_transition_time)
+    }
+}
+
+impl StoredStatus {
+    pub fn is(&self, phase: Phase) -> bool {
+        self.phase.parse() == Ok(phase)
+    }
+
+    pub fn kinds(&self) -> impl Iterator<Item = &str> {
+        self.conditions.iter().map(|stored| stored.r#type.as_str())
+    }
+
+    pub fn get(&self, kind: &str) -> Option<&StoredCondition> {
+        self.conditions.iter().find(|stored| stored.r#type == kind)
+    }
+
+    /// The condition, if it was written for this generation of the spec.
+    pub fn current(&self, kind: &str, generation: i64) -> Option<&StoredCondition> {
+        self.get(kind).filter(|stored| {
+            stored.observed_generation.or(self.observed_generation) == Some(generation)
+        })
+    }
+
+    pub fn is_degraded_by(&self, reason: &str) -> bool {
+        self.is(Phase::Degraded) && self.get(READY).is_some_and(|ready| ready.reason == reason)
+    }
+}

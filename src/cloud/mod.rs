@@ -1,0 +1,3 @@
+//! The adapters to the clouds. They make calls and decide nothing.
+
+pub mod aws;
