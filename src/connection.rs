@@ -1,4 +1,4 @@
-//! Finding the cluster, and which API version of our resources it serves.
+//! Connects to the cluster, and finds which API version of our resources it serves.
 
 use std::{path::PathBuf, time::Duration};
 
@@ -19,11 +19,13 @@ pub(crate) struct ClusterFlags {
     /// The kubeconfig's context to use
     #[arg(long, global = true, value_name = "NAME")]
     context: Option<String>,
-    /// The API version of resources: v1alpha1 or v1beta1 [default: the one whose CRDs are installed]
+    /// The API version of resources: v1alpha1 or v1beta1 [default: the one whose CRDs are
+    /// installed]
     #[arg(long, global = true, value_name = "VERSION", value_parser = api)]
     pub api: Option<ApiVersion>,
     /// The name in the peers' tag, where there is no Infrastructure/cluster to give it
-    #[arg(long, global = true, value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    #[arg(long, global = true, value_name = "NAME")]
+    #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
     cluster_id: Option<String>,
 }
 
@@ -36,18 +38,18 @@ pub(crate) struct Connection {
     pub cluster: KubeCluster,
 }
 
-/// An environment variable that is set to something.
+/// The value of an environment variable, unless it is unset or empty.
 pub(crate) fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
 }
 
 impl ClusterFlags {
-    /// Sends nothing yet.
+    /// Loads the configuration and builds a client. It sends no request.
     pub async fn connect(&self, impersonate: Option<&str>) -> Result<Connection> {
         let remedy = "cannot read the kubeconfig; point --kubeconfig or KUBECONFIG at a valid one";
-        let chosen =
+        let kubeconfig_requested =
             self.kubeconfig.is_some() || self.context.is_some() || variable("KUBECONFIG").is_some();
-        let mut config = if !chosen && variable("KUBERNETES_SERVICE_HOST").is_some() {
+        let mut config = if !kubeconfig_requested && variable("KUBERNETES_SERVICE_HOST").is_some() {
             kube::Config::incluster().context(
                 "cannot read the pod's service account; mount its token, or pass --kubeconfig",
             )?
@@ -56,7 +58,7 @@ impl ClusterFlags {
                 .kubeconfig
                 .as_ref()
                 .map_or_else(Kubeconfig::read, Kubeconfig::read_from)
-                .map_err(without_quotation)
+                .map_err(first_line_only)
                 .context(remedy)?;
             let options = KubeConfigOptions {
                 context: self.context.clone(),
@@ -66,9 +68,9 @@ impl ClusterFlags {
                 .await
                 .context(remedy)?
         };
-        config.auth_info.impersonate = impersonate
-            .map(str::to_owned)
-            .or(config.auth_info.impersonate);
+        if let Some(user) = impersonate {
+            config.auth_info.impersonate = Some(user.to_owned());
+        }
         let cluster = KubeCluster::new(config.clone(), FIELD_MANAGER)
             .context("the kubeconfig's credentials or certificates cannot be used")?;
         Ok(Connection { config, cluster })
@@ -85,8 +87,8 @@ impl ClusterFlags {
     }
 }
 
-/// The YAML parser goes on to quote the lines around a mistake, and in a kubeconfig those hold tokens.
-fn without_quotation(error: impl ToString) -> anyhow::Error {
+/// The YAML parser quotes the lines around an error, and in a kubeconfig those may contain tokens.
+fn first_line_only(error: impl ToString) -> anyhow::Error {
     anyhow!("{}", error.to_string().lines().next().unwrap_or_default())
 }
 
@@ -104,14 +106,17 @@ impl Connection {
                 Ok(Ok(true)) => {}
                 Ok(Ok(false)) => return Ok(false),
                 Ok(Err(error)) if error.code == Some(401) => bail!(
-                    "the API server at {server} does not accept our credentials; log in again, or check the kubeconfig"
+                    "the API server at {server} does not accept our credentials; \
+                     log in again, or check the kubeconfig"
                 ),
                 Ok(Err(error)) => bail!(
-                    "cannot reach the API server at {server}: {error}; check the kubeconfig, and that the server is up"
+                    "cannot reach the API server at {server}: {error}; \
+                     check the kubeconfig, and that the server is up"
                 ),
                 Err(_) => {
                     bail!(
-                        "the API server at {server} does not answer; check the kubeconfig, and that the server is up"
+                        "the API server at {server} does not answer; \
+                         check the kubeconfig, and that the server is up"
                     )
                 }
             }
@@ -122,15 +127,16 @@ impl Connection {
     /// The API version to serve, or `None` if its CRDs are not installed.
     pub async fn api_version(&self, asked: Option<ApiVersion>) -> Result<Option<ApiVersion>> {
         let mut installed = Vec::new();
-        for api in ApiVersion::ALL
-            .into_iter()
-            .filter(|api| asked.is_none_or(|asked| asked == *api))
-        {
-            installed.extend(self.serves(api).await?.then_some(api));
+        for api in ApiVersion::ALL {
+            let is_candidate = asked.is_none_or(|asked| asked == api);
+            if is_candidate && self.serves(api).await? {
+                installed.push(api);
+            }
         }
         if installed.len() > 1 {
             bail!(
-                "the CRDs of both v1alpha1 and v1beta1 are installed, and only one can be served; choose it with --api"
+                "the CRDs of both v1alpha1 and v1beta1 are installed, and only one can be served; \
+                 choose it with --api"
             );
         }
         Ok(installed.pop())
@@ -139,7 +145,8 @@ impl Connection {
     pub async fn installed_api_version(&self, asked: Option<ApiVersion>) -> Result<ApiVersion> {
         self.api_version(asked).await?.with_context(|| {
             format!(
-                "peerkeeper's CRDs are not installed; run `peerkeeper crds --api {} | kubectl apply -f -`",
+                "peerkeeper's CRDs are not installed; \
+                 run `peerkeeper crds --api {} | kubectl apply -f -`",
                 asked.unwrap_or_default()
             )
         })

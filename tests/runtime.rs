@@ -1,4 +1,4 @@
-//! The example operator against a real API server, on four faults that were reported of other operators.
+//! Runs the example operator against a real API server, on four bugs reported in other operators.
 
 #[path = "../actors/examples/namespace_policies.rs"]
 #[expect(dead_code, reason = "the example's main")]
@@ -27,31 +27,30 @@ const POLICIES: &str = "/apis/example.com/v1/namespacepolicies";
 const CRD: &str = include_str!("../actors/examples/namespace_policies.yaml");
 
 #[derive(Clone, Default)]
-struct Errors(Arc<AtomicUsize>);
+struct ErrorCounter(Arc<AtomicUsize>);
 
-impl<S: tracing::Subscriber> Layer<S> for Errors {
+impl<S: tracing::Subscriber> Layer<S> for ErrorCounter {
     fn on_event(&self, event: &tracing::Event, _: tracing_subscriber::layer::Context<S>) {
         let is_ours = event.metadata().target().starts_with("peerkeeper");
-        self.0.fetch_add(
-            usize::from(is_ours && *event.metadata().level() == tracing::Level::ERROR),
-            Relaxed,
-        );
+        if is_ours && *event.metadata().level() == tracing::Level::ERROR {
+            self.0.fetch_add(1, Relaxed);
+        }
     }
 }
 
-struct Rig {
+struct TestEnv {
     plane: ControlPlane,
     rest: Rest,
-    errors: Errors,
+    errors: ErrorCounter,
 }
 
 /// Runs the example on this thread while `test` runs. `rule` is one more validation for its CRD.
 fn with_example(
     auditors: usize,
     rule: &str,
-    test: impl AsyncFnOnce(&Rig) -> Result<()>,
+    test: impl AsyncFnOnce(&TestEnv) -> Result<()>,
 ) -> Result<()> {
-    let errors = Errors::default();
+    let errors = ErrorCounter::default();
     let _log =
         tracing::subscriber::set_default(tracing_subscriber::registry().with(errors.clone()));
     actix::System::new().block_on(async {
@@ -74,7 +73,7 @@ fn with_example(
             &Journal::disabled(),
             auditors,
         );
-        test(&Rig {
+        test(&TestEnv {
             rest: plane.rest(),
             plane,
             errors,
@@ -83,20 +82,27 @@ fn with_example(
     })
 }
 
-impl Rig {
+impl TestEnv {
     async fn policy(&self, name: &str, spec: Value) -> Result<Value> {
-        self.rest.apply(&json!({"apiVersion": "example.com/v1", "kind": "NamespacePolicy", "metadata": {"name": name}, "spec": spec})).await
+        let policy = json!({
+            "apiVersion": "example.com/v1",
+            "kind": "NamespacePolicy",
+            "metadata": {"name": name},
+            "spec": spec,
+        });
+        self.rest.apply(&policy).await
     }
 
     async fn namespace(&self, name: &str) -> Result<Value> {
-        self.rest
-            .apply(
-                &json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": {"team": "a"}}}),
-            )
-            .await
+        let namespace = json!({
+            "apiVersion": "v1",
+            "kind": "Namespace",
+            "metadata": {"name": name, "labels": {"team": "a"}},
+        });
+        self.rest.apply(&namespace).await
     }
 
-    async fn copies(&self, policy: &str) -> Vec<Value> {
+    async fn config_maps(&self, policy: &str) -> Vec<Value> {
         self.rest
             .list(&format!(
                 "/api/v1/configmaps?fieldSelector=metadata.name%3D{policy}"
@@ -107,9 +113,9 @@ impl Rig {
 
     async fn current_conditions(&self, policy: &str) -> usize {
         let policy = self.rest.peek(POLICIES, policy).await;
-        let is_current = |held: &&Value| {
-            held["status"] == "True"
-                && held["observedGeneration"] == policy["metadata"]["generation"]
+        let is_current = |condition: &&Value| {
+            condition["status"] == "True"
+                && condition["observedGeneration"] == policy["metadata"]["generation"]
         };
         items(&policy["status"]["conditions"])
             .iter()
@@ -128,37 +134,43 @@ impl Rig {
 
 #[test]
 fn ten_contributors_and_a_second_process_lose_nothing_and_raise_no_error() -> Result<()> {
-    with_example(9, "true", async |rig| {
-        rig.namespace("one").await?;
+    with_example(9, "true", async |env| {
+        env.namespace("one").await?;
         for round in 0..40 {
-            rig.policy(
+            env.policy(
                 "shared",
                 json!({"selector": {"team": "a"}, "data": {"round": round.to_string()}}),
             )
             .await?;
-            let theirs = json!({"apiVersion": "example.com/v1", "kind": "NamespacePolicy", "metadata": {"name": "shared"},
-                "status": {"conditions": [{"type": "Outsider", "status": "Unknown", "message": round.to_string()}]}});
+            let theirs = json!({
+                "apiVersion": "example.com/v1",
+                "kind": "NamespacePolicy",
+                "metadata": {"name": "shared"},
+                "status": {"conditions": [
+                    {"type": "Outsider", "status": "Unknown", "message": round.to_string()},
+                ]},
+            });
             let apply =
                 http::Request::patch(format!("{POLICIES}/shared/status?fieldManager=outsider"))
                     .header("content-type", "application/apply-patch+yaml");
-            rig.rest
+            env.rest
                 .client()
                 .request_text(apply.body(theirs.to_string().into())?)
                 .await?;
             // Deleted while its contributors are at work on it.
-            rig.policy(
+            env.policy(
                 &format!("brief-{round}"),
                 json!({"selector": {"team": "a"}}),
             )
             .await?;
-            rig.rest.delete(POLICIES, &format!("brief-{round}")).await?;
+            env.rest.delete(POLICIES, &format!("brief-{round}")).await?;
         }
         until("all ten conditions are current", async || {
-            rig.current_conditions("shared").await == 10
+            env.current_conditions("shared").await == 10
         })
         .await?;
         until("only one ConfigMap is left", async || {
-            rig.rest
+            env.rest
                 .list("/api/v1/namespaces/one/configmaps")
                 .await
                 .is_ok_and(|all| all.len() == 1)
@@ -166,36 +178,37 @@ fn ten_contributors_and_a_second_process_lose_nothing_and_raise_no_error() -> Re
         .await?;
 
         assert_eq!(
-            condition(&rig.rest.get(POLICIES, "shared").await?, "Outsider")["message"],
+            condition(&env.rest.get(POLICIES, "shared").await?, "Outsider")["message"],
             "39"
         );
-        let shared: Vec<_> = rig
+        let shared: Vec<_> = env
             .status_writes()
             .into_iter()
             .filter(|write| write.name == "shared")
             .collect();
         assert!(shared.iter().all(Request::succeeded), "{shared:?}");
-        assert_eq!(rig.errors.0.load(Relaxed), 0);
+        assert_eq!(env.errors.0.load(Relaxed), 0);
         Ok(())
     })
 }
 
 #[test]
-fn a_message_that_changes_every_time_stays_within_the_bucket() -> Result<()> {
-    with_example(1, "true", async |rig| {
+fn a_message_that_changes_every_time_is_rate_limited() -> Result<()> {
+    with_example(1, "true", async |env| {
         let began = Instant::now();
-        rig.policy(
+        env.policy(
             "chatty",
             json!({"selector": {"team": "none"}, "chatty": true}),
         )
         .await?;
         until(
             "the burst is spent and the bucket has refilled",
-            async || rig.status_writes().len() >= 8,
+            async || env.status_writes().len() >= 8,
         )
         .await?;
-        // One write for each of the two contributors' first conditions, then 5 at once and one in 5 s.
-        let writes = rig.status_writes().len() as u64;
+        // One write for each of the two contributors' first conditions, then 5 at once and one in 5
+        // s.
+        let writes = env.status_writes().len() as u64;
         assert!(
             writes <= 2 + 5 + began.elapsed().as_secs() / 5,
             "{writes} writes in {:?}",
@@ -210,33 +223,34 @@ fn a_status_that_cannot_be_written_holds_up_no_other_policy_and_no_delete() -> R
     with_example(
         2,
         "!has(self.status) || self.metadata.name != 'broken'",
-        async |rig| {
+        async |env| {
             for number in 0..8 {
-                rig.namespace(&format!("team-{number}")).await?;
+                env.namespace(&format!("team-{number}")).await?;
             }
             for name in ["broken", "earlier", "later"] {
-                rig.policy(name, json!({"selector": {"team": "a"}})).await?;
+                env.policy(name, json!({"selector": {"team": "a"}})).await?;
             }
             until("the status is refused", async || {
-                rig.status_writes()
+                env.status_writes()
                     .iter()
                     .any(|write| write.name == "broken" && write.code == 422)
             })
             .await?;
             for name in ["earlier", "later"] {
                 until("the others are done", async || {
-                    rig.current_conditions(name).await == 3 && rig.copies(name).await.len() == 8
+                    env.current_conditions(name).await == 3
+                        && env.config_maps(name).await.len() == 8
                 })
                 .await?;
             }
             until("its own objects exist", async || {
-                rig.copies("broken").await.len() == 8
+                env.config_maps("broken").await.len() == 8
             })
             .await?;
-            rig.policy("broken", json!({"selector": {"team": "b"}}))
+            env.policy("broken", json!({"selector": {"team": "b"}}))
                 .await?;
             until("8 of 8 are deleted", async || {
-                rig.copies("broken").await.is_empty()
+                env.config_maps("broken").await.is_empty()
             })
             .await
         },
@@ -245,30 +259,32 @@ fn a_status_that_cannot_be_written_holds_up_no_other_policy_and_no_delete() -> R
 
 #[test]
 fn a_namespace_made_again_gets_its_objects_back() -> Result<()> {
-    with_example(0, "true", async |rig| {
-        rig.policy(
+    with_example(0, "true", async |env| {
+        env.policy(
             "kept",
             json!({"selector": {"team": "a"}, "data": {"key": "value"}}),
         )
         .await?;
-        let mut former = Value::Null;
+        let mut previous_uid = Value::Null;
         for _ in 0..3 {
-            rig.namespace("again").await?;
-            let is_new =
-                |copy: &Value| copy["metadata"]["uid"] != former && copy["data"]["key"] == "value";
+            env.namespace("again").await?;
+            let is_new = |config_map: &Value| {
+                config_map["metadata"]["uid"] != previous_uid
+                    && config_map["data"]["key"] == "value"
+            };
             until("it has a new ConfigMap", async || {
-                rig.copies("kept").await.iter().any(is_new)
+                env.config_maps("kept").await.iter().any(is_new)
             })
             .await?;
-            former = rig.copies("kept").await[0]["metadata"]["uid"].clone();
-            // No namespace controller runs here, so this does its work.
-            rig.rest.delete("/api/v1/namespaces", "again").await?;
-            rig.rest
+            previous_uid = env.config_maps("kept").await[0]["metadata"]["uid"].clone();
+            // No namespace controller runs here, so the test empties and finalizes the namespace.
+            env.rest.delete("/api/v1/namespaces", "again").await?;
+            env.rest
                 .delete("/api/v1/namespaces/again/configmaps", "kept")
                 .await?;
-            rig.rest.delete_namespace("again").await?;
+            env.rest.delete_namespace("again").await?;
         }
-        assert_eq!(rig.errors.0.load(Relaxed), 0);
+        assert_eq!(env.errors.0.load(Relaxed), 0);
         Ok(())
     })
 }

@@ -1,5 +1,7 @@
-//! A small operator with nothing of BGP in it. A NamespacePolicy keeps a ConfigMap in each namespace that it selects,
-//! and ten contributors write its status without knowing of each other.
+//! An example operator that has nothing to do with BGP.
+//!
+//! A NamespacePolicy keeps a ConfigMap in each namespace that it selects. Ten independent
+//! contributors write its status.
 //!
 //!     kubectl apply -f actors/examples/namespace_policies.yaml
 //!     cargo run -p peerkeeper-actors --example namespace_policies
@@ -22,7 +24,7 @@ pub const POLICIES: Source = Source::new("example.com/v1", "NamespacePolicy", "n
 pub const CONFIG_MAPS: Source =
     Source::new("v1", "ConfigMap", "configmaps").labelled("example.com/policy");
 pub const NAMESPACES: Source = Source::new("v1", "Namespace", "namespaces");
-const KEEPER: &str = "Applied";
+const APPLIER: &str = "Applied";
 
 type Labels = BTreeMap<String, String>;
 
@@ -31,7 +33,7 @@ type Labels = BTreeMap<String, String>;
 pub struct Spec {
     pub selector: Labels,
     pub data: Labels,
-    /// Makes an auditor put the time in its message, as a careless one would.
+    /// Makes the auditors put the time in their messages, so that the status changes constantly.
     pub chatty: bool,
 }
 
@@ -41,7 +43,8 @@ enum Event {
     Namespace(Observed<Labels>),
 }
 
-/// One contributor, named after its condition. The keeper keeps the ConfigMaps; an auditor only has an opinion.
+/// One contributor, named after its condition. The applier manages the ConfigMaps. The others are
+/// auditors, which only set a condition.
 #[derive(Serialize, Deserialize)]
 struct Role {
     name: Contributor,
@@ -68,7 +71,7 @@ impl Machine for Role {
     fn fold(&mut self, _: Time, event: Event) {
         match event {
             Event::News(news) => {
-                // A policy and its ConfigMaps have one name.
+                // A policy and its ConfigMaps share a name.
                 if let News::Report(report) = &news {
                     self.dirty.insert(report.key.name().into());
                 }
@@ -87,26 +90,25 @@ impl Machine for Role {
     }
 
     fn decide(&mut self, now: Time) -> Vec<Self::Command> {
-        let keeps = self.name.as_str() == KEEPER;
-        // Unknown is not absent: nothing is decided from a kind that has not been read in full.
+        let is_applier = self.name.as_str() == APPLIER;
+        // Until a kind is listed, an object that is not in the ledger may still exist.
         let known = self.ledger.is_listed(POLICIES.kind)
-            && (!keeps || (self.namespaces_known && self.ledger.is_listed(CONFIG_MAPS.kind)));
+            && (!is_applier || (self.namespaces_known && self.ledger.is_listed(CONFIG_MAPS.kind)));
         while known && let Some(name) = self.dirty.pop_first() {
             let policy = self.ledger.get(&POLICIES.key(&name)).cloned();
             let spec = policy
                 .as_ref()
                 .and_then(|policy| Spec::deserialize(&policy.content.value()["spec"]).ok());
-            let (holds, message) = match &spec {
-                _ if keeps => self.keep(&name, policy.is_some(), spec.as_ref()),
-                Some(spec) if spec.chatty => (true, format!("audited at {}", now.millis())),
-                spec => (
-                    spec.is_some(),
-                    format!("{} keys", spec.as_ref().map_or(0, |spec| spec.data.len())),
-                ),
+            let (satisfied, message) = if is_applier {
+                self.sync_config_maps(&name, policy.is_some(), spec.as_ref())
+            } else {
+                audit(spec.as_ref(), now)
             };
             if let Some(policy) = policy {
-                self.ledger
-                    .wish(&POLICIES.key(&name), self.opinion(&policy, holds, message));
+                self.ledger.wish(
+                    &POLICIES.key(&name),
+                    self.condition_wish(&policy, satisfied, message),
+                );
             }
         }
         self.ledger.drain().collect()
@@ -114,8 +116,14 @@ impl Machine for Role {
 }
 
 impl Role {
-    /// Wishes a ConfigMap into each selected namespace and out of every other. Says whether that is so already.
-    fn keep(&mut self, name: &str, exists: bool, spec: Option<&Spec>) -> (bool, String) {
+    /// Asks for a ConfigMap in each selected namespace, and for none elsewhere. Returns whether
+    /// that is already true, and the condition's message.
+    fn sync_config_maps(
+        &mut self,
+        name: &str,
+        exists: bool,
+        spec: Option<&Spec>,
+    ) -> (bool, String) {
         if exists && spec.is_none() {
             return (false, "the spec cannot be read".into());
         }
@@ -126,13 +134,11 @@ impl Role {
                     .all(|(key, value)| labels.get(key) == Some(value))
             })
         };
-        let in_namespace =
-            |(namespace, _): (&String, _)| ObjectKey::new(CONFIG_MAPS.kind, Some(namespace), name);
         let wanted: BTreeSet<ObjectKey> = self
             .namespaces
             .iter()
             .filter(|(_, labels)| selected(labels))
-            .map(in_namespace)
+            .map(|(namespace, _)| ObjectKey::new(CONFIG_MAPS.kind, Some(namespace), name))
             .collect();
         let unwanted: Vec<ObjectKey> = self
             .ledger
@@ -150,21 +156,19 @@ impl Role {
             self.ledger.wish(key, Wish::default().shaped(shape.clone()));
         }
         for key in &unwanted {
-            self.ledger.wish(
-                key,
-                self.ledger
-                    .get(key)
-                    .map(|object| Wish::delete(&object.uid))
-                    .unwrap_or_default(),
-            );
+            let wish = match self.ledger.get(key) {
+                Some(object) => Wish::delete(&object.uid),
+                None => Wish::default(),
+            };
+            self.ledger.wish(key, wish);
         }
-        let holds = wanted.iter().all(|key| self.ledger.has_shape(key, &shape))
+        let satisfied = wanted.iter().all(|key| self.ledger.has_shape(key, &shape))
             && unwanted.iter().all(|key| self.ledger.get(key).is_none());
-        (holds, format!("{} namespaces", wanted.len()))
+        (satisfied, format!("{} namespaces", wanted.len()))
     }
 
-    fn opinion(&self, policy: &Object, holds: bool, message: String) -> Wish {
-        let (status, reason) = if holds {
+    fn condition_wish(&self, policy: &Object, satisfied: bool, message: String) -> Wish {
+        let (status, reason) = if satisfied {
             (ConditionStatus::True, "AsExpected")
         } else {
             (ConditionStatus::False, "NotYet")
@@ -176,16 +180,31 @@ impl Role {
             message,
             observed_generation: Some(policy.generation),
         };
-        Wish::about(&policy.uid).status(Status::default().condition(condition).provisional(!holds))
+        Wish::about(&policy.uid).status(
+            Status::default()
+                .condition(condition)
+                .provisional(!satisfied),
+        )
     }
 }
 
-/// All that matters of a namespace is its labels, and nothing once it is being deleted.
+/// Returns whether an auditor's condition is true, and its message.
+fn audit(spec: Option<&Spec>, now: Time) -> (bool, String) {
+    match spec {
+        Some(spec) if spec.chatty => (true, format!("audited at {}", now.millis())),
+        Some(spec) => (true, format!("{} keys", spec.data.len())),
+        None => (false, "0 keys".into()),
+    }
+}
+
+/// Reduces a namespace to its labels. One that is being deleted is ignored.
 fn labels(text: &str) -> serde_json::Result<Option<Labels>> {
     let metadata = serde_json::from_str::<Value>(text)?["metadata"].take();
-    Ok(metadata["deletionTimestamp"]
-        .is_null()
-        .then(|| Labels::deserialize(&metadata["labels"]).unwrap_or_default()))
+    if !metadata["deletionTimestamp"].is_null() {
+        return Ok(None);
+    }
+    let labels = Labels::deserialize(&metadata["labels"]).unwrap_or_default();
+    Ok(Some(labels))
 }
 
 pub fn start(runtime: &Runtime, journal: &Journal, auditors: usize) {
@@ -200,22 +219,23 @@ pub fn start(runtime: &Runtime, journal: &Journal, auditors: usize) {
     let roles = Registry::new(journal, new, move |_, name, (key, contribution)| {
         owners.wish(name, &key, contribution)
     });
-    let everyone: Vec<Contributor> = (0..auditors)
+    let contributors: Vec<Contributor> = (0..auditors)
         .map(|n| format!("Audit{n}").into())
-        .chain([KEEPER.into()])
+        .chain([APPLIER.into()])
         .collect();
 
-    let (for_policies, for_maps) = (roles.clone(), roles.clone());
+    let for_policies = roles.clone();
+    let for_maps = roles.clone();
     runtime.own(POLICIES, move |news| {
-        everyone
-            .iter()
-            .for_each(|name| _ = for_policies.post(name, Event::News(news.clone())))
+        for name in &contributors {
+            for_policies.post(name, Event::News(news.clone()));
+        }
     });
     runtime.own(CONFIG_MAPS, move |news| {
-        _ = for_maps.post(&KEEPER.into(), Event::News(news))
+        _ = for_maps.post(&APPLIER.into(), Event::News(news))
     });
     runtime.observe(NAMESPACES, labels, move |observed| {
-        _ = roles.post(&KEEPER.into(), Event::Namespace(observed))
+        _ = roles.post(&APPLIER.into(), Event::Namespace(observed))
     });
 }
 

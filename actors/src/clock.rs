@@ -1,3 +1,5 @@
+//! The clock that every machine is stepped with.
+
 use std::{
     sync::LazyLock,
     time::{Instant, SystemTime},
@@ -5,13 +7,12 @@ use std::{
 
 use peerkeeper_protocol::Time;
 
-/// The wall clock as it was at the first call, plus the monotonic time since: it never steps.
+/// The wall clock at the first call, plus the monotonic time since then. It never jumps.
 pub fn now() -> Time {
-    static ANCHOR: LazyLock<(Time, Instant)> = LazyLock::new(|| {
-        (
-            Time::default() + SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(),
-            Instant::now(),
-        )
+    static START: LazyLock<(Time, Instant)> = LazyLock::new(|| {
+        let since_epoch = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        (Time::default() + since_epoch, Instant::now())
     });
-    ANCHOR.0 + ANCHOR.1.elapsed()
+    let (wall_clock, monotonic) = *START;
+    wall_clock + monotonic.elapsed()
 }

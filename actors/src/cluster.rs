@@ -1,3 +1,5 @@
+//! The interface through which the runtime calls the Kubernetes API server.
+
 use std::time::Duration;
 
 use futures::{future::LocalBoxFuture, stream::LocalBoxStream};
@@ -29,7 +31,8 @@ pub trait Cluster: 'static {
         page: Option<&'a str>,
     ) -> LocalBoxFuture<'a, Result<String, ReadError>>;
 
-    /// The JSON of each watch event after `version`. The server is to end the stream after `duration`.
+    /// The JSON of each watch event after `version`. The server is asked to end the stream after
+    /// `duration`.
     fn watch<'a>(
         &'a self,
         source: &'a Source,
@@ -37,6 +40,6 @@ pub trait Cluster: 'static {
         duration: Duration,
     ) -> LocalBoxStream<'a, Result<String, ReadError>>;
 
-    /// Whether the kind is served at all. Unlike a list, this needs no right.
+    /// Whether the kind is served at all. Unlike a list, this needs no RBAC permission.
     fn serves<'a>(&'a self, source: &'a Source) -> LocalBoxFuture<'a, Result<bool, ReadError>>;
 }

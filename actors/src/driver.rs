@@ -1,4 +1,4 @@
-//! The one actix actor, and the registry through which it is reached.
+//! The actix actor that runs any machine, and the registry that delivers events to it.
 
 use std::rc::Rc;
 
@@ -9,21 +9,22 @@ use peerkeeper_protocol::{
     runtime::{Machine, Mailbox},
 };
 
-use crate::{Journal, clock::now, journal::Pen};
+use crate::{Journal, clock::now, journal::Recorder};
 
-type New<M> = dyn Fn(&<M as Machine>::Key) -> M;
-type Obey<M> = dyn Fn(&Registry<M>, &<M as Machine>::Key, <M as Machine>::Command);
+type NewMachine<M> = dyn Fn(&<M as Machine>::Key) -> M;
+type Execute<M> = dyn Fn(&Registry<M>, &<M as Machine>::Key, <M as Machine>::Command);
 
 /// The actors of one type of machine, by key.
 ///
-/// **Guarantees** that an event is never lost: a mailbox lives in its registry entry, and posting and retiring both
-/// take that entry. actix carries only the wake-up, since it drops a message to a stopped actor without a word.
+/// **Guarantees** that no event is lost. The mailbox lives in the registry entry, and both posting
+/// an event and stopping an actor lock that entry. actix carries only the wake-up, because it
+/// silently drops messages to a stopped actor.
 pub struct Registry<M: Machine>(Rc<Shared<M>>);
 
 struct Shared<M: Machine> {
     entries: DashMap<M::Key, Entry<M>>,
-    new: Box<New<M>>,
-    obey: Box<Obey<M>>,
+    new: Box<NewMachine<M>>,
+    execute: Box<Execute<M>>,
     journal: Journal,
     depth: metrics::Gauge,
     actors: metrics::Gauge,
@@ -41,30 +42,32 @@ impl<M: Machine> Clone for Registry<M> {
 }
 
 impl<M: Machine> Registry<M> {
-    /// `new` makes the machine for a key when the first event for it comes; `obey` carries out one of its commands.
+    /// `new` makes the machine for a key when the first event for it comes; `execute` carries out
+    /// one of its commands.
     pub fn new(
         journal: &Journal,
         new: impl Fn(&M::Key) -> M + 'static,
-        obey: impl Fn(&Self, &M::Key, M::Command) + 'static,
+        execute: impl Fn(&Self, &M::Key, M::Command) + 'static,
     ) -> Self {
         Self(Rc::new(Shared {
             entries: DashMap::new(),
             new: Box::new(new),
-            obey: Box::new(obey),
+            execute: Box::new(execute),
             journal: journal.clone(),
             depth: metrics::gauge!("peerkeeper_mailbox_depth"),
             actors: metrics::gauge!("peerkeeper_actors"),
         }))
     }
 
-    /// Posts an event, starting the actor if there is none. Returns whether it replaced one that was still waiting.
+    /// Posts an event, starting the actor if there is none. Returns whether it replaced one that
+    /// was still waiting.
     pub fn post(&self, key: &M::Key, event: M::Event) -> bool {
         let mut entry = self.0.entries.entry(key.clone()).or_insert_with(|| {
             self.0.actors.increment(1);
             let state = State {
                 machine: (self.0.new)(key),
                 key: key.clone(),
-                pen: Pen::default(),
+                recorder: Recorder::default(),
                 timer: None,
             };
             Entry {
@@ -97,11 +100,12 @@ impl<M: Machine> Registry<M> {
 struct State<M: Machine> {
     key: M::Key,
     machine: M,
-    pen: Pen,
+    recorder: Recorder,
     timer: Option<(Time, SpawnHandle)>,
 }
 
-/// Runs one machine: journals each batch of events, folds it, and carries out the commands.
+/// Runs one machine: steps it with each batch of events, records the step, and executes the
+/// commands.
 struct Driver<M: Machine> {
     registry: Registry<M>,
     state: Box<State<M>>,
@@ -127,60 +131,58 @@ impl<M: Machine> Handler<Wake> for Driver<M> {
 
 impl<M: Machine> Driver<M> {
     fn step(&mut self, context: &mut Context<Self>) {
-        let (
-            shared,
-            State {
-                key,
-                machine,
-                pen,
-                timer,
-            },
-        ) = (&self.registry.0, &mut *self.state);
-        // A timer or a wake-up can outlive its actor's entry, and must not take the mail of a successor.
-        let own = shared
-            .entries
-            .get_mut(key)
-            .filter(|_| context.state().alive());
-        let Some(events) = own.map(|mut entry| entry.mailbox.drain()) else {
+        // A timer or a wake-up can fire after this actor has stopped. It must not take the events
+        // of a new actor with the same key.
+        if !context.state().alive() {
             return;
+        }
+        let shared = &self.registry.0;
+        let State {
+            key,
+            machine,
+            recorder,
+            timer,
+        } = &mut *self.state;
+        // The entry's lock is released before any command runs, since a command may post here.
+        let events = match shared.entries.get_mut(key) {
+            Some(mut entry) => entry.mailbox.drain(),
+            None => return,
         };
         shared.depth.decrement(events.len() as f64);
+
         let now = now();
-        if events.is_empty() && timer.is_none_or(|(deadline, _)| now < deadline) {
-            return self.arm(context);
+        let timer_deadline = timer.map(|(deadline, _)| deadline);
+        let timer_is_due = timer_deadline.is_some_and(|deadline| deadline <= now);
+        if events.is_empty() && !timer_is_due {
+            return self.reset_timer(context);
         }
-        for command in pen.step(&shared.journal, key, machine, now, events) {
-            (shared.obey)(&self.registry, key, command);
+        for command in recorder.step(&shared.journal, key, machine, now, events) {
+            (shared.execute)(&self.registry, key, command);
         }
-        if machine.is_spent()
-            && shared
+
+        if machine.is_spent() {
+            let removed = shared
                 .entries
-                .remove_if(key, |_, entry| entry.mailbox.is_empty())
-                .is_some()
-        {
-            shared.actors.decrement(1);
-            return context.stop();
+                .remove_if(key, |_, entry| entry.mailbox.is_empty());
+            if removed.is_some() {
+                shared.actors.decrement(1);
+                return context.stop();
+            }
         }
-        if timer
-            .map(|(deadline, _)| deadline)
-            .filter(|deadline| *deadline > now)
-            != machine.deadline()
-            || machine.deadline().is_none()
-        {
-            self.arm(context);
+        let pending_deadline = timer_deadline.filter(|deadline| *deadline > now);
+        if pending_deadline.is_none() || pending_deadline != machine.deadline() {
+            self.reset_timer(context);
         }
     }
 
-    fn arm(&mut self, context: &mut Context<Self>) {
+    fn reset_timer(&mut self, context: &mut Context<Self>) {
         if let Some((_, handle)) = self.state.timer.take() {
             context.cancel_future(handle);
         }
-        self.state.timer = self.state.machine.deadline().map(|deadline| {
-            (
-                deadline,
-                context.run_later(deadline.since(now()), Self::step),
-            )
-        });
+        if let Some(deadline) = self.state.machine.deadline() {
+            let handle = context.run_later(deadline.since(now()), Self::step);
+            self.state.timer = Some((deadline, handle));
+        }
     }
 }
 
@@ -193,7 +195,7 @@ mod tests {
 
     use super::*;
 
-    /// Echoes each number, and retires at once.
+    /// Echoes each number, and stops at once.
     #[derive(Default, Serialize, Deserialize)]
     struct Echo(Vec<u32>);
 
@@ -221,10 +223,10 @@ mod tests {
     }
 
     #[test]
-    fn no_event_is_lost_to_an_actor_that_is_retiring() {
+    fn no_event_is_lost_to_an_actor_that_is_stopping() {
         actix::System::new().block_on(async {
-            let heard = Rc::new(Cell::new(0));
-            let count = heard.clone();
+            let echoed = Rc::new(Cell::new(0));
+            let count = echoed.clone();
             let registry = Registry::new(
                 &Journal::disabled(),
                 |_| Echo::default(),
@@ -244,7 +246,7 @@ mod tests {
             while !registry.keys().is_empty() {
                 tokio::task::yield_now().await;
             }
-            assert_eq!(heard.get(), 400);
+            assert_eq!(echoed.get(), 400);
         });
     }
 }

@@ -1,3 +1,5 @@
+//! Stops writes as soon as this process is no longer the leader.
+
 use std::{
     future::poll_fn,
     pin::pin,
@@ -7,55 +9,57 @@ use std::{
 };
 
 #[derive(Clone, Copy, Debug)]
-enum Right {
+enum Permission {
     Always,
     Until(Instant),
     None,
 }
 
-/// The right to write. It lapses by the clock, so a process that was frozen has lost it when it wakes.
+/// Permission to write. It expires by the clock, so a process that was paused cannot write when it
+/// resumes.
 #[derive(Clone, Debug)]
-pub struct Fence(Arc<Mutex<Right>>);
+pub struct Fence(Arc<Mutex<Permission>>);
 
 impl Fence {
-    /// For a process that has no rival.
+    /// Always allows writes. For a process that runs without leader election.
     pub fn open() -> Self {
-        Self(Arc::new(Mutex::new(Right::Always)))
+        Self(Arc::new(Mutex::new(Permission::Always)))
     }
 
-    /// For a process that has yet to win its lease.
+    /// Allows no writes yet. For a process that must first acquire its lease.
     pub fn closed() -> Self {
-        Self(Arc::new(Mutex::new(Right::None)))
+        Self(Arc::new(Mutex::new(Permission::None)))
     }
 
-    fn set(&self, right: Right) {
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = right;
+    fn set(&self, permission: Permission) {
+        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = permission;
     }
 
     /// Allows writes until then.
     pub fn extend(&self, until: Instant) {
-        self.set(Right::Until(until));
+        self.set(Permission::Until(until));
     }
 
-    /// Allows no more.
+    /// Allows no more writes.
     pub fn close(&self) {
-        self.set(Right::None);
+        self.set(Permission::None);
     }
 
-    fn holds(&self) -> bool {
+    fn is_open(&self) -> bool {
         match *self.0.lock().unwrap_or_else(PoisonError::into_inner) {
-            Right::Always => true,
-            Right::Until(until) => Instant::now() < until,
-            Right::None => false,
+            Permission::Always => true,
+            Permission::Until(until) => Instant::now() < until,
+            Permission::None => false,
         }
     }
 
-    /// Runs a write for as long as the right lasts. It is checked at every poll, since a call may wait for a
-    /// connection or for credentials before it sends anything.
+    /// Runs a write, or cancels it and returns `None` once the fence is closed. The fence is
+    /// checked at every poll, because a call may wait for a connection or for credentials before it
+    /// sends anything.
     pub(crate) async fn guard<T>(&self, write: impl Future<Output = T>) -> Option<T> {
         let mut write = pin!(write);
         poll_fn(|context| {
-            if self.holds() {
+            if self.is_open() {
                 write.as_mut().poll(context).map(Some)
             } else {
                 Poll::Ready(None)
@@ -72,7 +76,7 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn a_write_that_outlasts_the_right_goes_no_further() {
+    async fn a_write_is_cancelled_when_the_fence_expires() {
         let fence = Fence::closed();
         assert_eq!(fence.guard(async { "sent" }).await, None);
         fence.extend(Instant::now() + Duration::from_secs(3600));

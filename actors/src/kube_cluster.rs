@@ -1,3 +1,5 @@
+//! Implements [`Cluster`] with HTTP requests to a real API server.
+
 use std::{error::Error, sync::Arc, time::Duration};
 
 use futures::{
@@ -14,7 +16,7 @@ use serde_json::json;
 
 use crate::{Cluster, ReadError};
 
-/// Small, because a page is held whole while it is reduced, and a node can be 50 kB.
+/// Small, because a whole page is in memory while it is decoded, and one Node can be 50 kB.
 const PAGE_SIZE: &str = "200";
 
 /// A real API server.
@@ -45,11 +47,9 @@ impl KubeCluster {
             .method(method)
             .uri(uri)
             .header(CONTENT_TYPE, content_type)
-            .body(body);
-        self.client
-            .request_text(request.map_err(|error| unanswered(&error))?)
-            .await
-            .map_err(read_error)
+            .body(body)
+            .map_err(|error| transport_error(&error))?;
+        self.client.request_text(request).await.map_err(read_error)
     }
 
     async fn get(&self, uri: String) -> Result<String, ReadError> {
@@ -77,15 +77,9 @@ const JSON: &str = "application/json";
 const JSON_PATCH: &str = "application/json-patch+json";
 
 fn group_path(source: &Source) -> String {
-    format!(
-        "/{}/{}",
-        if source.api_version.contains('/') {
-            "apis"
-        } else {
-            "api"
-        },
-        source.api_version
-    )
+    let has_group = source.api_version.contains('/');
+    let root = if has_group { "apis" } else { "api" };
+    format!("/{root}/{}", source.api_version)
 }
 
 fn collection(source: &Source, namespace: Option<&str>) -> String {
@@ -95,7 +89,7 @@ fn collection(source: &Source, namespace: Option<&str>) -> String {
     format!("{}{namespace}/{}", group_path(source), source.plural)
 }
 
-fn selection(source: &Source, parameters: &[(&str, Option<&str>)]) -> String {
+fn list_uri(source: &Source, parameters: &[(&str, Option<&str>)]) -> String {
     let name = source.name.map(|name| format!("metadata.name={name}"));
     let all = parameters.iter().copied().chain([
         ("labelSelector", source.labels),
@@ -107,8 +101,8 @@ fn selection(source: &Source, parameters: &[(&str, Option<&str>)]) -> String {
     format!("{}?{query}", collection(source, source.namespace))
 }
 
-/// A body that names its object, as a create and an apply need.
-fn whole(body: &Json, source: &Source, key: &ObjectKey) -> Vec<u8> {
+/// Adds the apiVersion, kind and name, which a create and an apply need.
+fn with_identity(body: &Json, source: &Source, key: &ObjectKey) -> Vec<u8> {
     let mut object = body.value();
     object["apiVersion"] = source.api_version.into();
     object["kind"] = source.kind.into();
@@ -116,7 +110,7 @@ fn whole(body: &Json, source: &Source, key: &ObjectKey) -> Vec<u8> {
     object.to_string().into()
 }
 
-fn unanswered(error: &dyn Error) -> ReadError {
+fn transport_error(error: &dyn Error) -> ReadError {
     // The outer errors say only "client error (Connect)".
     let cause = std::iter::successors(Some(error), |error| (*error).source())
         .last()
@@ -133,7 +127,7 @@ fn read_error(error: kube::Error) -> ReadError {
             code: Some(status.code),
             message: status.message,
         },
-        error => unanswered(&error),
+        error => transport_error(&error),
     }
 }
 
@@ -150,7 +144,8 @@ impl Cluster for KubeCluster {
     ) -> LocalBoxFuture<'a, Reply> {
         let collection = collection(source, key.namespace());
         let object = format!("{collection}/{}", key.name());
-        // The server gives up before we do, so that a write cannot land after the read that follows its timeout.
+        // The server's timeout is shorter than ours. Otherwise a write that timed out here could
+        // still land after the read that checks on it.
         let options = format!("?timeout=9s&fieldManager={}", self.manager);
         let text = |body: &Json| Vec::from(body.as_str());
         let (method, uri, content_type, body) = match request {
@@ -159,7 +154,7 @@ impl Cluster for KubeCluster {
                 Method::POST,
                 collection + &options,
                 JSON,
-                whole(body, source, key),
+                with_identity(body, source, key),
             ),
             Request::Merge(body) => (
                 Method::PATCH,
@@ -178,7 +173,7 @@ impl Cluster for KubeCluster {
                 Method::PATCH,
                 format!("{object}/status{options}&force=true"),
                 "application/apply-patch+yaml",
-                whole(body, source, key),
+                with_identity(body, source, key),
             ),
             Request::Delete(uid) => (
                 Method::DELETE,
@@ -211,7 +206,7 @@ impl Cluster for KubeCluster {
         source: &'a Source,
         page: Option<&'a str>,
     ) -> LocalBoxFuture<'a, Result<String, ReadError>> {
-        self.get(selection(
+        self.get(list_uri(
             source,
             &[("limit", Some(PAGE_SIZE)), ("continue", page)],
         ))
@@ -231,18 +226,16 @@ impl Cluster for KubeCluster {
             ("resourceVersion", version),
             ("timeoutSeconds", &seconds),
         ];
-        let request = http::Request::get(selection(
-            source,
-            &parameters.map(|(name, value)| (name, Some(value))),
-        ))
-        .body(Vec::new());
+        let parameters = parameters.map(|(name, value)| (name, Some(value)));
+        let uri = list_uri(source, &parameters);
+        let request = http::Request::get(uri).body(Vec::new());
         let lines = async move {
             let body = self
                 .client
-                .request_stream(request.map_err(|error| unanswered(&error))?)
+                .request_stream(request.map_err(|error| transport_error(&error))?)
                 .await
                 .map_err(read_error)?;
-            Ok(body.lines().map_err(|error| unanswered(&error)))
+            Ok(body.lines().map_err(|error| transport_error(&error)))
         };
         lines.try_flatten_stream().boxed_local()
     }
@@ -258,7 +251,7 @@ impl Cluster for KubeCluster {
         }
         let served = |text: String| {
             let discovery: Discovery =
-                serde_json::from_str(&text).map_err(|error| unanswered(&error))?;
+                serde_json::from_str(&text).map_err(|error| transport_error(&error))?;
             Ok(discovery
                 .resources
                 .iter()

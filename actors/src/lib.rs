@@ -1,8 +1,9 @@
-//! Runs the state machines of `peerkeeper-protocol` on actix. It carries commands out and decides nothing.
+//! Runs the state machines of `peerkeeper-protocol` on actix, and executes their commands.
 //!
-//! A [`Runtime`] gives every object of the kinds that it owns one writer, keeps the feeds alive, and passes each
-//! event through the [`Journal`]. Nothing in it knows of BGP: `examples/namespace_policies.rs` builds another operator
-//! on it. It lives on one thread, inside an actix `System` or a tokio `LocalSet`.
+//! A [`Runtime`] gives every object of the kinds that it owns one writer, keeps the feeds alive,
+//! and passes each event through the [`Journal`]. Nothing in it knows of BGP:
+//! `examples/namespace_policies.rs` builds another operator on it. It lives on one thread, inside
+//! an actix `System` or a tokio `LocalSet`.
 //!
 //! The hidden items are peerkeeper's own, and may change in any release.
 

@@ -1,4 +1,4 @@
-//! Owners, their pools and the feeds, for any kinds of object.
+//! Connects owners, pools and feeds to the API server, for any kind of object.
 
 use std::{
     cell::{Cell, RefCell},
@@ -12,7 +12,7 @@ use peerkeeper_protocol::{
         Contribution, Contributor, Kind, News, ObjectKey, Owner, OwnerCommand, OwnerEvent, Reply,
         Request, Trouble,
     },
-    runtime::{Course, Feed, Observed, Outages, Pool, PoolEvent, Source},
+    runtime::{Feed, Observed, Outages, Pool, PoolEvent, Source, WatchPolicy},
 };
 use tokio::{
     sync::{Notify, watch},
@@ -23,15 +23,15 @@ use tokio::{
 use crate::{
     Cluster, Fence, Journal, ReadError, Registry,
     cluster::DEADLINE,
-    feed::{Follower, Sink},
+    feed::{FeedTask, Sink},
     now,
-    sinks::{Facts, Owned, Owners},
+    sinks::{FactSink, OwnedKind, OwnerSink},
 };
 
-/// Gives each object of the kinds that it owns one writer, and feeds machines with what they need to see.
+/// Runs one [`Owner`] for each object of the owned kinds, and delivers cluster changes to machines.
 ///
-/// **Guarantees** those of [`Owner`] and [`Pool`], a deadline on every call, and no write once the [`Fence`] has
-/// lapsed. **Assumes** that it is used on one thread, within a tokio `LocalSet`.
+/// **Guarantees** what [`Owner`] and [`Pool`] do, a timeout on every call, and no write once the
+/// [`Fence`] has expired. **Assumes** that it is used on one thread, within a tokio `LocalSet`.
 #[derive(Clone)]
 pub struct Runtime(Rc<Inner>);
 
@@ -40,28 +40,29 @@ struct Inner {
     fence: Fence,
     owners: Registry<Owner>,
     pools: Registry<Pool>,
-    owned: RefCell<BTreeMap<&'static str, Owned>>,
+    owned: RefCell<BTreeMap<&'static str, OwnedKind>>,
     feeds: RefCell<Vec<RunningFeed>>,
     outages: RefCell<Outages>,
     stopping: Cell<bool>,
     in_flight: watch::Sender<usize>,
 }
 
-/// A kind may have several.
+/// One kind may have several feeds.
 struct RunningFeed {
     kind: &'static str,
-    poke: Rc<Notify>,
+    wake: Rc<Notify>,
     task: AbortHandle,
 }
 
 impl Runtime {
-    /// A runtime that follows nothing yet.
+    /// A runtime that watches nothing yet.
     pub fn new(cluster: impl Cluster, journal: &Journal, fence: Fence) -> Self {
         Self(Rc::new_cyclic(|inner: &Weak<Inner>| {
-            let (for_owners, for_pools) = (inner.clone(), inner.clone());
-            let obey = move |_: &_, key: &_, command| {
+            let for_owners = inner.clone();
+            let for_pools = inner.clone();
+            let execute = move |_: &_, key: &_, command| {
                 if let Some(inner) = for_owners.upgrade() {
-                    Self(inner).obey(key, command);
+                    Self(inner).execute(key, command);
                 }
             };
             let grant = move |_: &_, _: &_, key| {
@@ -72,7 +73,7 @@ impl Runtime {
             Inner {
                 cluster: Rc::new(cluster),
                 fence,
-                owners: Registry::new(journal, |key: &ObjectKey| Owner::new(key.clone()), obey),
+                owners: Registry::new(journal, |key: &ObjectKey| Owner::new(key.clone()), execute),
                 pools: Registry::new(journal, |_| Pool::default(), grant),
                 owned: RefCell::default(),
                 feeds: RefCell::default(),
@@ -83,16 +84,17 @@ impl Runtime {
         }))
     }
 
-    /// Gives every object of `source` an owner. `listener` is to pass the news on to each contributor's ledger.
+    /// Gives every object of `source` an owner. `listener` must pass the news on to each
+    /// contributor's ledger.
     pub fn own(&self, source: Source, listener: impl Fn(News) + 'static) {
-        let owned = Owned {
+        let owned = OwnedKind {
             source,
             listener: Rc::new(listener),
         };
         self.0.owned.borrow_mut().insert(source.kind, owned.clone());
-        self.follow(
+        self.start_feed(
             source,
-            Owners {
+            OwnerSink {
                 owned,
                 owners: self.0.owners.clone(),
                 manager: self.0.cluster.manager().to_owned(),
@@ -100,17 +102,18 @@ impl Runtime {
         );
     }
 
-    /// Follows objects that are only read. `reduce` turns an object's JSON into the facts that matter, or into `None`
-    /// if none does, and `listener` hears only of changes in those.
+    /// Watches objects that are only read. `reduce` extracts the relevant facts from an object's
+    /// JSON, or returns `None` to ignore the object. `listener` is called only when those facts
+    /// change.
     pub fn observe<T: Clone + PartialEq + 'static>(
         &self,
         source: Source,
         reduce: fn(&str) -> serde_json::Result<Option<T>>,
         listener: impl Fn(Observed<T>) + 'static,
     ) {
-        self.follow(
+        self.start_feed(
             source,
-            Facts {
+            FactSink {
                 kind: source.kind.into(),
                 reduce,
                 feed: Feed::default(),
@@ -126,22 +129,21 @@ impl Runtime {
         key: &ObjectKey,
         contribution: Option<Contribution>,
     ) {
-        if self
-            .0
-            .owners
-            .post(key, OwnerEvent::Wished(contributor.clone(), contribution))
-        {
+        let event = OwnerEvent::Wished(contributor.clone(), contribution);
+        let replaced_earlier_wish = self.0.owners.post(key, event);
+        if replaced_earlier_wish {
             counter!("peerkeeper_wishes_coalesced_total").increment(1);
         }
     }
 
-    /// Starts the feed of an on-demand kind, or has a feed whose kind is missing look again and say what it finds.
+    /// Starts the feed of an on-demand kind. If the kind was not served, its feed checks again now
+    /// and reports the result.
     pub fn watch(&self, kind: &str) {
-        self.0.poke(kind);
+        self.0.wake(kind);
     }
 
-    /// Whether the API server has long been turning our credentials or its certificate away, which a restart might mend.
-    /// No other failure to observe is one that it could.
+    /// Whether the API server has been rejecting our credentials, or we its certificate, for a long
+    /// time. This is the only read failure that a restart might fix.
     pub fn is_locked_out(&self) -> bool {
         self.0.outages.borrow().is_locked_out(now())
     }
@@ -152,20 +154,17 @@ impl Runtime {
         for feed in self.0.feeds.take() {
             feed.task.abort();
         }
-        let _ = self
-            .0
-            .in_flight
-            .subscribe()
-            .wait_for(|calls| *calls == 0)
-            .await;
+        let mut in_flight = self.0.in_flight.subscribe();
+        let _ = in_flight.wait_for(|calls| *calls == 0).await;
         self.0.owned.take();
     }
 
-    /// Runs a call under the fence, and hands on its outcome. That is `None` if the fence cut the call short.
+    /// Runs a call under the fence, and passes its result to `on_done`. The result is `None` if the
+    /// fence cancelled the call.
     pub(crate) fn fenced<T: 'static>(
         &self,
         call: impl Future<Output = T> + 'static,
-        then: impl FnOnce(Option<T>) + 'static,
+        on_done: impl FnOnce(Option<T>) + 'static,
     ) {
         if self.0.stopping.get() {
             return;
@@ -173,7 +172,7 @@ impl Runtime {
         let inner = self.0.clone();
         inner.in_flight.send_modify(|calls| *calls += 1);
         spawn_local(async move {
-            then(inner.fence.guard(call).await);
+            on_done(inner.fence.guard(call).await);
             inner.in_flight.send_modify(|calls| *calls -= 1);
         });
     }
@@ -183,46 +182,48 @@ impl Runtime {
         source: Source,
         key: ObjectKey,
         request: Request,
-        then: impl FnOnce(Reply) + 'static,
+        on_done: impl FnOnce(Reply) + 'static,
     ) {
         let cluster = self.0.cluster.clone();
         let call = async move {
             let reply = timeout(DEADLINE, cluster.call(&source, &key, &request))
                 .await
                 .unwrap_or_else(|_| Reply::Failed("no answer in time".into()));
-            record(&source, &key, &request, &reply);
+            record_write(&source, &key, &request, &reply);
             reply
         };
-        // An owner makes no other call until this one is answered, and the fence may open again.
+        // A cancelled call still needs a reply. The fence may open again, and an owner makes no
+        // other call until this one is answered.
         self.fenced(call, |reply| {
-            then(reply.unwrap_or_else(|| Reply::Failed("this process may not write".into())))
+            on_done(reply.unwrap_or_else(|| Reply::Failed("this process may not write".into())))
         });
     }
 
-    fn follow(&self, source: Source, sink: impl Sink + 'static) {
-        let (poke, inner) = (Rc::new(Notify::new()), Rc::downgrade(&self.0));
-        let vigil = move |error: Option<&ReadError>| {
+    fn start_feed(&self, source: Source, sink: impl Sink + 'static) {
+        let wake = Rc::new(Notify::new());
+        let inner = Rc::downgrade(&self.0);
+        let on_list_result = move |error: Option<&ReadError>| {
             if let Some(inner) = inner.upgrade() {
-                inner.listed(source.kind, error);
+                inner.track_outage(source.kind, error);
             }
         };
-        let follower = Follower {
+        let feed = FeedTask {
             cluster: self.0.cluster.clone(),
             source,
             sink,
-            course: Course::default(),
-            poke: poke.clone(),
-            vigil: Box::new(vigil),
+            policy: WatchPolicy::default(),
+            wake: wake.clone(),
+            on_list_result: Box::new(on_list_result),
         };
-        let task = spawn_local(follower.run()).abort_handle();
+        let task = spawn_local(feed.run()).abort_handle();
         self.0.feeds.borrow_mut().push(RunningFeed {
             kind: source.kind,
-            poke,
+            wake,
             task,
         });
     }
 
-    fn obey(&self, key: &ObjectKey, command: OwnerCommand) {
+    fn execute(&self, key: &ObjectKey, command: OwnerCommand) {
         let owned = self.0.owned.borrow().get(key.kind()).cloned();
         let pool = |event| _ = self.0.pools.post(&Kind::from(key.kind()), event);
         match (command, owned) {
@@ -232,13 +233,14 @@ impl Runtime {
                 if request != Request::Read {
                     metrics::histogram!("peerkeeper_event_to_write_seconds").record(waited);
                 }
-                let (owners, owner) = (self.0.owners.clone(), key.clone());
+                let owners = self.0.owners.clone();
+                let owner = key.clone();
                 self.call(owned.source, key.clone(), request, move |reply| {
                     owners.post(&owner, OwnerEvent::Replied(reply));
                 });
             }
             (OwnerCommand::Report(report), Some(owned)) => (owned.listener)(News::Report(report)),
-            (OwnerCommand::Complain(trouble), _) => complain(key, &trouble),
+            (OwnerCommand::Complain(trouble), _) => log_failure(key, &trouble),
             (OwnerCommand::Avoided, _) => counter!("peerkeeper_writes_avoided_total").increment(1),
             (OwnerCommand::Call { .. }, None) if self.0.stopping.get() => {}
             (OwnerCommand::Call { .. }, None) => {
@@ -253,19 +255,19 @@ impl Runtime {
 }
 
 impl Inner {
-    fn poke(&self, kind: &str) {
+    fn wake(&self, kind: &str) {
         for feed in self.feeds.borrow().iter().filter(|feed| feed.kind == kind) {
-            feed.poke.notify_one();
+            feed.wake.notify_one();
         }
     }
 
-    fn listed(&self, kind: &'static str, error: Option<&ReadError>) {
+    fn track_outage(&self, kind: &'static str, error: Option<&ReadError>) {
         let mut outages = self.outages.borrow_mut();
         match error {
             Some(error) => outages.failed(kind, error, now()),
             None => {
-                for other in outages.worked(kind) {
-                    self.poke(other);
+                for other in outages.recovered(kind) {
+                    self.wake(other);
                 }
             }
         }
@@ -273,7 +275,7 @@ impl Inner {
     }
 }
 
-fn record(source: &Source, key: &ObjectKey, request: &Request, reply: &Reply) {
+fn record_write(source: &Source, key: &ObjectKey, request: &Request, reply: &Reply) {
     let outcome = match reply {
         Reply::Object(_) | Reply::Deleted => "ok",
         Reply::Conflict => "conflict",
@@ -296,11 +298,21 @@ fn record(source: &Source, key: &ObjectKey, request: &Request, reply: &Reply) {
     }
 }
 
-fn complain(key: &ObjectKey, trouble: &Trouble) {
+fn log_failure(key: &ObjectKey, trouble: &Trouble) {
     if trouble.is_rejection() {
-        tracing::warn!(object = %key, code = trouble.code, why = trouble.message, "the API server refuses a write");
+        tracing::warn!(
+            object = %key,
+            code = trouble.code,
+            why = trouble.message,
+            "the API server refuses a write"
+        );
     } else {
         counter!("peerkeeper_errors_total").increment(1);
-        tracing::error!(object = %key, code = trouble.code, why = trouble.message, "a call to the API server failed");
+        tracing::error!(
+            object = %key,
+            code = trouble.code,
+            why = trouble.message,
+            "a call to the API server failed"
+        );
     }
 }

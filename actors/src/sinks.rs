@@ -1,4 +1,4 @@
-//! Where feeds deliver: to the owners of a kind, or through its facts to a listener.
+//! Where a feed delivers: to the owners of an owned kind, or to the listener of a read-only kind.
 
 use std::{collections::BTreeMap, rc::Rc, sync::Arc};
 
@@ -10,18 +10,18 @@ use peerkeeper_protocol::{
 use crate::{Registry, feed::Sink};
 
 #[derive(Clone)]
-pub(crate) struct Owned {
+pub(crate) struct OwnedKind {
     pub source: Source,
     pub listener: Rc<dyn Fn(News)>,
 }
 
-pub(crate) struct Owners {
-    pub owned: Owned,
+pub(crate) struct OwnerSink {
+    pub owned: OwnedKind,
     pub owners: Registry<Owner>,
     pub manager: String,
 }
 
-impl Sink for Owners {
+impl Sink for OwnerSink {
     type Item = Arc<Object>;
 
     fn decode(&self, text: &str) -> Result<Option<Self::Item>, String> {
@@ -43,7 +43,7 @@ impl Sink for Owners {
         }
     }
 
-    fn unknown(&mut self, availability: Availability) {
+    fn list_failed(&mut self, availability: Availability) {
         (self.owned.listener)(News::Kind(
             self.owned.source.kind.into(),
             availability,
@@ -61,21 +61,21 @@ impl Sink for Owners {
     }
 }
 
-pub(crate) struct Facts<T> {
+pub(crate) struct FactSink<T> {
     pub kind: Kind,
     pub reduce: fn(&str) -> serde_json::Result<Option<T>>,
     pub feed: Feed<T>,
     pub listener: Box<dyn Fn(Observed<T>)>,
 }
 
-impl<T: Clone + PartialEq> Sink for Facts<T> {
+impl<T: Clone + PartialEq> Sink for FactSink<T> {
     type Item = T;
 
     fn decode(&self, text: &str) -> Result<Option<T>, String> {
         (self.reduce)(text).map_err(|error| error.to_string())
     }
 
-    fn stand_in(&self, key: &ObjectKey) -> Option<T> {
+    fn last_known(&self, key: &ObjectKey) -> Option<T> {
         self.feed.held(key).cloned()
     }
 
@@ -85,7 +85,7 @@ impl<T: Clone + PartialEq> Sink for Facts<T> {
         }
     }
 
-    fn unknown(&mut self, availability: Availability) {
+    fn list_failed(&mut self, availability: Availability) {
         (self.listener)(Observed::Kind(self.kind.clone(), availability));
     }
 

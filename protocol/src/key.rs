@@ -29,7 +29,9 @@ impl ObjectKey {
 
     /// Its namespace, unless it is cluster-scoped.
     pub fn namespace(&self) -> Option<&str> {
-        Some(self.0.split_once('/')?.1.split_once('/')?.0)
+        let (_kind, rest) = self.0.split_once('/')?;
+        let (namespace, _name) = rest.split_once('/')?;
+        Some(namespace)
     }
 
     /// Its name.

@@ -18,13 +18,12 @@ pub struct Backoff {
 impl Backoff {
     /// The delay after `failures` failures in a row.
     pub fn after(self, failures: u32) -> Duration {
-        self.first
-            .saturating_mul(1 << failures.saturating_sub(1).min(20))
-            .min(self.most)
+        let doublings = failures.saturating_sub(1).min(20);
+        self.first.saturating_mul(1 << doublings).min(self.most)
     }
 }
 
-/// `burst` at once, then one every `interval`.
+/// A rate limit: `burst` tokens at once, then one every `interval`.
 #[derive(Clone, Copy)]
 pub(crate) struct Rate {
     pub burst: u32,
@@ -36,7 +35,7 @@ pub(crate) struct Rate {
 pub(crate) struct Bucket(Time);
 
 impl Bucket {
-    /// When the next token is there.
+    /// When the next token is available.
     pub fn ready_at(self, rate: Rate) -> Time {
         let slack = Time::default() + rate.interval * (rate.burst - 1);
         Time::default() + self.0.since(slack)

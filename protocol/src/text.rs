@@ -42,7 +42,7 @@ macro_rules! name_type {
     };
 }
 
-/// How many items a message names before it counts the rest.
+/// How many items a message lists before it says "and N more".
 pub(crate) const FEW: usize = 5;
 
 /// The first few items, then a count of the rest.
@@ -59,12 +59,13 @@ pub(crate) fn few<T: Display>(items: impl IntoIterator<Item = T>, separator: &st
     }
 }
 
-/// One line with nothing in it that a terminal would act on.
+/// Replaces control characters and bidirectional overrides with spaces, so that the text is one
+/// line and safe to print on a terminal.
 pub fn printable(text: &str) -> String {
-    let reorders = |c: char| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let is_bidi_control = |c: char| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     text.chars()
         .map(|c| {
-            if c.is_control() || reorders(c) {
+            if c.is_control() || is_bidi_control(c) {
                 ' '
             } else {
                 c
@@ -73,7 +74,7 @@ pub fn printable(text: &str) -> String {
         .collect()
 }
 
-/// Printable, and at most `limit` bytes long.
+/// Makes the text printable, and truncates it to `limit` bytes.
 pub(crate) fn clip(text: &str, limit: usize) -> String {
     let text = text.trim();
     let mut text = if text.bytes().all(|byte| matches!(byte, b' '..=b'~')) {

@@ -1,3 +1,5 @@
+//! The timestamp that state machines are given instead of reading a clock.
+
 use std::{fmt, ops::Add, time::Duration};
 
 use serde::{Deserialize, Serialize};
@@ -32,10 +34,8 @@ impl Add<Duration> for Time {
     type Output = Self;
 
     fn add(self, duration: Duration) -> Self {
-        Self(
-            self.0
-                .saturating_add(duration.as_millis().try_into().unwrap_or(u64::MAX)),
-        )
+        let millis = u64::try_from(duration.as_millis()).unwrap_or(u64::MAX);
+        Self(self.0.saturating_add(millis))
     }
 }
 

@@ -1,6 +1,7 @@
-//! One object, its owner and one contributor, and random orders in which watch, listings and replies reach them.
+//! Delivers watch events, lists and replies to one owner and one contributor in random orders.
 //!
-//! The simulation meets each such race once in thousands of seeds. `PROPTEST_CASES` sets how many orders are tried.
+//! The full simulation hits each such race only once in thousands of seeds. `PROPTEST_CASES` sets
+//! how many orders are tried.
 #![allow(clippy::unwrap_used)]
 
 use std::{collections::VecDeque, sync::Arc, time::Duration};
@@ -18,7 +19,7 @@ use proptest::{prelude::*, sample::select, test_runner::RngSeed};
 use serde_json::json;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Move {
+enum Action {
     SomeoneWrites(u8),
     SomeoneDeletes,
     SomeoneTogglesAFinalizer,
@@ -34,11 +35,11 @@ enum Move {
     Call,
     /// The call fails, before or after it took effect.
     CallFails,
-    /// A proxy answers 404 of its own accord.
-    CallStrays,
-    /// The owner reads its mail.
+    /// A proxy answers 404, whether or not the object exists.
+    CallGetsFalse404,
+    /// The owner processes its mailbox.
     Step,
-    /// The contributor reads its own, and sends its wishes.
+    /// The contributor processes its mailbox, and sends its wishes.
     Contribute,
     Wait,
 }
@@ -50,13 +51,13 @@ enum Call {
     Answered(Reply),
 }
 
-struct Race {
+struct Scenario {
     key: ObjectKey,
     world: World,
     backup: Option<ApiServer>,
     owner: Owner,
     mailbox: Mailbox<OwnerEvent>,
-    /// What is on its way from the feed. `None`: the watch is broken.
+    /// The events that the feed has yet to deliver, or `None` if the watch is broken.
     feed: Option<VecDeque<Sighting>>,
     call: Option<Call>,
     ledger: Ledger,
@@ -68,7 +69,7 @@ fn of_size(size: u8) -> serde_json::Value {
     json!({"spec": {"size": size}})
 }
 
-impl Race {
+impl Scenario {
     fn new() -> Self {
         let key = ObjectKey::new("Thing", None, "it");
         Self {
@@ -88,7 +89,7 @@ impl Race {
         }
     }
 
-    fn truth(&self) -> Option<Arc<Object>> {
+    fn stored(&self) -> Option<Arc<Object>> {
         self.world.api.objects.get(&self.key).cloned()
     }
 
@@ -111,28 +112,30 @@ impl Race {
         }
     }
 
-    fn make(&mut self, next: Move) {
-        let (api, key) = (&mut self.world.api, &self.key);
+    fn perform(&mut self, next: Action) {
+        let api = &mut self.world.api;
+        let key = &self.key;
         match next {
-            Move::SomeoneWrites(size) => api.put(key, &of_size(size), self.world.now),
-            Move::SomeoneDeletes => api.delete(key),
-            Move::SomeoneTogglesAFinalizer => api.edit(key, |object| {
+            Action::SomeoneWrites(size) => api.put(key, &of_size(size), self.world.now),
+            Action::SomeoneDeletes => api.delete(key),
+            Action::SomeoneTogglesAFinalizer => api.edit(key, |object| {
                 if object.finalizers.pop().is_none() {
                     object.finalizers.push("example.com/theirs".into());
                 }
             }),
-            Move::BackUpOrRestore => match self.backup.take() {
+            Action::BackUpOrRestore => match self.backup.take() {
                 None => self.backup = Some(api.clone()),
                 Some(mut backup) => {
                     backup.uids = api.uids;
-                    (*api, self.feed) = (backup, None);
+                    *api = backup;
+                    self.feed = None;
                 }
             },
-            Move::WishSize(size) => {
+            Action::WishSize(size) => {
                 self.wish(Wish::default().shaped(Shape::create(&of_size(size))));
                 self.wished_size = Some(size);
             }
-            Move::WishStatus(number) => {
+            Action::WishStatus(number) => {
                 let condition = Condition {
                     kind: "Fine".into(),
                     reason: number.to_string(),
@@ -140,20 +143,20 @@ impl Race {
                 };
                 self.wish(Wish::default().status(Status::default().condition(condition)));
             }
-            Move::WishDeletion => self.wish(
+            Action::WishDeletion => self.wish(
                 self.ledger
                     .get(key)
                     .map(|object| Wish::delete(&object.uid))
                     .unwrap_or_default(),
             ),
-            Move::WatchBreaks => self.feed = None,
-            Move::Feed | Move::WatchRepeats => self.feed(next == Move::WatchRepeats),
-            Move::Call => self.call(None),
-            Move::CallFails => self.call(Some(Reply::Failed("connection reset".into()))),
-            Move::CallStrays => self.call(Some(Reply::Gone)),
-            Move::Step => self.step(),
-            Move::Contribute => self.contribute(),
-            Move::Wait => self.world.now = self.world.now + Duration::from_secs(2),
+            Action::WatchBreaks => self.feed = None,
+            Action::Feed | Action::WatchRepeats => self.feed(next == Action::WatchRepeats),
+            Action::Call => self.call(None),
+            Action::CallFails => self.call(Some(Reply::Failed("connection reset".into()))),
+            Action::CallGetsFalse404 => self.call(Some(Reply::Gone)),
+            Action::Step => self.step(),
+            Action::Contribute => self.contribute(),
+            Action::Wait => self.world.now = self.world.now + Duration::from_secs(2),
         }
         for change in self.world.api.take_changes() {
             if let (Change::Object(_, sighting), Some(feed)) = (change, &mut self.feed) {
@@ -164,14 +167,15 @@ impl Race {
 
     fn feed(&mut self, repeat: bool) {
         let Some(feed) = &mut self.feed else {
-            self.feed = Some([Sighting::Listed(self.truth())].into());
+            self.feed = Some([Sighting::Listed(self.stored())].into());
             return;
         };
-        let Some(sighting) = (if repeat {
+        let next = if repeat {
             feed.front().cloned()
         } else {
             feed.pop_front()
-        }) else {
+        };
+        let Some(sighting) = next else {
             return;
         };
         if let Sighting::Listed(listed) = &sighting {
@@ -207,19 +211,19 @@ impl Race {
                 }
                 _ => continue,
             };
-            let former = self.call.replace(call);
+            let previous = self.call.replace(call);
             assert!(
-                matches!(former, None | Some(Call::Asked)),
-                "a second call beside {former:?}"
+                matches!(previous, None | Some(Call::Asked)),
+                "a second call beside {previous:?}"
             );
         }
     }
 
-    /// Lets everything arrive, and every wait run out.
+    /// Delivers everything and advances the clock until the owner is idle.
     fn settle(&mut self) {
         for _ in 0..500 {
-            for next in [Move::Feed, Move::Call, Move::Step, Move::Contribute] {
-                self.make(next);
+            for next in [Action::Feed, Action::Call, Action::Step, Action::Contribute] {
+                self.perform(next);
             }
             if self.call.is_none()
                 && self.mailbox.is_empty()
@@ -235,8 +239,8 @@ impl Race {
     }
 }
 
-fn moves() -> impl Strategy<Value = Vec<Move>> {
-    use Move::*;
+fn actions() -> impl Strategy<Value = Vec<Action>> {
+    use Action::*;
     let progress = select(&[Feed, Feed, Call, Call, Call, Step, Step, Step, Contribute][..]);
     let others = select(
         &[
@@ -260,7 +264,7 @@ fn moves() -> impl Strategy<Value = Vec<Move>> {
             WatchBreaks,
             WatchRepeats,
             CallFails,
-            CallStrays,
+            CallGetsFalse404,
             BackUpOrRestore,
             Wait,
         ][..],
@@ -280,18 +284,21 @@ proptest! {
     })]
 
     #[test]
-    fn an_owner_ends_up_knowing_the_truth_and_having_done_what_was_wished(moves in moves()) {
-        let mut race = Race::new();
-        for next in moves {
-            race.make(next);
+    fn an_owner_ends_up_knowing_the_truth_and_having_done_what_was_wished(actions in actions()) {
+        let mut scenario = Scenario::new();
+        for next in actions {
+            scenario.perform(next);
         }
-        race.settle();
-        let truth = race.truth();
-        prop_assert_eq!(race.ledger.get(&race.key), truth.as_ref());
-        prop_assert!(race.ledger.is_listed(race.key.kind()));
-        if let Some(size) = race.wished_size {
-            prop_assert!(truth.is_some_and(|object| object.deleting || object.content.value()["spec"]["size"] == size));
+        scenario.settle();
+        let stored = scenario.stored();
+        prop_assert_eq!(scenario.ledger.get(&scenario.key), stored.as_ref());
+        prop_assert!(scenario.ledger.is_listed(scenario.key.kind()));
+        if let Some(size) = scenario.wished_size {
+            let fulfilled = stored.is_some_and(|object| {
+                object.deleting || object.content.value()["spec"]["size"] == size
+            });
+            prop_assert!(fulfilled);
         }
-        prop_assert!(race.ledger.is_settled(&race.key));
+        prop_assert!(scenario.ledger.is_settled(&scenario.key));
     }
 }

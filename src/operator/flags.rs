@@ -1,4 +1,4 @@
-//! The operator's flags, with all of bgp-cloud-connector's.
+//! The operator's command-line flags, which include all of bgp-cloud-connector's.
 
 use std::{path::PathBuf, time::Duration};
 
@@ -20,16 +20,20 @@ pub(crate) enum LogFormat {
 #[command(next_help_heading = "Operator options")]
 pub(crate) struct Flags {
     /// How often AWS is read when nothing is happening
-    #[arg(long, default_value = "1m", value_name = "DURATION", value_parser = values::duration, allow_hyphen_values = true)]
+    #[arg(long, default_value = "1m", value_name = "DURATION")]
+    #[arg(value_parser = values::duration, allow_hyphen_values = true)]
     pub resync_interval: Duration,
     /// The most that the journal may take on disk
     #[arg(long, default_value = "64MiB", value_name = "SIZE", value_parser = values::journal_size)]
     pub journal_max_size: u64,
     /// More tags for the peers that are created
-    #[arg(long, value_name = "KEY=VALUE,...", value_parser = tags, default_value = "", hide_default_value = true)]
+    #[arg(long, value_name = "KEY=VALUE,...", value_parser = tags)]
+    #[arg(default_value = "", hide_default_value = true)]
     pub peer_tags: Tags,
     /// Work only while holding the Lease in POD_NAMESPACE
-    #[arg(long, action = Set, num_args = 0..=1, require_equals = true, default_value = "false", default_missing_value = "true", value_name = "BOOL", value_parser = BoolishValueParser::new())]
+    #[arg(long, action = Set, num_args = 0..=1, require_equals = true)]
+    #[arg(default_value = "false", default_missing_value = "true")]
+    #[arg(value_name = "BOOL", value_parser = BoolishValueParser::new())]
     pub leader_elect: bool,
     /// Where /healthz and /readyz are served; 0 for nowhere
     #[arg(long, default_value = ":8081", value_name = "ADDRESS")]
@@ -38,7 +42,9 @@ pub(crate) struct Flags {
     #[arg(long, default_value = "0", value_name = "ADDRESS")]
     metrics_bind_address: BindAddress,
     /// Serve metrics over HTTPS, and only to those whom the API server allows
-    #[arg(long, action = Set, num_args = 0..=1, require_equals = true, default_value = "true", default_missing_value = "true", value_name = "BOOL", value_parser = BoolishValueParser::new())]
+    #[arg(long, action = Set, num_args = 0..=1, require_equals = true)]
+    #[arg(default_value = "true", default_missing_value = "true")]
+    #[arg(value_name = "BOOL", value_parser = BoolishValueParser::new())]
     metrics_secure: bool,
     /// The directory of the metrics certificate [default: a self-signed one]
     #[arg(long, value_name = "DIRECTORY")]
@@ -58,7 +64,8 @@ pub(crate) struct Flags {
     )]
     pub log_format: LogFormat,
     /// error, warn, info or debug
-    #[arg(long, alias = "zap-log-level", default_value = "info", value_name = "LEVEL", value_parser = level)]
+    #[arg(long, alias = "zap-log-level", default_value = "info")]
+    #[arg(value_name = "LEVEL", value_parser = level)]
     pub log_level: LevelFilter,
     #[command(flatten)]
     pub ignored: Ignored,
@@ -73,9 +80,11 @@ pub(crate) struct Ignored {
     webhook_cert_name: Option<String>,
     #[arg(long, hide = true)]
     webhook_cert_key: Option<String>,
-    #[arg(long, hide = true, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    #[arg(long, hide = true, num_args = 0..=1, require_equals = true)]
+    #[arg(default_missing_value = "true")]
     enable_http2: Option<String>,
-    #[arg(long, hide = true, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    #[arg(long, hide = true, num_args = 0..=1, require_equals = true)]
+    #[arg(default_missing_value = "true")]
     zap_devel: Option<String>,
     #[arg(long, hide = true)]
     zap_stacktrace_level: Option<String>,
@@ -120,7 +129,7 @@ impl Flags {
     }
 }
 
-/// zap's levels too, where a number is a degree of verbosity.
+/// Also accepts zap's levels, where a number is a degree of verbosity.
 fn level(text: &str) -> Result<LevelFilter, &'static str> {
     match text.to_lowercase().as_str() {
         "panic" => Ok(LevelFilter::ERROR),
@@ -146,22 +155,28 @@ fn tags(text: &str) -> Result<Tags, String> {
             .split_once('=')
             .ok_or_else(|| format!("{pair:?} is not KEY=VALUE"))?;
         let (key, value) = (key.trim(), value.trim());
-        let problem = match key {
-            OWNER_TAG => "is how peerkeeper knows its own peers",
-            _ if key.to_lowercase().starts_with("aws:") => "is reserved by AWS",
-            _ if !(1..=127).contains(&key.chars().count()) || value.chars().count() > 256 => {
-                "needs a key of 1 to 127 characters and a value of at most 256"
-            }
-            _ if tags.iter().any(|(other, _)| other == key) => "is given twice",
-            _ if tags.len() == 49 => "is one too many: a peer takes 50 tags, ours included",
-            _ => {
-                tags.push((key.into(), value.into()));
-                continue;
-            }
-        };
-        return Err(format!("the tag {key:?} {problem}"));
+        if let Some(problem) = tag_problem(key, value, &tags) {
+            return Err(format!("the tag {key:?} {problem}"));
+        }
+        tags.push((key.into(), value.into()));
     }
     Ok(Tags(tags))
+}
+
+fn tag_problem(key: &str, value: &str, earlier: &[(String, String)]) -> Option<&'static str> {
+    if key == OWNER_TAG {
+        Some("is how peerkeeper knows its own peers")
+    } else if key.to_lowercase().starts_with("aws:") {
+        Some("is reserved by AWS")
+    } else if !(1..=127).contains(&key.chars().count()) || value.chars().count() > 256 {
+        Some("needs a key of 1 to 127 characters and a value of at most 256")
+    } else if earlier.iter().any(|(other, _)| other == key) {
+        Some("is given twice")
+    } else if earlier.len() == 49 {
+        Some("is one too many: a peer takes 50 tags, ours included")
+    } else {
+        None
+    }
 }
 
 #[cfg(test)]

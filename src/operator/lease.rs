@@ -1,4 +1,4 @@
-//! Drives the election against the API server, and keeps the fence in step with the term.
+//! Runs leader election against the API server, and keeps the fence open only while we lead.
 
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
@@ -25,7 +25,7 @@ pub(crate) struct Elector {
     election: Election,
     fence: Fence,
     origin: Instant,
-    failures: Failures,
+    failures: FailureLog,
 }
 
 impl Elector {
@@ -43,15 +43,16 @@ impl Elector {
             election: Election::new(identity),
             fence,
             origin: Instant::now(),
-            failures: Failures::default(),
+            failures: FailureLog::default(),
         }
     }
 
-    /// Waits for the lease, and opens the fence. Fails only on a mistake that waiting cannot cure.
+    /// Waits for the lease, and opens the fence. Fails only on a misconfiguration, which retrying
+    /// cannot fix.
     pub(crate) async fn acquire(&mut self) -> anyhow::Result<Acquired> {
-        let mut announced: Option<String> = None;
+        let mut logged_holder: Option<String> = None;
         loop {
-            if let Some(ending) = self.turn().await {
+            if let Some(ending) = self.step().await {
                 return Err(self.explain(ending));
             }
             if let Some(term) = self.election.term() {
@@ -60,10 +61,10 @@ impl Elector {
                 return Ok(Acquired { after_expiry });
             }
             if let Some(holder) = self.election.holder()
-                && announced.as_deref() != Some(holder)
+                && logged_holder.as_deref() != Some(holder)
             {
                 tracing::info!(lease = LEASE_NAME, holder, "standing by");
-                announced = Some(holder.to_owned());
+                logged_holder = Some(holder.to_owned());
             }
         }
     }
@@ -74,7 +75,7 @@ impl Elector {
         self.explain(ending)
     }
 
-    /// Closes the fence and, if the lease may be ours, spends a few seconds at most handing it on.
+    /// Closes the fence. If the lease may be ours, tries for a few seconds to release it.
     pub(crate) async fn release(&mut self) {
         self.election.resign(self.now());
         self.step_down();
@@ -88,13 +89,13 @@ impl Elector {
 
     async fn run_to_end(&mut self) -> Ending {
         loop {
-            if let Some(ending) = self.turn().await {
+            if let Some(ending) = self.step().await {
                 return ending;
             }
         }
     }
 
-    async fn turn(&mut self) -> Option<Ending> {
+    async fn step(&mut self) -> Option<Ending> {
         let now = self.now();
         match self.election.step(now, jiff::Timestamp::now()) {
             Step::Wait(until) => sleep_until(self.instant(until).into()).await,
@@ -126,7 +127,7 @@ impl Elector {
             ),
         };
         if matches!(reply, Reply::Failed | Reply::Refused)
-            && self.failures.is_news(Instant::now(), &failure)
+            && self.failures.should_log(Instant::now(), &failure)
         {
             tracing::warn!(lease = LEASE_NAME, error = %failure, "a call about the lease failed");
         }
@@ -146,8 +147,8 @@ impl Elector {
             .map(|failure| format!(": {failure}"))
             .unwrap_or_default();
         match ending {
-            Ending::Deposed(Some(holder)) => anyhow!("lost {lease} to {holder:?}"),
-            Ending::Deposed(None) => anyhow!("lost {lease}: somebody cleared its holder"),
+            Ending::Lost(Some(holder)) => anyhow!("lost {lease} to {holder:?}"),
+            Ending::Lost(None) => anyhow!("lost {lease}: somebody cleared its holder"),
             Ending::DeadlinePassed => {
                 anyhow!(
                     "could not renew {lease} within {} s{cause}",
@@ -186,7 +187,7 @@ async fn send(leases: &Api<Lease>, call: &Call) -> kube::Result<Lease> {
 
 fn classify(call: &Call, status: u16) -> Reply {
     match (call, status) {
-        // What a create cannot find is the namespace.
+        // A 404 on create means that the namespace does not exist.
         (Call::Create(_), 404) | (_, 400 | 403 | 422) => Reply::Refused,
         (_, 404) => Reply::Absent,
         (_, 409) => Reply::Conflict,
@@ -196,16 +197,16 @@ fn classify(call: &Call, status: u16) -> Reply {
 
 /// The failures of the present outage, so that each is logged once.
 #[derive(Default)]
-struct Failures {
+struct FailureLog {
     logged: BTreeSet<String>,
     latest: Option<(Instant, String)>,
 }
 
-impl Failures {
+impl FailureLog {
     const MAX_PER_OUTAGE: usize = 16;
     const OUTAGE_ENDS_AFTER: Duration = Duration::from_secs(30);
 
-    fn is_news(&mut self, now: Instant, failure: &str) -> bool {
+    fn should_log(&mut self, now: Instant, failure: &str) -> bool {
         if self.latest(now).is_none() {
             self.logged.clear();
         }
@@ -224,7 +225,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_a_mistake_counts_as_a_refusal() {
+    fn only_a_misconfiguration_counts_as_a_refusal() {
         let create = Call::Create(Box::default());
         assert_eq!(classify(&create, 404), Reply::Refused);
         assert_eq!(classify(&Call::Get, 403), Reply::Refused);
@@ -236,11 +237,11 @@ mod tests {
     }
 
     #[test]
-    fn a_failure_is_news_once_per_outage() {
-        let (start, mut failures) = (Instant::now(), Failures::default());
-        assert!(failures.is_news(start, "refused"));
-        assert!(failures.is_news(start, "timed out"));
-        assert!(!failures.is_news(start, "refused"));
-        assert!(failures.is_news(start + Failures::OUTAGE_ENDS_AFTER, "refused"));
+    fn a_failure_is_logged_once_per_outage() {
+        let (start, mut failures) = (Instant::now(), FailureLog::default());
+        assert!(failures.should_log(start, "refused"));
+        assert!(failures.should_log(start, "timed out"));
+        assert!(!failures.should_log(start, "refused"));
+        assert!(failures.should_log(start + FailureLog::OUTAGE_ENDS_AFTER, "refused"));
     }
 }

@@ -1,4 +1,4 @@
-//! The operator's process: start, lead, stop.
+//! The operator's process: starts up, acquires the lease, runs the machines, and shuts down.
 
 mod flags;
 mod http;
@@ -45,7 +45,7 @@ pub(crate) fn run(flags: &Flags, cluster: &ClusterFlags, journal: &Path) -> Resu
     }
     let system = actix::System::new();
     let result = system.block_on(serve(flags, cluster, journal));
-    // To drop the actors one by one would only delay the exit.
+    // Dropping the actors one by one would only delay the exit.
     std::mem::forget(system);
     result
 }
@@ -60,8 +60,10 @@ async fn serve(flags: &Flags, cluster: &ClusterFlags, journal: &Path) -> Result<
         api = connection.installed_api_version(cluster.api) => api?,
         () = signals.received() => return Ok(()),
     };
-    let (metrics, health) = (telemetry::start_metrics(api)?, Arc::new(Health::new()));
-    let (for_scrapes, for_probes) = (metrics.clone(), health.clone());
+    let metrics = telemetry::start_metrics(api)?;
+    let health = Arc::new(Health::new());
+    let for_scrapes = metrics.clone();
+    let for_probes = health.clone();
     http::serve(
         flags.http(),
         connection.config.clone(),
@@ -70,7 +72,8 @@ async fn serve(flags: &Flags, cluster: &ClusterFlags, journal: &Path) -> Result<
     )?;
     tracing::info!(version = env!("CARGO_PKG_VERSION"), %api, "starting");
 
-    let (client, settings) = (connection.client()?, cluster.settings(api));
+    let client = connection.client()?;
+    let settings = cluster.settings(api);
     let running = OnceCell::new();
     let lead = async {
         let fence = if flags.leader_elect {
@@ -82,7 +85,7 @@ async fn serve(flags: &Flags, cluster: &ClusterFlags, journal: &Path) -> Result<
             Elector::new(
                 client.clone(),
                 &settings.namespace,
-                identity(),
+                lease_identity(),
                 fence.clone(),
             )
         });
@@ -99,7 +102,11 @@ async fn serve(flags: &Flags, cluster: &ClusterFlags, journal: &Path) -> Result<
         metrics::gauge!("peerkeeper_leader").set(1);
 
         let journal = Journal::open(journal, flags.journal_max_size).unwrap_or_else(|error| {
-            tracing::warn!(path = %journal.display(), %error, "going on without a journal, so there will be no history");
+            tracing::warn!(
+                path = %journal.display(),
+                %error,
+                "going on without a journal, so there will be no history"
+            );
             Journal::disabled()
         });
         let runtime = Runtime::new(connection.cluster, &journal, fence);
@@ -126,7 +133,7 @@ async fn serve(flags: &Flags, cluster: &ClusterFlags, journal: &Path) -> Result<
     };
     tokio::select! {
         result = lead => result,
-        never = keep_house(&running, &metrics, &health) => match never {},
+        never = run_housekeeping(&running, &metrics, &health) => match never {},
     }
 }
 
@@ -146,33 +153,33 @@ async fn lead_until_stopped(
         tracing::info!("stopping");
         operator.stop().await
     };
-    let resolved = tokio::select! {
+    let no_create_pending = tokio::select! {
         biased;
         error = lost => return Err(error),
-        resolved = stopped => resolved,
+        no_create_pending = stopped => no_create_pending,
     };
     match &mut elector {
-        Some(elector) if resolved => elector.release().await,
+        Some(elector) if no_create_pending => elector.release().await,
         Some(_) => tracing::info!(
-            "a create is unresolved, so the lease is left to expire: the next leader then waits for its peer"
+            "a create is unresolved, so the lease is left to expire: \
+             the next leader then waits for its peer"
         ),
         None => {}
     }
     Ok(())
 }
 
-async fn keep_house(
+async fn run_housekeeping(
     running: &OnceCell<(Operator<Aws<Ec2>>, Runtime)>,
     metrics: &PrometheusHandle,
     health: &Health,
 ) -> Infallible {
     loop {
         tokio::time::sleep(Duration::from_secs(1)).await;
-        health.beat(
-            running
-                .get()
-                .is_some_and(|(_, runtime)| runtime.is_locked_out()),
-        );
+        let locked_out = running
+            .get()
+            .is_some_and(|(_, runtime)| runtime.is_locked_out());
+        health.heartbeat(locked_out);
         if let Some((operator, _)) = running.get() {
             operator.measure();
         }
@@ -180,8 +187,9 @@ async fn keep_house(
     }
 }
 
-/// Unique to this process: a restarted pod must not take its predecessor's lease for its own.
-fn identity() -> String {
+/// Unique to this process, so that a restarted pod does not mistake the previous process's lease
+/// for its own.
+fn lease_identity() -> String {
     let name = variable("POD_NAME")
         .or_else(|| variable("HOSTNAME"))
         .unwrap_or_else(|| "peerkeeper".into());

@@ -1,4 +1,4 @@
-//! The log, the metrics recorder, and what the probes answer.
+//! Sets up logging and metrics, and decides what the health probes answer.
 
 use std::{
     io::IsTerminal,
@@ -15,10 +15,11 @@ use tracing_subscriber::{Layer, filter::Targets, layer::SubscriberExt, util::Sub
 use super::{flags::LogFormat, http::Probe};
 
 const BUCKETS: [f64; 10] = [0.001, 0.005, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 30.0, 120.0];
-const STALLED: Duration = Duration::from_secs(60);
+const STALLED_AFTER: Duration = Duration::from_secs(60);
 
 pub(super) fn start_logging(format: LogFormat, level: LevelFilter) {
-    // Libraries stay silent: they log bodies and key IDs, and report as errors what is handled here.
+    // Library logs are off: they include request bodies and key IDs, and report errors that we
+    // handle.
     let ours = Targets::new().with_target("peerkeeper", level);
     let colour =
         std::io::stderr().is_terminal() && crate::connection::variable("NO_COLOR").is_none();
@@ -34,7 +35,8 @@ pub(super) fn start_logging(format: LogFormat, level: LevelFilter) {
         .with(lines.with_filter(ours))
         .init();
 
-    // A panic would end one actor and leave the process looking healthy. A restart is the one way to recover.
+    // A panic would kill one actor and leave the process looking healthy, so exit and get
+    // restarted.
     std::panic::set_hook(Box::new(|panic| {
         tracing::error!("{panic}");
         std::process::exit(70);
@@ -54,39 +56,42 @@ pub(super) fn start_metrics(api: ApiVersion) -> Result<PrometheusHandle> {
     Ok(handle)
 }
 
-/// The actors' thread tells it how things are, and the probes' thread asks.
-pub(super) struct Health(Mutex<Pulse>);
+/// The latest heartbeat. The actors' thread writes it, and the probes' thread reads it.
+pub(super) struct Health(Mutex<Heartbeat>);
 
 #[derive(Clone, Copy)]
-struct Pulse {
+struct Heartbeat {
     at: Instant,
     locked_out: bool,
 }
 
 impl Health {
     pub fn new() -> Self {
-        Self(Mutex::new(Pulse {
+        Self(Mutex::new(Heartbeat {
             at: Instant::now(),
             locked_out: false,
         }))
     }
 
-    pub fn beat(&self, locked_out: bool) {
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = Pulse {
+    pub fn heartbeat(&self, locked_out: bool) {
+        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = Heartbeat {
             at: Instant::now(),
             locked_out,
         };
     }
 
-    /// Only what a restart could mend fails a probe. The probes start once the CRDs are found, so to answer is to be ready.
+    /// A probe fails only for a problem that a restart could fix. Readiness needs no check of its
+    /// own, because the probes are served only once the CRDs have been found.
     pub fn answer(&self, probe: Probe) -> Result<(), String> {
-        let pulse = *self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        match probe {
-            _ if pulse.at.elapsed() > STALLED => Err("the actors' thread has stalled".into()),
-            Probe::Live if pulse.locked_out => Err(
-                "the API server no longer accepts our credentials, or we its certificate".into(),
-            ),
-            _ => Ok(()),
+        let heartbeat = *self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if heartbeat.at.elapsed() > STALLED_AFTER {
+            return Err("the actors' thread has stalled".into());
         }
+        if probe == Probe::Live && heartbeat.locked_out {
+            return Err(
+                "the API server no longer accepts our credentials, or we its certificate".into(),
+            );
+        }
+        Ok(())
     }
 }

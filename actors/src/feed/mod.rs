@@ -1,4 +1,4 @@
-//! The calls of a feed: a list, and the watch that follows it. [`Course`] decides when each is made.
+//! Runs a feed: lists a kind, then watches it. [`WatchPolicy`] decides when to list again.
 
 use std::{collections::BTreeMap, rc::Rc, time::Instant};
 
@@ -6,7 +6,7 @@ use futures::StreamExt;
 use peerkeeper_protocol::{
     object::{Header, ObjectKey},
     printable,
-    runtime::{Availability, Course, Sequel, Setback, Source, Versions},
+    runtime::{AfterWatch, Availability, ListFailure, Source, Versions, WatchPolicy},
 };
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -18,32 +18,32 @@ use crate::{Cluster, ReadError, cluster::DEADLINE};
 pub(crate) trait Sink {
     type Item;
 
-    /// `Ok(None)`: the object does not matter.
+    /// Returns `Ok(None)` for an object that should be ignored.
     fn decode(&self, text: &str) -> Result<Option<Self::Item>, String>;
 
-    /// What stands in for an object that cannot be decoded, which is not the same as one that is gone.
-    fn stand_in(&self, _key: &ObjectKey) -> Option<Self::Item> {
+    /// The value to keep for an object that cannot be decoded, so that it does not look deleted.
+    fn last_known(&self, _key: &ObjectKey) -> Option<Self::Item> {
         None
     }
 
     fn listed(&mut self, items: BTreeMap<ObjectKey, Self::Item>, availability: Availability);
 
-    fn unknown(&mut self, availability: Availability);
+    fn list_failed(&mut self, availability: Availability);
 
     fn changed(&mut self, key: ObjectKey, item: Option<Self::Item>, deleted: bool);
 }
 
 pub(crate) struct Listing<T> {
     pub items: BTreeMap<ObjectKey, T>,
-    place: Place,
+    position: Position,
 }
 
 /// How far a feed has got.
-struct Place {
-    /// Where a watch goes on from.
+struct Position {
+    /// The resourceVersion from which the next watch starts.
     version: String,
     seen: Versions,
-    heard_at: Instant,
+    last_event_at: Instant,
 }
 
 fn malformed(error: impl ToString) -> ReadError {
@@ -53,7 +53,7 @@ fn malformed(error: impl ToString) -> ReadError {
     }
 }
 
-async fn in_time<T>(call: impl Future<Output = Result<T, ReadError>>) -> Result<T, ReadError> {
+async fn with_timeout<T>(call: impl Future<Output = Result<T, ReadError>>) -> Result<T, ReadError> {
     timeout(DEADLINE, call).await.unwrap_or_else(|_| {
         Err(ReadError {
             code: None,
@@ -62,8 +62,12 @@ async fn in_time<T>(call: impl Future<Output = Result<T, ReadError>>) -> Result<
     })
 }
 
-fn undecodable(key: &ObjectKey, why: &str) {
-    tracing::warn!(object = %key, why, "an object cannot be decoded, and stays as it was last seen");
+fn log_undecodable(key: &ObjectKey, why: &str) {
+    tracing::warn!(
+        object = %key,
+        why,
+        "an object cannot be decoded, and stays as it was last seen"
+    );
 }
 
 /// Every page of a kind, or `None` if it is not served.
@@ -84,14 +88,16 @@ pub(crate) async fn list<T>(
         resource_version: String,
         r#continue: Option<String>,
     }
-    let (mut items, mut seen, mut next) = (BTreeMap::new(), Versions::default(), None);
+    let mut items = BTreeMap::new();
+    let mut seen = Versions::default();
+    let mut next: Option<String> = None;
     loop {
-        let text = match in_time(cluster.list(source, next.as_deref())).await {
-            // RBAC answers before the API server looks for the kind.
+        let text = match with_timeout(cluster.list(source, next.as_deref())).await {
+            // RBAC is checked first, so a kind that is not installed can also give a 403.
             Err(ReadError {
                 code: Some(403 | 404),
                 ..
-            }) if !in_time(cluster.serves(source)).await? => return Ok(None),
+            }) if !with_timeout(cluster.serves(source)).await? => return Ok(None),
             reply => reply?,
         };
         let page: Page = serde_json::from_str(&text).map_err(malformed)?;
@@ -99,152 +105,157 @@ pub(crate) async fn list<T>(
             let header = Header::of(text).map_err(malformed)?;
             let key = header.key(source);
             seen.put(&key, Some(header.resource_version()));
-            items.extend(decode(&key, text).map(|item| (key, item)));
+            if let Some(item) = decode(&key, text) {
+                items.insert(key, item);
+            }
         }
         next = page.metadata.r#continue.filter(|token| !token.is_empty());
         if next.is_none() {
-            let place = Place {
+            let position = Position {
                 version: page.metadata.resource_version,
                 seen,
-                heard_at: Instant::now(),
+                last_event_at: Instant::now(),
             };
-            return Ok(Some(Listing { items, place }));
+            return Ok(Some(Listing { items, position }));
         }
     }
 }
 
-type Vigil = dyn Fn(Option<&ReadError>);
+type ListCallback = dyn Fn(Option<&ReadError>);
 
-pub(crate) struct Follower<S> {
+/// The task that keeps one feed running.
+pub(crate) struct FeedTask<S> {
     pub cluster: Rc<dyn Cluster>,
     pub source: Source,
     pub sink: S,
-    pub course: Course,
-    /// Starts an on-demand feed, and has any feed that is waiting look again at once.
-    pub poke: Rc<Notify>,
-    /// Told how each list ended.
-    pub vigil: Box<Vigil>,
+    pub policy: WatchPolicy,
+    /// Starts an on-demand feed, or makes a waiting feed retry at once.
+    pub wake: Rc<Notify>,
+    /// Called after each list, with its error if it failed.
+    pub on_list_result: Box<ListCallback>,
 }
 
-impl<S: Sink> Follower<S> {
+impl<S: Sink> FeedTask<S> {
     pub async fn run(mut self) {
         if self.source.on_demand {
-            self.poke.notified().await;
+            self.wake.notified().await;
         }
         loop {
             let decode = |key: &ObjectKey, text: &str| {
                 self.sink.decode(text).unwrap_or_else(|why| {
-                    undecodable(key, &why);
-                    self.sink.stand_in(key)
+                    log_undecodable(key, &why);
+                    self.sink.last_known(key)
                 })
             };
             let listing = list(&*self.cluster, &self.source, decode).await;
-            (self.vigil)(listing.as_ref().err());
+            (self.on_list_result)(listing.as_ref().err());
             match listing {
-                Ok(Some(Listing { items, place })) => {
-                    self.course.listed();
+                Ok(Some(Listing { items, position })) => {
+                    self.policy.listed();
                     self.sink.listed(items, Availability::Listed);
                     let began = Instant::now();
-                    let moved = self.watch(place).await;
-                    self.course.watched(began.elapsed(), moved);
+                    let saw_event = self.watch(position).await;
+                    self.policy.watched(began.elapsed(), saw_event);
                 }
                 Ok(None) => {
-                    self.course.missing();
+                    self.policy.missing();
                     self.sink.listed(BTreeMap::new(), Availability::Missing);
                     self.await_kind().await;
                     continue;
                 }
                 Err(error) => self.failed(&error),
             }
-            if timeout(self.course.pause(), self.poke.notified())
-                .await
-                .is_ok()
-            {
-                self.course.poked();
+            let woken = timeout(self.policy.next_delay(), self.wake.notified()).await;
+            if woken.is_ok() {
+                self.policy.reset_backoff();
             }
         }
     }
 
     fn failed(&mut self, error: &ReadError) {
-        let setback = self.course.failed(error);
-        if setback == Setback::Passing {
+        let failure = self.policy.failed(error);
+        if failure == ListFailure::Transient {
             return tracing::debug!(kind = self.source.kind, %error, "cannot list just now");
         }
         metrics::counter!("peerkeeper_errors_total").increment(1);
-        if let Setback::New(message, availability) = setback {
+        if let ListFailure::New(message, availability) = failure {
             tracing::error!(
                 kind = self.source.kind,
                 error = message,
                 "cannot list; trying again until it works"
             );
             if let Some(availability) = availability {
-                self.sink.unknown(availability);
+                self.sink.list_failed(availability);
             }
         }
     }
 
     async fn await_kind(&self) {
         tracing::info!(kind = self.source.kind, "not served; waiting for it");
-        let mut course = Course::default();
+        let mut policy = WatchPolicy::default();
         loop {
-            let poked = timeout(course.pause(), self.poke.notified()).await.is_ok();
-            if poked
-                || in_time(self.cluster.serves(&self.source))
-                    .await
-                    .is_ok_and(|served| served)
-            {
+            let woken = timeout(policy.next_delay(), self.wake.notified()).await;
+            if woken.is_ok() {
+                return;
+            }
+            if let Ok(true) = with_timeout(self.cluster.serves(&self.source)).await {
                 return;
             }
         }
     }
 
     /// Follows changes until a new list is needed. Returns whether the watch showed anything.
-    async fn watch(&mut self, mut place: Place) -> bool {
-        let listed = place.version.clone();
+    async fn watch(&mut self, mut position: Position) -> bool {
+        let listed = position.version.clone();
         loop {
             let opened = Instant::now();
-            let end = match timeout(self.course.longest_watch(), self.drain(&mut place)).await {
-                Ok(Ok(())) => match self
-                    .course
-                    .after_watch(opened.elapsed(), place.heard_at.elapsed())
-                {
-                    Sequel::Resume => continue,
-                    Sequel::Verify if self.verify(&mut place).await => continue,
-                    Sequel::Verify => "a list does not bear it out".into(),
-                    Sequel::List => "the server did not end it on time".into(),
-                },
-                Ok(Err(error)) => printable(&error.message),
-                Err(_) => "it fell silent".into(),
-            };
+            let end =
+                match timeout(self.policy.longest_watch(), self.read_events(&mut position)).await {
+                    Ok(Ok(())) => {
+                        let lasted = opened.elapsed();
+                        let silent = position.last_event_at.elapsed();
+                        match self.policy.after_watch(lasted, silent) {
+                            AfterWatch::Resume => continue,
+                            AfterWatch::Verify if self.verify(&mut position).await => continue,
+                            AfterWatch::Verify => "a list does not bear it out".into(),
+                            AfterWatch::List => "the server did not end it on time".into(),
+                        }
+                    }
+                    Ok(Err(error)) => printable(&error.message),
+                    Err(_) => "it fell silent".into(),
+                };
             tracing::info!(
                 kind = self.source.kind,
                 why = end,
                 "a watch ended; listing again"
             );
-            return place.version != listed;
+            return position.version != listed;
         }
     }
 
-    /// Whether the watch has missed nothing. No object is decoded and nobody is told, so that rest stays rest.
-    async fn verify(&self, place: &mut Place) -> bool {
+    /// Checks against a list that the watch missed nothing. It decodes no object and sends no
+    /// event, so an idle operator stays idle.
+    async fn verify(&self, position: &mut Position) -> bool {
         match list(&*self.cluster, &self.source, |_, _| None::<()>).await {
-            Ok(Some(listing)) if listing.place.seen == place.seen => {
-                *place = listing.place;
+            Ok(Some(listing)) if listing.position.seen == position.seen => {
+                *position = listing.position;
                 true
             }
             _ => false,
         }
     }
 
-    async fn drain(&mut self, place: &mut Place) -> Result<(), ReadError> {
+    async fn read_events(&mut self, position: &mut Position) -> Result<(), ReadError> {
         #[derive(Deserialize)]
         struct Event<'a> {
             r#type: &'a str,
             #[serde(borrow)]
             object: &'a RawValue,
         }
-        let from = place.version.clone();
-        let mut lines = self.cluster.watch(&self.source, &from, self.course.watch);
+        let from = position.version.clone();
+        let mut lines = self
+            .cluster
+            .watch(&self.source, &from, self.policy.watch_timeout);
         while let Some(line) = lines.next().await {
             let line = line?;
             let event: Event = serde_json::from_str(&line).map_err(malformed)?;
@@ -256,15 +267,15 @@ impl<S: Sink> Follower<S> {
                 });
             }
             let header = Header::of(text).map_err(malformed)?;
-            header.resource_version().clone_into(&mut place.version);
-            place.heard_at = Instant::now();
+            header.resource_version().clone_into(&mut position.version);
+            position.last_event_at = Instant::now();
             if event.r#type != "BOOKMARK" {
-                let (key, deleted) = (header.key(&self.source), event.r#type == "DELETED");
-                place
-                    .seen
-                    .put(&key, (!deleted).then(|| header.resource_version()));
+                let key = header.key(&self.source);
+                let deleted = event.r#type == "DELETED";
+                let version = (!deleted).then(|| header.resource_version());
+                position.seen.put(&key, version);
                 match self.sink.decode(text) {
-                    Err(why) if !deleted => undecodable(&key, &why),
+                    Err(why) if !deleted => log_undecodable(&key, &why),
                     item => self.sink.changed(key, item.ok().flatten(), deleted),
                 }
             }

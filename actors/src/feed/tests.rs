@@ -1,3 +1,5 @@
+//! Tests of a feed against an API server whose watches have stalled.
+
 use std::{cell::RefCell, time::Duration};
 
 use futures::{
@@ -13,15 +15,15 @@ use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
 use super::*;
-use crate::sinks::Facts;
+use crate::sinks::FactSink;
 
 const THINGS: Source = Source::new("v1", "Thing", "things");
 
-/// Lists what it is given, and ends each watch on time without a word.
+/// Lists the given objects, and ends each watch on time without sending any event.
 #[derive(Default)]
-struct Stalled(RefCell<Vec<Value>>);
+struct StalledCluster(RefCell<Vec<Value>>);
 
-impl Cluster for Stalled {
+impl Cluster for StalledCluster {
     fn manager(&self) -> &str {
         "test"
     }
@@ -68,27 +70,29 @@ fn thing(name: &str, size: impl Into<Value>) -> Value {
     json!({"metadata": {"name": name, "resourceVersion": size.to_string()}, "size": size})
 }
 
-/// What a listener hears after the first list, if the things then change behind a stalled watch.
-async fn heard_after(first: Vec<Value>, then: Vec<Value>) -> Vec<Observed<u8>> {
+/// The changes that a listener receives when the objects go from `first` to `then` while the watch
+/// is stalled.
+async fn changes_after(first: Vec<Value>, then: Vec<Value>) -> Vec<Observed<u8>> {
     #[derive(Deserialize)]
     struct Thing {
         size: u8,
     }
-    let (cluster, (sender, mut receiver)) = (Rc::new(Stalled(first.into())), mpsc::channel(16));
-    let sink = Facts {
+    let cluster = Rc::new(StalledCluster(first.into()));
+    let (sender, mut receiver) = mpsc::channel(16);
+    let sink = FactSink {
         kind: THINGS.kind.into(),
         reduce: |text| serde_json::from_str(text).map(|thing: Thing| Some(thing.size)),
         feed: Feed::default(),
         listener: Box::new(move |observed| sender.try_send(observed).unwrap()),
     };
-    let course = Course::new(Duration::from_secs(1));
-    let follower = Follower {
+    let policy = WatchPolicy::new(Duration::from_secs(1));
+    let feed = FeedTask {
         cluster: cluster.clone(),
         source: THINGS,
         sink,
-        course,
-        poke: Rc::default(),
-        vigil: Box::new(|_| {}),
+        policy,
+        wake: Rc::default(),
+        on_list_result: Box::new(|_| {}),
     };
     let mut next_listing = async || {
         let mut facts = Vec::new();
@@ -103,20 +107,20 @@ async fn heard_after(first: Vec<Value>, then: Vec<Value>) -> Vec<Observed<u8>> {
         next_listing().await
     };
     tokio::select! {
-        () = follower.run() => unreachable!("a feed never ends"),
-        heard = timeout(Duration::from_secs(30), listen) => heard.expect("the feed stayed stale"),
+        () = feed.run() => unreachable!("a feed never ends"),
+        result = timeout(Duration::from_secs(30), listen) => result.expect("the feed stayed stale"),
     }
 }
 
 #[tokio::test]
 async fn what_a_watch_kept_quiet_about_is_found_though_it_ended_on_time() {
-    let heard = heard_after(
+    let changes = changes_after(
         vec![thing("grown", 1), thing("gone", 1)],
         vec![thing("grown", 2)],
     )
     .await;
     assert_eq!(
-        heard,
+        changes,
         [
             Observed::Fact(THINGS.key("grown"), Some(2)),
             Observed::Fact(THINGS.key("gone"), None)
@@ -126,10 +130,10 @@ async fn what_a_watch_kept_quiet_about_is_found_though_it_ended_on_time() {
 
 #[tokio::test]
 async fn an_undecodable_object_is_not_taken_as_gone_and_holds_up_no_other() {
-    let heard = heard_after(
+    let changes = changes_after(
         vec![thing("bad", 1)],
         vec![thing("bad", "large"), thing("good", 1)],
     )
     .await;
-    assert_eq!(heard, [Observed::Fact(THINGS.key("good"), Some(1))]);
+    assert_eq!(changes, [Observed::Fact(THINGS.key("good"), Some(1))]);
 }

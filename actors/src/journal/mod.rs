@@ -1,4 +1,6 @@
-//! What each actor heard and decided, in SQLite. It explains the past, and is never the truth about the world.
+//! Records each actor's events and commands in SQLite, for debugging and replay.
+//!
+//! The journal is history only. It is never used as the current state of the cluster or the cloud.
 
 mod read;
 mod store;
@@ -21,16 +23,17 @@ use tokio::{sync::oneshot, time::timeout};
 
 const FILE: &str = "journal.db";
 const FORMAT: i32 = 1;
-/// What may wait for the disk. Beyond that, history is lost and the operator goes on.
+/// Limits on the write queue. Beyond them records are dropped, so that a slow disk cannot stall the
+/// operator.
 const QUEUE_MESSAGES: usize = 16_384;
 const QUEUE_BYTES: usize = 8 << 20;
-const DISK_DEADLINE: Duration = Duration::from_secs(2);
+const DISK_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Why a journal cannot be used.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum JournalError {
-    /// There is none.
+    /// No journal exists at this path.
     #[error("there is no journal at {0}; point --journal or PEERKEEPER_JOURNAL at the operator's")]
     Missing(PathBuf),
     /// A later release wrote it.
@@ -38,10 +41,10 @@ pub enum JournalError {
         "the journal has format {0}, and this release reads format {FORMAT}; use a newer release"
     )]
     Newer(i32),
-    /// The file is not a journal, or not all of one.
+    /// The file is not a journal, or is corrupt.
     #[error("the journal is damaged: {0}")]
     Damaged(String),
-    /// The file system refuses.
+    /// The file system returned an error.
     #[error("the journal cannot be used: {0}")]
     Unusable(String),
 }
@@ -50,7 +53,8 @@ impl From<rusqlite::Error> for JournalError {
     fn from(error: rusqlite::Error) -> Self {
         use rusqlite::ErrorCode::{DatabaseCorrupt, NotADatabase, Unknown};
         match error.sqlite_error_code() {
-            // `Unknown` is SQLite's word for a missing table or column, and `None` a value of the wrong type.
+            // SQLite reports a missing table or column as `Unknown`. `None` means that a value has
+            // the wrong type.
             Some(DatabaseCorrupt | NotADatabase | Unknown) | None => {
                 Self::Damaged(error.to_string())
             }
@@ -91,27 +95,36 @@ impl Record {
 
 enum Message {
     Append(Box<Record>),
-    Note(String, Time, oneshot::Sender<()>),
-    Strike(String),
+    AddNote(String, Time, oneshot::Sender<()>),
+    DeleteNote(String),
     Flush(oneshot::Sender<()>),
 }
 
 #[derive(Debug, Default)]
 struct Shared {
-    /// Grows when older records are about to be pruned or were lost, so that every actor takes a new snapshot.
+    /// Incremented when older records were lost or will soon be pruned, which makes every actor
+    /// take a new snapshot.
     epoch: AtomicU64,
     queued_bytes: AtomicUsize,
 }
 
-/// A handle on the journal. One thread writes it, in batches; nothing ever waits for that but a durable note.
+/// A handle to the journal. One background thread writes it in batches. Recording a step never
+/// waits for the disk.
 #[derive(Clone)]
-pub struct Journal(Option<Arc<Open>>);
+pub struct Journal(Option<Arc<Writer>>);
 
-struct Open {
+/// The sending side of the thread that writes the journal.
+struct Writer {
     queue: SyncSender<Message>,
     shared: Arc<Shared>,
     largest_snapshot: usize,
     notes: Vec<(String, Time)>,
+}
+
+impl Writer {
+    fn has_room(&self) -> bool {
+        self.shared.queued_bytes.load(Relaxed) < QUEUE_BYTES
+    }
 }
 
 impl Journal {
@@ -120,7 +133,8 @@ impl Journal {
         Self(None)
     }
 
-    /// Opens or creates the journal in `directory`, to be kept under `max_size` bytes. A damaged one is set aside.
+    /// Opens or creates the journal in `directory`, to be kept under `max_size` bytes. A damaged
+    /// one is set aside.
     pub fn open(directory: &Path, max_size: u64) -> Result<Self, JournalError> {
         let shared = Arc::new(Shared::default());
         let (store, notes) = store::Store::open(directory, max_size, shared.clone())?;
@@ -131,7 +145,7 @@ impl Journal {
         let largest_snapshot = usize::try_from(max_size / 16)
             .unwrap_or(usize::MAX)
             .max(64 << 10);
-        Ok(Self(Some(Arc::new(Open {
+        Ok(Self(Some(Arc::new(Writer {
             queue,
             shared,
             largest_snapshot,
@@ -144,47 +158,48 @@ impl Journal {
         self.send_and_wait(Message::Flush).await;
     }
 
-    /// The notes that earlier runs did not strike out, with when each was made.
+    /// The notes that earlier runs did not delete, each with the time it was added. A note is a
+    /// short text that survives a restart.
     pub(crate) fn notes(&self) -> &[(String, Time)] {
-        self.0.as_ref().map_or(&[], |open| &open.notes)
+        self.0.as_ref().map_or(&[], |writer| &writer.notes)
     }
 
-    /// Makes a note durable, if the disk allows that in time.
+    /// Adds a note, and waits until it is on disk or the wait times out.
     pub(crate) async fn note(&self, text: String, at: Time) {
-        self.send_and_wait(|done| Message::Note(text, at, done))
+        self.send_and_wait(|done| Message::AddNote(text, at, done))
             .await;
     }
 
+    /// Deletes a note.
     pub(crate) fn strike(&self, text: String) {
-        if let Some(open) = &self.0 {
-            // A note that stays costs the next run a wait, and nothing else.
-            let _ = open.queue.try_send(Message::Strike(text));
+        if let Some(writer) = &self.0 {
+            // If this is dropped, the note only makes the next run wait a little.
+            let _ = writer.queue.try_send(Message::DeleteNote(text));
         }
     }
 
     async fn send_and_wait(&self, message: impl FnOnce(oneshot::Sender<()>) -> Message) {
+        let Some(writer) = &self.0 else {
+            return;
+        };
         let (done, written) = oneshot::channel();
-        if self
-            .0
-            .as_ref()
-            .is_some_and(|open| open.queue.try_send(message(done)).is_ok())
-        {
-            let _ = timeout(DISK_DEADLINE, written).await;
+        if writer.queue.try_send(message(done)).is_ok() {
+            let _ = timeout(DISK_TIMEOUT, written).await;
         }
     }
 }
 
-/// One actor's place in the journal.
+/// Records the steps of one actor.
 #[derive(Default)]
-pub(crate) struct Pen {
+pub(crate) struct Recorder {
     sequence: i64,
     /// The epoch of its last snapshot, if every step since is in the journal.
-    anchored: Option<u64>,
+    snapshot_epoch: Option<u64>,
     /// The epoch in which its state proved too large for a snapshot.
-    oversize: Option<u64>,
+    oversize_epoch: Option<u64>,
 }
 
-impl Pen {
+impl Recorder {
     /// Steps a machine, and records the step.
     pub fn step<M: Machine>(
         &mut self,
@@ -195,29 +210,27 @@ impl Pen {
         events: Vec<M::Event>,
     ) -> Vec<M::Command> {
         self.sequence += 1;
-        let has_room = |open: &&Arc<Open>| open.shared.queued_bytes.load(Relaxed) < QUEUE_BYTES;
-        let Some(open) = journal
-            .0
-            .as_ref()
-            .filter(has_room)
-            .filter(|_| !machine.is_routine(&events))
-        else {
-            self.anchored = None;
-            return machine.step(now, events);
+        let writer = match &journal.0 {
+            Some(writer) if writer.has_room() && !machine.is_routine(&events) => writer,
+            _ => {
+                // A replay cannot cross a missing step, so the next record needs a snapshot.
+                self.snapshot_epoch = None;
+                return machine.step(now, events);
+            }
         };
-        let epoch = Some(open.shared.epoch.load(Relaxed));
+        let epoch = Some(writer.shared.epoch.load(Relaxed));
         let mut snapshot = None;
-        if self.anchored != epoch && self.oversize != epoch {
-            snapshot = bounded_json(machine, open.largest_snapshot);
-            *(if snapshot.is_some() {
-                &mut self.anchored
+        if self.snapshot_epoch != epoch && self.oversize_epoch != epoch {
+            snapshot = bounded_json(machine, writer.largest_snapshot);
+            if snapshot.is_some() {
+                self.snapshot_epoch = epoch;
             } else {
-                &mut self.oversize
-            }) = epoch;
+                self.oversize_epoch = epoch;
+            }
         }
-        let heard = serde_json::to_string(&events).unwrap_or_default();
+        let events_json = serde_json::to_string(&events).unwrap_or_default();
         let commands = machine.step(now, events);
-        let said = serde_json::to_string(&commands).unwrap_or_default();
+        let commands_json = serde_json::to_string(&commands).unwrap_or_default();
         let record = Record {
             run: 0,
             machine: M::NAME.into(),
@@ -225,23 +238,21 @@ impl Pen {
             sequence: self.sequence,
             at: now,
             snapshot,
-            events: heard,
-            commands: said,
+            events: events_json,
+            commands: commands_json,
         };
         let size = record.size();
-        open.shared.queued_bytes.fetch_add(size, Relaxed);
-        if open
-            .queue
-            .try_send(Message::Append(Box::new(record)))
-            .is_err()
-        {
-            open.shared.queued_bytes.fetch_sub(size, Relaxed);
-            self.anchored = None;
+        writer.shared.queued_bytes.fetch_add(size, Relaxed);
+        let message = Message::Append(Box::new(record));
+        if writer.queue.try_send(message).is_err() {
+            writer.shared.queued_bytes.fetch_sub(size, Relaxed);
+            self.snapshot_epoch = None;
         }
         commands
     }
 }
 
+/// Serializes `value`, or gives up as soon as the JSON passes `limit` bytes.
 fn bounded_json(value: &impl Serialize, limit: usize) -> Option<String> {
     struct Bounded(Vec<u8>, usize);
     impl io::Write for Bounded {

@@ -1,4 +1,4 @@
-//! Reading a journal, while it is written or afterwards, and folding it through the machines again.
+//! Reads a journal, even while it is being written, and replays it through the machines.
 
 use std::{collections::HashMap, path::Path};
 
@@ -8,7 +8,8 @@ use serde_json::Value;
 
 use super::{FILE, JournalError, Record, store};
 
-/// Short reads, so that the operator's checkpoints never wait for a slow terminal.
+/// Records per query. Reads are kept short, so that a slow terminal cannot block the operator's WAL
+/// checkpoints.
 const CHUNK: i64 = 500;
 
 pub struct Reader(Connection);
@@ -30,12 +31,12 @@ impl Reader {
                 name,
                 OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI,
             )?;
-            store::check_format(
-                connection.pragma_query_value(None, "user_version", |row| row.get(0))?,
-            )?;
+            let format = connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
+            store::check_format(format)?;
             Ok(Self(connection))
         };
-        // In a read-only directory SQLite cannot set up its shared memory, and needs none: nobody writes there.
+        // In a read-only directory SQLite cannot create its shared-memory file. Nobody writes
+        // there, so the journal can be opened as immutable.
         connect(&file).or_else(|error| match error {
             JournalError::Unusable(_) => {
                 let escaped = file
@@ -49,7 +50,7 @@ impl Reader {
         })
     }
 
-    /// Hands over each record that is there now, oldest first, for as long as `visit` returns true.
+    /// Calls `visit` with each record that exists now, oldest first, until it returns false.
     pub fn visit(
         &self,
         mut visit: impl FnMut(Record) -> Result<bool, JournalError>,
@@ -103,7 +104,8 @@ impl Record {
     }
 }
 
-/// The first command that came out otherwise than it was recorded. Null stands for no command.
+/// The first replayed command that differs from the recorded one. Null means that there was no
+/// command.
 #[derive(Debug, serde::Serialize)]
 pub struct Divergence {
     pub actor: String,
@@ -139,45 +141,34 @@ impl<M: Machine> Replay<M> {
             return Ok(None);
         }
         let key = (record.run, record.actor.clone());
-        let carried = self
-            .machines
-            .remove(&key)
-            .filter(|(_, last)| last + 1 == record.sequence)
-            .map(|(machine, _)| machine);
-        let Some(mut machine) = record
-            .snapshot
-            .as_deref()
-            .map(|snapshot| record.decode::<M>(snapshot))
-            .transpose()?
-            .or(carried)
-        else {
-            self.skipped += 1;
-            return Ok(None);
+        let previous = self.machines.remove(&key);
+        let mut machine = match (&record.snapshot, previous) {
+            (Some(snapshot), _) => record.decode::<M>(snapshot)?,
+            (None, Some((machine, last))) if last + 1 == record.sequence => machine,
+            (None, _) => {
+                self.skipped += 1;
+                return Ok(None);
+            }
         };
-        let commands =
-            serde_json::to_string(&machine.step(record.at, record.decode(&record.events)?))
-                .unwrap_or_default();
+        let commands = machine.step(record.at, record.decode(&record.events)?);
+        let commands = serde_json::to_string(&commands).unwrap_or_default();
         self.replayed += 1;
         self.machines.insert(key, (machine, record.sequence));
         if commands == record.commands {
             return Ok(None);
         }
-        let (recorded, replayed): (Vec<Value>, Vec<Value>) =
-            (record.decode(&record.commands)?, record.decode(&commands)?);
+        let recorded: Vec<Value> = record.decode(&record.commands)?;
+        let replayed: Vec<Value> = record.decode(&commands)?;
         let differing = (0..recorded.len().max(replayed.len()))
             .find(|at| recorded.get(*at) != replayed.get(*at));
         let events = record.decode(&record.events)?;
-        Ok(differing.map(|at| {
-            let [recorded, replayed] =
-                [recorded, replayed].map(|commands| commands.get(at).cloned().unwrap_or_default());
-            Divergence {
-                actor: record.actor.clone(),
-                sequence: record.sequence,
-                time: record.at.to_string(),
-                events,
-                recorded,
-                replayed,
-            }
+        Ok(differing.map(|at| Divergence {
+            actor: record.actor.clone(),
+            sequence: record.sequence,
+            time: record.at.to_string(),
+            events,
+            recorded: recorded.get(at).cloned().unwrap_or_default(),
+            replayed: replayed.get(at).cloned().unwrap_or_default(),
         }))
     }
 }

@@ -14,14 +14,15 @@ use rusqlite::{Connection, params};
 use super::{FILE, FORMAT, JournalError, Message, Shared};
 
 /// How long a record waits for others to share its transaction.
-const LINGER: Duration = Duration::from_millis(50);
-const PAGE: u64 = 4096;
+const BATCH_WINDOW: Duration = Duration::from_millis(50);
+const PAGE_SIZE: u64 = 4096;
 const SCHEMA: &str = "
     CREATE TABLE runs (id INTEGER PRIMARY KEY AUTOINCREMENT);
     CREATE TABLE notes (text TEXT PRIMARY KEY, at INTEGER NOT NULL);
     CREATE TABLE records (
         id INTEGER PRIMARY KEY, run INTEGER NOT NULL, machine TEXT NOT NULL, actor TEXT NOT NULL,
-        sequence INTEGER NOT NULL, at INTEGER NOT NULL, snapshot TEXT, events TEXT NOT NULL, commands TEXT NOT NULL);";
+        sequence INTEGER NOT NULL, at INTEGER NOT NULL, snapshot TEXT, \
+        events TEXT NOT NULL, commands TEXT NOT NULL);";
 
 type Notes = Vec<(String, Time)>;
 
@@ -39,17 +40,13 @@ fn sibling(file: &Path, suffix: &str) -> PathBuf {
     file.with_file_name(format!("{FILE}{suffix}"))
 }
 
-/// Reads the format from the file's header, since even to open a database may write to it.
+/// Reads the format from the file's header, because merely opening a database may write to it.
 pub(super) fn refuse_newer(file: &Path) -> Result<(), JournalError> {
     let mut header = [0; 64];
-    if fs::File::open(file)
-        .and_then(|mut file| file.read_exact(&mut header))
-        .is_ok()
-        && header.starts_with(b"SQLite format 3\0")
-    {
-        return check_format(i32::from_be_bytes([
-            header[60], header[61], header[62], header[63],
-        ]));
+    let read = fs::File::open(file).and_then(|mut file| file.read_exact(&mut header));
+    if read.is_ok() && header.starts_with(b"SQLite format 3\0") {
+        let user_version = [header[60], header[61], header[62], header[63]];
+        return check_format(i32::from_be_bytes(user_version));
     }
     Ok(())
 }
@@ -66,10 +63,11 @@ pub(super) fn check_format(format: i32) -> Result<(), JournalError> {
 pub(super) fn prepare_tables(connection: &Connection, own_format: i32) -> Result<(), JournalError> {
     let format: i32 = connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
     check_format(format)?;
-    // An older format has its tables already. Its migration belongs here.
+    // Only an empty file needs tables. A migration from an older format would go here.
     if format == 0 {
         connection.execute_batch(&format!(
-            "PRAGMA auto_vacuum = INCREMENTAL; BEGIN; {SCHEMA} PRAGMA user_version = {own_format}; COMMIT;"
+            "PRAGMA auto_vacuum = INCREMENTAL; BEGIN; {SCHEMA} \
+             PRAGMA user_version = {own_format}; COMMIT;"
         ))?;
     }
     Ok(())
@@ -85,7 +83,7 @@ fn connect(file: &Path, max_size: u64) -> Result<(Connection, i64, Notes), Journ
         "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA cache_size = -256;
          PRAGMA wal_autocheckpoint = {}; PRAGMA journal_size_limit = {log_size};
          DELETE FROM runs; INSERT INTO runs DEFAULT VALUES;",
-        (log_size / PAGE).max(1)
+        (log_size / PAGE_SIZE).max(1)
     ))?;
     let run = connection.last_insert_rowid();
     connection.query_row("SELECT max(id) FROM records", [], |_| Ok(()))?;
@@ -141,37 +139,41 @@ impl Store {
     }
 
     pub fn serve(mut self, messages: &Receiver<Message>) {
-        self.measure();
+        self.update_size_metric();
         while let Ok(first) = messages.recv() {
-            let (batch, bytes) = self.gather(first, messages);
+            let (batch, bytes) = self.collect_batch(first, messages);
             let result = self.write(&batch, bytes);
             self.shared.queued_bytes.fetch_sub(bytes, Relaxed);
-            self.written(result, bytes);
+            self.after_write(result, bytes);
             for message in batch {
-                if let Message::Note(.., done) | Message::Flush(done) = message {
+                if let Message::AddNote(.., done) | Message::Flush(done) = message {
                     let _ = done.send(());
                 }
             }
         }
     }
 
-    fn gather(&self, first: Message, messages: &Receiver<Message>) -> (Vec<Message>, usize) {
-        let (until, most) = (Instant::now() + LINGER, (self.max_size / 32).min(1 << 20));
-        let (mut batch, mut bytes, mut awaited, mut next) = (Vec::new(), 0, false, Some(first));
+    fn collect_batch(&self, first: Message, messages: &Receiver<Message>) -> (Vec<Message>, usize) {
+        let until = Instant::now() + BATCH_WINDOW;
+        let max_bytes = (self.max_size / 32).min(1 << 20);
+        let mut batch = Vec::new();
+        let mut bytes = 0;
+        let mut sender_is_waiting = false;
+        let mut next = Some(first);
         while let Some(message) = next {
-            awaited |= matches!(message, Message::Note(..) | Message::Flush(_));
-            bytes += if let Message::Append(record) = &message {
-                record.size()
-            } else {
-                0
-            };
+            sender_is_waiting |= matches!(message, Message::AddNote(..) | Message::Flush(_));
+            if let Message::Append(record) = &message {
+                bytes += record.size();
+            }
             batch.push(message);
-            next = (bytes as u64 <= most)
-                .then(|| messages.try_recv().ok())
-                .flatten();
-            // Sleeping in steps costs fewer wake-ups than being woken for each record, and keeps a note's wait short.
-            while next.is_none() && !awaited && bytes as u64 <= most && Instant::now() < until {
-                std::thread::sleep(LINGER / 10);
+            if bytes as u64 > max_bytes {
+                break;
+            }
+            next = messages.try_recv().ok();
+            // Polling causes fewer wake-ups than blocking for each record. The sleeps are short, so
+            // that a note does not wait long.
+            while next.is_none() && !sender_is_waiting && Instant::now() < until {
+                std::thread::sleep(BATCH_WINDOW / 10);
                 next = messages.try_recv().ok();
             }
         }
@@ -182,7 +184,7 @@ impl Store {
         self.prune(bytes as u64)?;
         let durable = batch
             .iter()
-            .any(|message| matches!(message, Message::Note(..)));
+            .any(|message| matches!(message, Message::AddNote(..)));
         self.connection.pragma_update(
             None,
             "synchronous",
@@ -203,11 +205,11 @@ impl Store {
                         record.events,
                         record.commands
                     ])?,
-                Message::Note(text, at, _) => transaction.execute(
+                Message::AddNote(text, at, _) => transaction.execute(
                     "INSERT OR REPLACE INTO notes VALUES (?, ?)",
                     params![text, at.millis().cast_signed()],
                 )?,
-                Message::Strike(text) => {
+                Message::DeleteNote(text) => {
                     transaction.execute("DELETE FROM notes WHERE text = ?", [text])?
                 }
                 Message::Append(_) | Message::Flush(_) => 0,
@@ -222,13 +224,21 @@ impl Store {
             .map(i64::unsigned_abs)
     }
 
-    /// Drops the oldest records until `incoming` bytes fit, leaving a quarter of the size to the write-ahead log.
+    fn used_bytes(&self) -> rusqlite::Result<u64> {
+        let used_pages = self.pages("page_count")? - self.pages("freelist_count")?;
+        Ok(used_pages * PAGE_SIZE)
+    }
+
+    /// Drops the oldest records until `incoming` bytes fit, leaving a quarter of the size to the
+    /// write-ahead log.
     fn prune(&self, incoming: u64) -> rusqlite::Result<()> {
-        let most = self.max_size / 4 * 3;
-        while (self.pages("page_count")? - self.pages("freelist_count")?) * PAGE + incoming > most
-            && self.drop_oldest()?
-        {}
-        if self.pages("page_count")? * PAGE > most + self.max_size / 16 {
+        let limit = self.max_size / 4 * 3;
+        while self.used_bytes()? + incoming > limit {
+            if !self.drop_oldest()? {
+                break;
+            }
+        }
+        if self.pages("page_count")? * PAGE_SIZE > limit + self.max_size / 16 {
             self.connection
                 .pragma_query(None, "incremental_vacuum", |_| Ok(()))?;
         }
@@ -236,11 +246,12 @@ impl Store {
     }
 
     fn drop_oldest(&self) -> rusqlite::Result<bool> {
-        let oldest_sixteenth = "DELETE FROM records WHERE id <= ((SELECT min(id) FROM records) * 15 + (SELECT max(id) FROM records)) / 16";
+        let oldest_sixteenth = "DELETE FROM records WHERE id <= \
+            ((SELECT min(id) FROM records) * 15 + (SELECT max(id) FROM records)) / 16";
         Ok(self.connection.execute(oldest_sixteenth, [])? > 0)
     }
 
-    fn written(&mut self, result: Result<(), JournalError>, bytes: usize) {
+    fn after_write(&mut self, result: Result<(), JournalError>, bytes: usize) {
         self.written_this_epoch += bytes as u64;
         if result.is_err() || self.written_this_epoch > self.max_size / 4 {
             self.written_this_epoch = 0;
@@ -251,7 +262,7 @@ impl Store {
             Ok(()) if was_failing => tracing::info!("the journal is being written again"),
             Ok(()) => {}
             Err(JournalError::Damaged(why)) if !was_failing => {
-                if let Err(error) = self.start_afresh(&why) {
+                if let Err(error) = self.recreate(&why) {
                     tracing::warn!(%error, "history is being lost; the operator goes on");
                 }
             }
@@ -266,17 +277,20 @@ impl Store {
                     .and_then(|()| self.drop_oldest());
             }
         }
-        self.measure();
+        self.update_size_metric();
     }
 
-    fn start_afresh(&mut self, why: &str) -> Result<(), JournalError> {
+    fn recreate(&mut self, why: &str) -> Result<(), JournalError> {
+        // This closes the damaged file before it is renamed.
         self.connection = Connection::open_in_memory()?;
         set_aside(&self.file, why)?;
-        (self.connection, self.run, _) = connect(&self.file, self.max_size)?;
+        let (connection, run, _notes) = connect(&self.file, self.max_size)?;
+        self.connection = connection;
+        self.run = run;
         Ok(())
     }
 
-    fn measure(&self) {
+    fn update_size_metric(&self) {
         let size: u64 = ["", "-wal"]
             .into_iter()
             .filter_map(|suffix| fs::metadata(sibling(&self.file, suffix)).ok())

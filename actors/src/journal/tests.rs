@@ -1,3 +1,5 @@
+//! Tests of writing, pruning, replaying and recovering a journal.
+
 use std::fs;
 
 use peerkeeper_protocol::runtime::Slot;
@@ -7,7 +9,7 @@ use super::*;
 
 const SMALL: u64 = 512 << 10;
 
-/// Says the length of all that it has heard. The empty string is routine.
+/// Outputs the total length of its events so far. An empty string is a routine event.
 #[derive(Default, Serialize, Deserialize)]
 struct Tally(usize);
 
@@ -35,9 +37,9 @@ impl Machine for Tally {
 }
 
 async fn write(journal: &Journal, texts: impl IntoIterator<Item = String>) {
-    let (mut pen, mut machine) = (Pen::default(), Tally::default());
+    let (mut recorder, mut machine) = (Recorder::default(), Tally::default());
     for text in texts {
-        pen.step(journal, &0, &mut machine, Time::default(), vec![text]);
+        recorder.step(journal, &0, &mut machine, Time::default(), vec![text]);
         journal.flush().await;
     }
 }
@@ -194,7 +196,9 @@ async fn writes_that_fail_cost_history_and_nothing_else() {
     let directory = tempfile::tempdir().unwrap();
     let journal = Journal::open(directory.path(), SMALL).unwrap();
     let tamper = rusqlite::Connection::open(directory.path().join(FILE)).unwrap();
-    tamper.execute_batch("CREATE TRIGGER full BEFORE INSERT ON records WHEN new.sequence = 2 BEGIN SELECT raise(ABORT, 'disk full'); END").unwrap();
+    let fail_second_step = "CREATE TRIGGER full BEFORE INSERT ON records WHEN new.sequence = 2 \
+        BEGIN SELECT raise(ABORT, 'disk full'); END";
+    tamper.execute_batch(fail_second_step).unwrap();
     write(&journal, ["a", "b", "c", "d"].map(String::from)).await;
     let (replay, divergence) = replay(directory.path()).unwrap();
     assert_eq!(

@@ -2,10 +2,10 @@
 //!
 //! # Guarantees
 //! - Every write is a compare-and-swap on the version last seen.
-//! - A term ends [`RENEW_DEADLINE`] after the last successful write was *sent*, which is before any
-//!   rival can have seen that write and begun to count [`LEASE_DURATION`].
-//! - A rival's lease expires once it has stood unchanged for the duration that it records. Its
-//!   timestamps are never compared with our clock, so skew does not matter.
+//! - A term ends [`RENEW_DEADLINE`] after the last successful write was *sent*. No other candidate
+//!   can have seen that write, and begun to count [`LEASE_DURATION`], any earlier.
+//! - Another holder's lease expires once it has been unchanged for the duration that it records.
+//!   Its timestamps are never compared with our clock, so skew does not matter.
 //!
 //! # Assumptions
 //! No other process uses the same identity, and all clocks run at about the same rate.
@@ -20,7 +20,7 @@ use crate::Time;
 
 /// The name of the Lease. It is bgp-cloud-connector's, so that the two never run together.
 pub const LEASE_NAME: &str = "5914cf41.openshift.io";
-/// How long rivals must wait after the last change that we made to the Lease.
+/// How long other candidates must wait after our last change to the Lease.
 pub const LEASE_DURATION: Duration = Duration::from_secs(15);
 /// How long a leader may act after sending its last successful renewal.
 pub const RENEW_DEADLINE: Duration = Duration::from_secs(10);
@@ -75,18 +75,18 @@ pub enum Reply {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Ending {
     /// The Lease names this other holder, or none.
-    Deposed(Option<String>),
+    Lost(Option<String>),
     /// No renewal succeeded within [`RENEW_DEADLINE`].
     DeadlinePassed,
-    /// The API server keeps refusing the calls of a candidate.
+    /// The API server keeps refusing our calls before we have become the leader.
     Refused,
     /// We resigned, and the Lease does not name us.
     Released,
-    /// We resigned but could not say so in time. The Lease is left to expire.
+    /// We resigned but could not release the Lease in time, so it is left to expire.
     Abandoned,
 }
 
-/// The right to write.
+/// A period of leadership, during which this process may write.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Term {
     /// When it ends, unless renewed.
@@ -104,7 +104,7 @@ enum Role {
 }
 
 #[derive(Debug)]
-struct Rival {
+struct OtherHolder {
     unchanged_since: Time,
     duration: Duration,
 }
@@ -124,9 +124,9 @@ pub struct Election {
     role: Role,
     lease: Option<Lease>,
     /// Whether `lease` is recent enough to base a write on.
-    current: bool,
-    rival: Option<Rival>,
-    /// Set once we have sent a claim: whether that claim overrode a holder.
+    lease_is_fresh: bool,
+    other_holder: Option<OtherHolder>,
+    /// `None` until we try to acquire the Lease. Then, whether we took it from an expired holder.
     after_expiry: Option<bool>,
     sent: Option<Sent>,
     next_call: Time,
@@ -140,8 +140,8 @@ impl Election {
             identity,
             role: Role::Candidate,
             lease: None,
-            current: false,
-            rival: None,
+            lease_is_fresh: false,
+            other_holder: None,
             after_expiry: None,
             sent: None,
             next_call: Time::from_millis(0),
@@ -179,7 +179,7 @@ impl Election {
             return Step::Wait(self.next_call.min(limit));
         }
         self.next_call = now + period;
-        let call = if std::mem::take(&mut self.current) {
+        let call = if std::mem::take(&mut self.lease_is_fresh) {
             self.sent = Some(Sent::Write { at: now });
             self.write(wall)
         } else {
@@ -210,18 +210,20 @@ impl Election {
 
     /// Ends the term at once. Further steps release the Lease, if it may be ours.
     pub fn resign(&mut self, now: Time) {
-        match self.role {
-            Role::Ended(_) | Role::Resigning { .. } => {}
-            _ if self.after_expiry.is_none() => self.end(Ending::Released),
-            _ => {
-                self.role = Role::Resigning {
-                    until: now + RELEASE_TIMEOUT,
-                };
-                self.current &= self.is_ours();
-                self.sent = None;
-                self.next_call = now;
-            }
+        if matches!(self.role, Role::Ended(_) | Role::Resigning { .. }) {
+            return;
         }
+        let never_tried_to_acquire = self.after_expiry.is_none();
+        if never_tried_to_acquire {
+            self.end(Ending::Released);
+            return;
+        }
+        self.role = Role::Resigning {
+            until: now + RELEASE_TIMEOUT,
+        };
+        self.lease_is_fresh &= self.is_ours();
+        self.sent = None;
+        self.next_call = now;
     }
 
     fn end(&mut self, ending: Ending) {
@@ -249,12 +251,12 @@ impl Election {
             return;
         }
         let duration = match &self.lease {
-            // Deleting the Lease does not stop its holder, who must be waited out like any other.
-            None => self.rival.as_ref().map(|rival| rival.duration),
+            // Deleting the Lease does not stop its holder, so we still wait for it to expire.
+            None => self.other_holder.as_ref().map(|other| other.duration),
             Some(_) if self.holder().is_none() || self.is_ours() => None,
             Some(lease) => Some(recorded_duration(lease)),
         };
-        self.rival = duration.map(|duration| Rival {
+        self.other_holder = duration.map(|duration| OtherHolder {
             unchanged_since: now,
             duration,
         });
@@ -263,12 +265,12 @@ impl Election {
     fn on_read(&mut self, now: Time, lease: Option<Lease>) {
         self.observe(now, lease);
         let expiry = self
-            .rival
+            .other_holder
             .as_ref()
-            .map(|rival| rival.unchanged_since + rival.duration);
+            .map(|other| other.unchanged_since + other.duration);
         match (&self.role, expiry) {
             (Role::Leader { .. }, _) if self.lease.is_some() && !self.is_ours() => {
-                self.end(Ending::Deposed(self.holder().map(str::to_owned)));
+                self.end(Ending::Lost(self.holder().map(str::to_owned)));
             }
             (Role::Resigning { .. }, _) if !self.is_ours() => self.end(Ending::Released),
             (Role::Candidate, Some(expiry)) if now < expiry => {
@@ -276,7 +278,7 @@ impl Election {
                 self.next_call = self.next_call.min(expiry);
             }
             _ => {
-                self.current = true;
+                self.lease_is_fresh = true;
                 self.next_call = now;
             }
         }
@@ -289,7 +291,7 @@ impl Election {
             self.end(Ending::Released);
         } else if now < until && self.is_ours() {
             self.role = Role::Leader { until };
-            self.current = true;
+            self.lease_is_fresh = true;
             self.next_call = sent + RENEW_PERIOD;
         }
     }
@@ -314,11 +316,11 @@ impl Election {
             spec.lease_duration_seconds = i32::try_from(LEASE_DURATION.as_secs()).ok();
         }
         if matches!(self.role, Role::Candidate) {
-            // A Lease that already names us is a claim whose reply was lost.
+            // If the Lease already names us, an earlier attempt succeeded but its reply was lost.
             self.after_expiry = Some(if self.is_ours() {
                 self.after_expiry.unwrap_or(true)
             } else {
-                self.rival.is_some()
+                self.other_holder.is_some()
             });
         }
         match self.lease {
@@ -329,12 +331,11 @@ impl Election {
 }
 
 fn recorded_duration(lease: &Lease) -> Duration {
-    lease
-        .spec
-        .as_ref()
-        .and_then(|spec| u64::try_from(spec.lease_duration_seconds?).ok())
-        .filter(|seconds| *seconds > 0)
-        .map_or(LEASE_DURATION, Duration::from_secs)
+    let spec = lease.spec.as_ref();
+    match spec.and_then(|spec| spec.lease_duration_seconds) {
+        Some(seconds) if seconds > 0 => Duration::from_secs(seconds.unsigned_abs().into()),
+        _ => LEASE_DURATION,
+    }
 }
 
 #[cfg(test)]

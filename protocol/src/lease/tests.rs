@@ -1,3 +1,5 @@
+//! Tests of the election against an in-memory Lease.
+
 use k8s_openapi::api::coordination::v1::LeaseSpec;
 
 use super::*;
@@ -59,7 +61,7 @@ impl World {
         election.step(self.time(), wall)
     }
 
-    /// Lets time pass until the next call, and returns it unserved.
+    /// Advances the clock to the next call, and returns that call without answering it.
     fn next_call(&mut self, election: &mut Election) -> Result<Call, Ending> {
         loop {
             match self.step(election) {
@@ -136,7 +138,7 @@ fn a_leader_that_finds_another_holder_stops() {
     world.store(World::held_by("b", 15).lease.unwrap());
     assert_eq!(
         world.finish(&mut leader),
-        Ending::Deposed(Some("b".to_owned()))
+        Ending::Lost(Some("b".to_owned()))
     );
 }
 

@@ -1,7 +1,7 @@
-//! The one write, if any, that takes an object's status nearer to the wishes.
+//! Computes the next write, if any, that moves an object's status towards the wishes.
 //!
-//! This runs at every step of every owner, so values stay text. Both sides were written by serde_json with sorted
-//! keys, so equal values are equal text.
+//! This runs at every step of every owner, so values stay text. Both sides were written by
+//! serde_json with sorted keys, so equal values are equal text.
 
 use std::collections::BTreeMap;
 
@@ -11,7 +11,7 @@ use serde_json::{
     value::{RawValue, to_raw_value},
 };
 
-use super::{Json, Object, Request, Uid, Wish, content::same_object};
+use super::{Json, Object, Request, Uid, Wish, content::uid_test};
 use crate::Time;
 
 pub(super) struct StatusWrite {
@@ -19,83 +19,94 @@ pub(super) struct StatusWrite {
     pub message_only: bool,
 }
 
-type Text<'a> = Option<&'a RawValue>;
+type RawField<'a> = Option<&'a RawValue>;
 
-fn same(a: Text, b: Text) -> bool {
+fn same(a: RawField, b: RawField) -> bool {
     a.map(RawValue::get) == b.map(RawValue::get)
 }
 
-/// A condition. One without `status` is one that is to go.
+/// A condition. In a wish, one without `status` is to be removed.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Line<'a> {
+struct RawCondition<'a> {
     r#type: String,
     #[serde(borrow)]
-    status: Text<'a>,
+    status: RawField<'a>,
     #[serde(borrow, skip_serializing_if = "Option::is_none")]
-    reason: Text<'a>,
+    reason: RawField<'a>,
     #[serde(borrow, skip_serializing_if = "Option::is_none")]
-    message: Text<'a>,
+    message: RawField<'a>,
     #[serde(borrow, skip_serializing_if = "Option::is_none")]
-    observed_generation: Text<'a>,
+    observed_generation: RawField<'a>,
     #[serde(borrow, skip_serializing_if = "Option::is_none")]
-    last_transition_time: Text<'a>,
+    last_transition_time: RawField<'a>,
 }
 
-/// A status. A null field is one that is to go.
+/// A status. In a wish, a null field is to be removed.
 #[derive(Default, Serialize)]
-struct Parts<'a> {
+struct RawStatus<'a> {
     #[serde(flatten)]
-    fields: BTreeMap<String, Text<'a>>,
+    fields: BTreeMap<String, RawField<'a>>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    conditions: Vec<Line<'a>>,
+    conditions: Vec<RawCondition<'a>>,
 }
 
-impl<'a> Parts<'a> {
+impl<'a> RawStatus<'a> {
     fn of(status: &'a Json) -> Self {
-        let mut fields: BTreeMap<String, Text> = status.lenient();
-        let conditions = fields
-            .remove("conditions")
-            .flatten()
-            .and_then(|list| serde_json::from_str(list.get()).ok());
+        let mut fields: BTreeMap<String, RawField> = status.lenient();
+        let list = fields.remove("conditions").flatten();
+        let conditions = list.and_then(|list| serde_json::from_str(list.get()).ok());
         Self {
             fields,
             conditions: conditions.unwrap_or_default(),
         }
     }
 
-    fn absorb(mut self, later: Self) -> Self {
-        self.conditions.retain(|line| later.like(line).is_none());
+    fn merge(mut self, later: Self) -> Self {
+        self.conditions
+            .retain(|condition| later.find_same_type(condition).is_none());
         self.conditions.extend(later.conditions);
         self.fields.extend(later.fields);
         self
     }
 
-    fn like(&self, other: &Line) -> Option<&Line<'a>> {
+    fn find_same_type(&self, other: &RawCondition) -> Option<&RawCondition<'a>> {
         self.conditions
             .iter()
-            .find(|line| line.r#type == other.r#type)
+            .find(|condition| condition.r#type == other.r#type)
     }
 
-    fn any_line_differs(&self, stored: &Self, agree: impl Fn(&Line, &Line) -> bool) -> bool {
-        let mut set = self.conditions.iter().filter(|line| line.status.is_some());
-        set.any(|wanted| stored.like(wanted).is_none_or(|held| !agree(wanted, held)))
+    fn any_condition_differs(
+        &self,
+        stored: &Self,
+        agree: impl Fn(&RawCondition, &RawCondition) -> bool,
+    ) -> bool {
+        let mut set = self
+            .conditions
+            .iter()
+            .filter(|condition| condition.status.is_some());
+        set.any(|wanted| {
+            stored
+                .find_same_type(wanted)
+                .is_none_or(|current| !agree(wanted, current))
+        })
     }
 
-    fn differs_in_substance(&self, stored: &Self) -> bool {
-        let field_differs = |(name, value): (&String, &Text)| {
+    fn differs_ignoring_messages(&self, stored: &Self) -> bool {
+        let field_differs = |(name, value): (&String, &RawField)| {
             value.is_some() && !same(*value, stored.fields.get(name).copied().flatten())
         };
-        let agree = |a: &Line, b: &Line| {
+        let agree = |a: &RawCondition, b: &RawCondition| {
             same(a.status, b.status)
                 && same(a.reason, b.reason)
                 && same(a.observed_generation, b.observed_generation)
         };
-        self.fields.iter().any(field_differs) || self.any_line_differs(stored, agree)
+        self.fields.iter().any(field_differs) || self.any_condition_differs(stored, agree)
     }
 }
 
-/// `accepted`: the server has already had these wishes applied, and made the present status of them.
+/// `accepted` means that the current status is what the server stored for these same wishes, so
+/// applying them again would not help.
 pub(super) fn next_write(
     object: &Object,
     wishes: &[&Wish],
@@ -105,43 +116,48 @@ pub(super) fn next_write(
     let wanted = wishes
         .iter()
         .filter_map(|wish| wish.status.as_ref())
-        .map(Parts::of)
-        .reduce(Parts::absorb)?;
-    let stored = Parts::of(&object.status);
-    let leftovers = trim(object, &wanted, &stored);
+        .map(RawStatus::of)
+        .reduce(RawStatus::merge)?;
+    let stored = RawStatus::of(&object.status);
+    let removal = remove_unwanted(object, &wanted, &stored);
 
-    let substantial = !accepted && wanted.differs_in_substance(&stored);
-    if substantial
-        || (!accepted && wanted.any_line_differs(&stored, |a, b| same(a.message, b.message)))
-    {
-        let message_only = !substantial && leftovers.is_none();
-        return Some(StatusWrite {
-            request: apply(object, wanted, stored, now),
-            message_only,
-        });
+    if !accepted {
+        let needs_update = wanted.differs_ignoring_messages(&stored);
+        if needs_update || wanted.any_condition_differs(&stored, |a, b| same(a.message, b.message))
+        {
+            return Some(StatusWrite {
+                request: apply(object, wanted, stored, now),
+                message_only: !needs_update && removal.is_none(),
+            });
+        }
     }
-    leftovers.map(|request| StatusWrite {
+    removal.map(|request| StatusWrite {
         request,
         message_only: false,
     })
 }
 
-/// An apply removes whatever we applied before and now leave out, so the parts of a contributor that has not spoken
-/// since the start are sent again as they are. Other managers' parts are never sent, so none can be overwritten.
-fn apply(object: &Object, wanted: Parts, stored: Parts, now: Time) -> Request {
+/// Builds the server-side apply.
+///
+/// An apply removes whatever we applied before and now leave out. So our stored fields and
+/// conditions are sent again, in case their contributor has made no wish since the process started.
+/// Those of other managers are never sent, so they cannot be overwritten.
+fn apply(object: &Object, wanted: RawStatus, stored: RawStatus, now: Time) -> Request {
     #[derive(Serialize)]
     struct Body<'a> {
         metadata: BTreeMap<&'a str, &'a Uid>,
-        status: Parts<'a>,
+        status: RawStatus<'a>,
     }
     let now = to_raw_value(&now.to_string()).unwrap_or_default();
-    let (mut wanted, mut stored) = (wanted, stored);
-    for line in &mut wanted.conditions {
+    // Rebinding shortens their lifetimes, so that they can borrow `now`.
+    let mut wanted = wanted;
+    let mut stored = stored;
+    for condition in &mut wanted.conditions {
         let unchanged = stored
-            .like(line)
-            .filter(|held| same(held.status, line.status));
-        line.last_transition_time = unchanged
-            .and_then(|held| held.last_transition_time)
+            .find_same_type(condition)
+            .filter(|current| same(current.status, condition.status));
+        condition.last_transition_time = unchanged
+            .and_then(|current| current.last_transition_time)
             .or(Some(&now));
     }
     stored
@@ -149,11 +165,13 @@ fn apply(object: &Object, wanted: Parts, stored: Parts, now: Time) -> Request {
         .retain(|name, _| object.applied.contains(name));
     stored
         .conditions
-        .retain(|line| object.applied.contains(&line.r#type));
+        .retain(|condition| object.applied.contains(&condition.r#type));
 
-    let mut status = stored.absorb(wanted);
+    let mut status = stored.merge(wanted);
     status.fields.retain(|_, value| value.is_some());
-    status.conditions.retain(|line| line.status.is_some());
+    status
+        .conditions
+        .retain(|condition| condition.status.is_some());
     Request::ApplyStatus(Json::of(&Body {
         metadata: [("uid", &object.uid)].into(),
         status,
@@ -161,31 +179,26 @@ fn apply(object: &Object, wanted: Parts, stored: Parts, now: Time) -> Request {
 }
 
 /// An apply cannot remove what another manager wrote; a JSON patch can.
-fn trim(object: &Object, wanted: &Parts, stored: &Parts) -> Option<Request> {
+fn remove_unwanted(object: &Object, wanted: &RawStatus, stored: &RawStatus) -> Option<Request> {
     let mut operations = Vec::new();
-    for (at, line) in stored.conditions.iter().enumerate().rev() {
-        if wanted
-            .like(line)
-            .is_some_and(|wanted| wanted.status.is_none())
-        {
-            operations
-                .push(json!({"op": "test", "path": format!("/status/conditions/{at}/type"), "value": line.r#type}));
-            operations.push(json!({"op": "remove", "path": format!("/status/conditions/{at}")}));
+    // Last to first, so that a removal does not shift the indexes that follow.
+    for (at, condition) in stored.conditions.iter().enumerate().rev() {
+        let wish = wanted.find_same_type(condition);
+        if wish.is_some_and(|wish| wish.status.is_none()) {
+            let path = format!("/status/conditions/{at}");
+            let type_path = format!("{path}/type");
+            operations.push(json!({"op": "test", "path": type_path, "value": condition.r#type}));
+            operations.push(json!({"op": "remove", "path": path}));
         }
     }
-    let leftovers = stored
-        .fields
-        .keys()
-        .filter(|name| wanted.fields.get(*name).is_some_and(Option::is_none));
-    operations
-        .extend(leftovers.map(|name| json!({"op": "remove", "path": format!("/status/{name}")})));
-    (!operations.is_empty()).then(|| {
-        Request::TrimStatus(
-            [same_object(object)]
-                .into_iter()
-                .chain(operations)
-                .collect::<Value>()
-                .into(),
-        )
-    })
+    for name in stored.fields.keys() {
+        if wanted.fields.get(name).is_some_and(Option::is_none) {
+            operations.push(json!({"op": "remove", "path": format!("/status/{name}")}));
+        }
+    }
+    if operations.is_empty() {
+        return None;
+    }
+    operations.insert(0, uid_test(object));
+    Some(Request::TrimStatus(Value::Array(operations).into()))
 }

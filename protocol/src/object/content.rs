@@ -1,10 +1,11 @@
-//! The one write, if any, that takes everything but an object's status nearer to the wishes.
+//! Computes the next write, if any, that moves an object's metadata and spec towards the wishes.
 
 use serde_json::{Map, Value, json};
 
 use super::{Object, Request, Shape, Wish};
 
-/// `accepted`: the server has already had this shape, and made the present content of it.
+/// `accepted` means that the current content is what the server stored for these same shapes, so
+/// patching again would not help.
 pub(super) fn next_write(
     object: Option<&Object>,
     wishes: &[&Wish],
@@ -18,35 +19,36 @@ pub(super) fn next_write(
         return create(&shapes);
     };
     let finalizers = || wishes.iter().filter_map(|wish| wish.finalizer.as_ref());
-    let delete = !object.deleting && shapes.is_empty() && wishes.iter().any(|wish| wish.delete);
 
-    let mut missing = finalizers()
-        .filter(|(name, present)| *present && !object.deleting && !object.has_finalizer(name));
-    let mut unwanted =
-        finalizers().filter(|(name, _)| !finalizers().any(|other| other.0 == *name && other.1));
-    (missing.next().map(|(name, _)| add_finalizer(object, name)))
-        .or_else(|| {
-            if accepted {
-                None
-            } else {
-                merge(object, &shapes)
-            }
-        })
-        .or_else(|| delete.then(|| Request::Delete(object.uid.clone())))
-        .or_else(|| unwanted.find_map(|(name, _)| remove_finalizer(object, name)))
+    for (name, wanted) in finalizers() {
+        if *wanted && !object.deleting && !object.has_finalizer(name) {
+            return Some(add_finalizer(object, name));
+        }
+    }
+    if !accepted && let Some(patch) = merge(object, &shapes) {
+        return Some(patch);
+    }
+    if !object.deleting && shapes.is_empty() && wishes.iter().any(|wish| wish.delete) {
+        return Some(Request::Delete(object.uid.clone()));
+    }
+    // A finalizer stays for as long as any contributor wants it.
+    let is_wanted = |name: &String| finalizers().any(|(other, wanted)| other == name && *wanted);
+    let mut unwanted = finalizers().filter(|(name, _)| !is_wanted(name));
+    unwanted.find_map(|(name, _)| remove_finalizer(object, name))
 }
 
 fn create(shapes: &[&Shape]) -> Option<Request> {
-    shapes.iter().any(|shape| shape.seed.is_some()).then(|| {
-        let mut body = json!({});
-        for part in shapes
-            .iter()
-            .flat_map(|shape| shape.seed.iter().chain([&shape.content]))
-        {
-            json_patch::merge(&mut body, &part.value());
+    if shapes.iter().all(|shape| shape.create_fields.is_none()) {
+        return None;
+    }
+    let mut body = json!({});
+    for shape in shapes {
+        if let Some(fields) = &shape.create_fields {
+            json_patch::merge(&mut body, &fields.value());
         }
-        Request::Create(body.into())
-    })
+        json_patch::merge(&mut body, &shape.content.value());
+    }
+    Some(Request::Create(body.into()))
 }
 
 pub(super) fn merge(object: &Object, shapes: &[&Shape]) -> Option<Request> {
@@ -54,7 +56,7 @@ pub(super) fn merge(object: &Object, shapes: &[&Shape]) -> Option<Request> {
     for shape in &shapes[1..] {
         overlay(&mut wanted, shape.content.value());
     }
-    let mut patch = Rules(shapes).patch("", &wanted, &object.content.value())?;
+    let mut patch = Differ(shapes).patch("", &wanted, &object.content.value())?;
     overlay(&mut patch, json!({"metadata": {"uid": object.uid}}));
     Some(Request::Merge(patch.into()))
 }
@@ -72,36 +74,40 @@ fn overlay(base: &mut Value, top: Value) {
 }
 
 fn add_finalizer(object: &Object, name: &str) -> Request {
-    let (held, add) = match object.finalizers.as_slice() {
+    let (current, add) = match object.finalizers.as_slice() {
         [] => (
             Value::Null,
             json!({"op": "add", "path": "/metadata/finalizers", "value": [name]}),
         ),
-        held => (
-            json!(held),
+        current => (
+            json!(current),
             json!({"op": "add", "path": "/metadata/finalizers/-", "value": name}),
         ),
     };
-    let unchanged = json!({"op": "test", "path": "/metadata/finalizers", "value": held});
-    Request::Finalize(json!([same_object(object), unchanged, add]).into())
+    let unchanged = json!({"op": "test", "path": "/metadata/finalizers", "value": current});
+    Request::Finalize(json!([uid_test(object), unchanged, add]).into())
 }
 
 fn remove_finalizer(object: &Object, name: &str) -> Option<Request> {
-    let path = format!(
-        "/metadata/finalizers/{}",
-        object.finalizers.iter().position(|held| held == name)?
-    );
-    let patch = json!([same_object(object), {"op": "test", "path": path, "value": name}, {"op": "remove", "path": path}]);
+    let index = object.finalizers.iter().position(|other| other == name)?;
+    let path = format!("/metadata/finalizers/{index}");
+    let patch = json!([
+        uid_test(object),
+        {"op": "test", "path": path, "value": name},
+        {"op": "remove", "path": path},
+    ]);
     Some(Request::Finalize(patch.into()))
 }
 
-pub(super) fn same_object(object: &Object) -> Value {
+/// A JSON patch operation that fails if the object was deleted and created again.
+pub(super) fn uid_test(object: &Object) -> Value {
     json!({"op": "test", "path": "/metadata/uid", "value": object.uid})
 }
 
-struct Rules<'a>(&'a [&'a Shape]);
+/// Compares wanted with stored content, under the shapes' `exact` and `unordered` paths.
+struct Differ<'a>(&'a [&'a Shape]);
 
-impl Rules<'_> {
+impl Differ<'_> {
     fn is_exact(&self, path: &str) -> bool {
         let covers = |exact: &String| {
             path.strip_prefix(exact.as_str())
@@ -110,13 +116,13 @@ impl Rules<'_> {
         self.0.iter().any(|shape| shape.exact.iter().any(covers))
     }
 
-    /// The merge patch that mends every difference at `path`, if there is one.
+    /// The merge patch that fixes every difference at `path`, or `None` if there is none.
     fn patch(&self, path: &str, wanted: &Value, stored: &Value) -> Option<Value> {
         let same = match (wanted, stored) {
             (Value::Object(wanted), Value::Object(stored)) => {
                 return self.patch_map(path, wanted, stored);
             }
-            // A map that is absent needs no write merely to lack something.
+            // Treat an absent map as empty, so that asking to remove a key from it causes no write.
             (Value::Object(wanted), Value::Null) if !wanted.is_empty() => {
                 return self.patch_map(path, wanted, &Map::new());
             }
@@ -139,22 +145,19 @@ impl Rules<'_> {
                 format!("{path}.{name}")
             }
         };
-        let changed = wanted.iter().filter_map(|(name, value)| {
-            Some((
-                name.clone(),
-                self.patch(
-                    &below(name),
-                    value,
-                    stored.get(name).unwrap_or(&Value::Null),
-                )?,
-            ))
-        });
-        let extra = stored.iter().filter(|(name, value)| {
-            !wanted.contains_key(*name) && !is_blank(value) && self.is_exact(&below(name))
-        });
-        let patch: Map<_, _> = changed
-            .chain(extra.map(|(name, _)| (name.clone(), Value::Null)))
-            .collect();
+        let mut patch = Map::new();
+        for (name, value) in wanted {
+            let current = stored.get(name).unwrap_or(&Value::Null);
+            if let Some(change) = self.patch(&below(name), value, current) {
+                patch.insert(name.clone(), change);
+            }
+        }
+        for (name, value) in stored {
+            let is_extra = !wanted.contains_key(name) && !is_blank(value);
+            if is_extra && self.is_exact(&below(name)) {
+                patch.insert(name.clone(), Value::Null);
+            }
+        }
         (!patch.is_empty()).then_some(Value::Object(patch))
     }
 
@@ -163,28 +166,24 @@ impl Rules<'_> {
         if wanted.len() != stored.len() {
             return false;
         }
-        if !self
-            .0
-            .iter()
-            .any(|shape| shape.unordered.iter().any(|unordered| unordered == path))
-        {
-            return wanted
-                .iter()
-                .zip(stored)
-                .all(|(wanted, stored)| same(wanted, stored));
+        let mut unordered_paths = self.0.iter().flat_map(|shape| &shape.unordered);
+        if !unordered_paths.any(|unordered| unordered == path) {
+            let mut pairs = wanted.iter().zip(stored);
+            return pairs.all(|(wanted, stored)| same(wanted, stored));
         }
         let mut unmatched: Vec<&Value> = stored.iter().collect();
-        wanted.iter().all(|wanted| {
-            unmatched
-                .iter()
-                .position(|stored| same(wanted, stored))
-                .map(|at| unmatched.swap_remove(at))
-                .is_some()
-        })
+        for wanted in wanted {
+            let Some(at) = unmatched.iter().position(|stored| same(wanted, stored)) else {
+                return false;
+            };
+            unmatched.swap_remove(at);
+        }
+        true
     }
 }
 
-/// What a server default or a typed client leaves behind. An empty string is not: it can be a label's value.
+/// Whether a server default or a typed client could have added this value. An empty string does not
+/// count, because it is a valid label value.
 fn is_blank(value: &Value) -> bool {
     match value {
         Value::Null | Value::Bool(false) => true,
@@ -204,13 +203,19 @@ mod tests {
         let shape = Shape::create(wanted)
             .exact(&["a", "spec.selector", "spec.peers.password"])
             .unordered(&["spec.peers"]);
-        Rules(&[&shape]).patch("", wanted, stored)
+        Differ(&[&shape]).patch("", wanted, stored)
     }
 
     #[test]
-    fn defaults_strangers_labels_and_order_are_not_differences() {
-        let wanted = json!({"metadata": {"labels": {"ours": "1"}, "annotations": {"gone": null}}, "spec": {"peers": [{"ip": 1}, {"ip": 2}]}});
-        let stored = json!({"metadata": {"labels": {"ours": "1", "team": "x"}}, "spec": {"peers": [{"ip": 2, "families": ["unicast"]}, {"ip": 1}]}});
+    fn defaults_foreign_labels_and_list_order_are_not_differences() {
+        let wanted = json!({
+            "metadata": {"labels": {"ours": "1"}, "annotations": {"gone": null}},
+            "spec": {"peers": [{"ip": 1}, {"ip": 2}]},
+        });
+        let stored = json!({
+            "metadata": {"labels": {"ours": "1", "team": "x"}},
+            "spec": {"peers": [{"ip": 2, "families": ["unicast"]}, {"ip": 1}]},
+        });
         assert_eq!(patch(&wanted, &stored), None);
     }
 
@@ -249,7 +254,11 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..ProptestConfig::default()
+        })]
 
         #[test]
         fn one_patch_is_always_enough(wanted in tree(), mut stored in tree()) {

@@ -1,4 +1,4 @@
-//! From the API server's JSON to an [`Object`].
+//! Decodes the API server's JSON into an [`Object`].
 
 use std::collections::BTreeMap;
 
@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json, value::RawValue};
 use super::{Object, ObjectKey, Uid, Version};
 use crate::{Time, runtime::Source};
 
-/// A second copy of the object, with any secrets that it holds.
+/// This annotation is dropped, because it is a second copy of the object, secrets included.
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 /// The text is not a Kubernetes object.
@@ -66,12 +66,12 @@ struct Metadata<'a> {
     annotations: Option<Map<String, Value>>,
     owner_references: Option<Value>,
     #[serde(borrow)]
-    managed_fields: Option<Vec<Managed<'a>>>,
+    managed_fields: Option<Vec<ManagedFieldsEntry<'a>>>,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Managed<'a> {
+struct ManagedFieldsEntry<'a> {
     manager: Option<String>,
     operation: Option<&'a str>,
     #[serde(borrow)]
@@ -81,7 +81,8 @@ struct Managed<'a> {
 impl Object {
     /// Decodes an object of `source`, for an operator whose field manager is `manager`.
     ///
-    /// A field too deeply nested to read becomes null, so that its object is still there to be reported on.
+    /// A field that is nested too deeply to parse becomes null, so that the object can still get a
+    /// status.
     pub fn decode(text: &str, source: &Source, manager: &str) -> Result<Self, Undecodable> {
         let mut fields: BTreeMap<String, &RawValue> = serde_json::from_str(text)?;
         let metadata = fields
@@ -92,16 +93,16 @@ impl Object {
             .resource_version
             .parse()
             .map_err(|_| Undecodable("its version is no number".into()))?;
-        let tree = |raw: &RawValue| serde_json::from_str::<Value>(raw.get()).unwrap_or_default();
 
-        let status = fields.remove("status").map(tree).unwrap_or_default();
+        let status = fields
+            .remove("status")
+            .map(parse_or_null)
+            .unwrap_or_default();
         fields.retain(|name, _| name != "apiVersion" && name != "kind");
-        let mut content = Value::Object(
-            fields
-                .into_iter()
-                .map(|(name, raw)| (name, tree(raw)))
-                .collect(),
-        );
+        let parsed = fields
+            .into_iter()
+            .map(|(name, raw)| (name, parse_or_null(raw)));
+        let mut content = Value::Object(parsed.collect());
         let annotations = metadata.annotations.map(|mut annotations| {
             annotations.remove(LAST_APPLIED);
             Value::Object(annotations)
@@ -119,27 +120,8 @@ impl Object {
             trim(&mut content);
         }
 
-        let ours = |entry: &&Managed| {
-            entry.manager.as_deref() == Some(manager) && entry.operation == Some("Apply")
-        };
-        let managed = metadata.managed_fields.iter().flatten().filter(ours);
-        let fields: Vec<&RawValue> = managed.filter_map(|entry| entry.fields_v1).collect();
-        let mut applied_by_us: Vec<String> =
-            fields.iter().flat_map(|raw| applied(&tree(raw))).collect();
-        // Where the CRD does not key its conditions, an apply replaces the whole list, so all must be sent again.
-        let mut all_fields = metadata
-            .managed_fields
-            .iter()
-            .flatten()
-            .filter_map(|entry| entry.fields_v1);
-        if all_fields.any(|raw| raw.get().contains(r#""f:conditions":{}"#))
-            && fields.iter().all(|raw| !raw.get().contains(r#""k:"#))
-        {
-            let conditions = status["conditions"].as_array().into_iter().flatten();
-            applied_by_us.extend(
-                conditions.filter_map(|condition| condition["type"].as_str().map(str::to_owned)),
-            );
-        }
+        let managed_fields = metadata.managed_fields.unwrap_or_default();
+        let applied = applied_by(manager, &managed_fields, &status);
         Ok(Self {
             uid: metadata.uid,
             version: Version(version),
@@ -152,7 +134,7 @@ impl Object {
             finalizers: metadata.finalizers.unwrap_or_default(),
             content: content.into(),
             status: status.into(),
-            applied: applied_by_us,
+            applied,
         })
     }
 
@@ -160,8 +142,12 @@ impl Object {
     pub fn encode(&self, key: &ObjectKey) -> Value {
         let mut object = self.content.value();
         let mut identity = json!({
-            "name": key.name(), "namespace": key.namespace(), "uid": self.uid, "generation": self.generation,
-            "resourceVersion": self.version.0.to_string(), "creationTimestamp": self.created.to_string(),
+            "name": key.name(),
+            "namespace": key.namespace(),
+            "uid": self.uid,
+            "generation": self.generation,
+            "resourceVersion": self.version.0.to_string(),
+            "creationTimestamp": self.created.to_string(),
         });
         if self.deleting {
             identity["deletionTimestamp"] = self.created.to_string().into();
@@ -177,28 +163,52 @@ impl Object {
     }
 }
 
+fn parse_or_null(raw: &RawValue) -> Value {
+    serde_json::from_str(raw.get()).unwrap_or_default()
+}
+
+/// The status fields and condition types that `manager` must repeat in its next apply to keep them.
+fn applied_by(manager: &str, entries: &[ManagedFieldsEntry], status: &Value) -> Vec<String> {
+    let our_fields: Vec<&RawValue> = entries
+        .iter()
+        .filter(|entry| entry.manager.as_deref() == Some(manager))
+        .filter(|entry| entry.operation == Some("Apply"))
+        .filter_map(|entry| entry.fields_v1)
+        .collect();
+    let mut applied = Vec::new();
+    for raw in &our_fields {
+        applied.extend(status_names(&parse_or_null(raw)));
+    }
+
+    // If the CRD does not key its conditions by type, an apply replaces the whole list. Then every
+    // condition must be sent again, whoever wrote it.
+    let mut all_fields = entries.iter().filter_map(|entry| entry.fields_v1);
+    let list_is_atomic = all_fields.any(|raw| raw.get().contains(r#""f:conditions":{}"#));
+    let has_keyed_items = |raw: &&RawValue| raw.get().contains(r#""k:"#);
+    if list_is_atomic && !our_fields.iter().any(has_keyed_items) {
+        let conditions = status["conditions"].as_array().into_iter().flatten();
+        let types = conditions.filter_map(|condition| condition["type"].as_str());
+        applied.extend(types.map(str::to_owned));
+    }
+    applied
+}
+
 /// The status fields and condition types that one entry of `managedFields` names.
-fn applied(fields: &Value) -> Vec<String> {
-    let keys = |value: &Value| {
-        value
-            .as_object()
-            .into_iter()
-            .flat_map(Map::keys)
-            .cloned()
-            .collect::<Vec<_>>()
-    };
+fn status_names(fields: &Value) -> Vec<String> {
     let status = &fields["f:status"];
-    let names = keys(status)
-        .into_iter()
-        .filter_map(|key| key.strip_prefix("f:").map(str::to_owned));
-    let types = keys(&status["f:conditions"]).into_iter().filter_map(|key| {
+    let field_names = keys(status)
+        .filter_map(|key| key.strip_prefix("f:"))
+        .filter(|name| *name != "conditions")
+        .map(str::to_owned);
+    let condition_types = keys(&status["f:conditions"]).filter_map(|key| {
         let identity: Value = serde_json::from_str(key.strip_prefix("k:")?).ok()?;
         identity["type"].as_str().map(str::to_owned)
     });
-    names
-        .filter(|name| name != "conditions")
-        .chain(types)
-        .collect()
+    field_names.chain(condition_types).collect()
+}
+
+fn keys(value: &Value) -> impl Iterator<Item = &String> {
+    value.as_object().into_iter().flat_map(Map::keys)
 }
 
 #[cfg(test)]
@@ -210,11 +220,19 @@ mod tests {
     #[test]
     fn only_our_own_applied_status_is_counted_as_ours() {
         let entry = |manager, kind: &str| {
-            json!({"manager": manager, "operation": "Apply", "fieldsV1": {
-            "f:status": {"f:phase": {}, "f:conditions": {format!(r#"k:{{"type":"{kind}"}}"#): {}}}}})
+            let key = format!(r#"k:{{"type":"{kind}"}}"#);
+            json!({
+                "manager": manager,
+                "operation": "Apply",
+                "fieldsV1": {"f:status": {"f:phase": {}, "f:conditions": {key: {}}}},
+            })
         };
-        let text = json!({"metadata": {"uid": "u", "resourceVersion": "7", "annotations": {LAST_APPLIED: "secret"},
-            "managedFields": [entry("us", "Ready"), entry("them", "Audited")]}});
+        let text = json!({"metadata": {
+            "uid": "u",
+            "resourceVersion": "7",
+            "annotations": {LAST_APPLIED: "secret"},
+            "managedFields": [entry("us", "Ready"), entry("them", "Audited")],
+        }});
         let object = Object::decode(&text.to_string(), &SOURCE, "us").unwrap();
         assert_eq!(object.applied, ["phase", "Ready"]);
         assert!(!object.content.as_str().contains("secret"));
@@ -222,14 +240,13 @@ mod tests {
 
     #[test]
     fn a_list_of_conditions_that_is_not_keyed_must_be_sent_whole() {
-        let text = json!({"status": {"conditions": [{"type": "Audited"}]}, "metadata": {"uid": "u", "resourceVersion": "7",
-            "managedFields": [{"manager": "them", "fieldsV1": {"f:status": {"f:conditions": {}}}}]}});
-        assert_eq!(
-            Object::decode(&text.to_string(), &SOURCE, "us")
-                .unwrap()
-                .applied,
-            ["Audited"]
-        );
+        let entry = json!({"manager": "them", "fieldsV1": {"f:status": {"f:conditions": {}}}});
+        let text = json!({
+            "metadata": {"uid": "u", "resourceVersion": "7", "managedFields": [entry]},
+            "status": {"conditions": [{"type": "Audited"}]},
+        });
+        let object = Object::decode(&text.to_string(), &SOURCE, "us").unwrap();
+        assert_eq!(object.applied, ["Audited"]);
     }
 
     #[test]
@@ -237,12 +254,7 @@ mod tests {
         let deep = format!("{}{}", "[".repeat(500), "]".repeat(500));
         let text =
             format!(r#"{{"metadata": {{"uid": "u", "resourceVersion": "7"}}, "spec": {deep}}}"#);
-        assert!(
-            Object::decode(&text, &SOURCE, "us")
-                .unwrap()
-                .content
-                .value()["spec"]
-                .is_null()
-        );
+        let object = Object::decode(&text, &SOURCE, "us").unwrap();
+        assert!(object.content.value()["spec"].is_null());
     }
 }

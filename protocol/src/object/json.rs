@@ -1,3 +1,5 @@
+//! A JSON value stored as text.
+
 use std::{fmt, sync::Arc};
 
 use serde::{Deserialize, Serialize};
@@ -9,14 +11,11 @@ pub struct Json(Arc<RawValue>);
 
 impl Json {
     pub(super) fn of(value: &impl Serialize) -> Self {
-        Self(
-            serde_json::value::to_raw_value(value)
-                .unwrap_or_default()
-                .into(),
-        )
+        let raw = serde_json::value::to_raw_value(value).unwrap_or_default();
+        Self(raw.into())
     }
 
-    /// The tree.
+    /// Parses it into a tree.
     pub fn value(&self) -> Value {
         serde_json::from_str(self.as_str()).unwrap_or_default()
     }

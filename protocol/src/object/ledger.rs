@@ -1,4 +1,4 @@
-//! A contributor's book of what it knows of owned objects, and what it has wished of them.
+//! A contributor's cache of owned objects, and its wishes for them.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -11,10 +11,11 @@ use serde::{Deserialize, Serialize};
 use super::{Contribution, Contributor, Kind, Object, ObjectKey, Report, Shape, Trouble, Wish};
 use crate::runtime::{Availability, Slot};
 
-/// What a contributor hears of the kinds that it follows.
+/// An update for a contributor's [`Ledger`]: either the result of listing a kind, or an owner's
+/// report on one object.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum News {
-    /// How far a kind is known, and the objects whose owners are about to report.
+    /// Whether a kind could be listed, and the listed objects, whose owners are about to report.
     Kind(Kind, Availability, Vec<ObjectKey>),
     /// From an owner.
     Report(Report),
@@ -41,10 +42,12 @@ struct Entry {
 #[derive(Debug, Default, Serialize, Deserialize)]
 struct Listing {
     availability: Availability,
+    /// Listed objects whose owners have not reported yet.
     awaited: BTreeSet<ObjectKey>,
 }
 
-/// A contributor's book of what it knows of owned objects, and what it has wished of them.
+/// One contributor's local cache of the owned objects, together with its wish for each and whether
+/// that wish has been fulfilled.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Ledger {
     contributor: Contributor,
@@ -55,7 +58,7 @@ pub struct Ledger {
 }
 
 impl Ledger {
-    /// The ledger of this contributor, which no other may share.
+    /// An empty ledger. No two ledgers may use the same contributor name.
     pub fn new(contributor: Contributor) -> Self {
         Self {
             contributor,
@@ -66,7 +69,7 @@ impl Ledger {
         }
     }
 
-    /// Takes in news.
+    /// Applies an update.
     pub fn fold(&mut self, news: News) {
         match news {
             News::Kind(kind, availability, keys) => {
@@ -82,11 +85,11 @@ impl Ledger {
                     },
                 );
             }
-            News::Report(report) => self.reported(report),
+            News::Report(report) => self.on_report(report),
         }
     }
 
-    fn reported(&mut self, report: Report) {
+    fn on_report(&mut self, report: Report) {
         if let Some(listing) = self.kinds.get_mut(report.key.kind()) {
             listing.awaited.remove(&report.key);
         }
@@ -100,9 +103,9 @@ impl Ledger {
         entry.settled = answered && report.settled;
         entry.trouble = report.trouble.filter(|_| answered);
         if let Some(Contribution { wish, .. }) = &entry.wished {
-            let lapsed = wish.uid.is_some()
-                && wish.uid.as_ref() != entry.object.as_ref().map(|object| &object.uid);
-            if lapsed || (entry.settled && *wish == Wish::default()) {
+            let target_is_gone = !wish.applies_to(entry.object.as_deref());
+            let withdrawal_is_done = entry.settled && *wish == Wish::default();
+            if target_is_gone || withdrawal_is_done {
                 entry.wished = None;
                 self.outbox.insert(report.key.clone(), None);
             }
@@ -112,12 +115,13 @@ impl Ledger {
         }
     }
 
-    /// How far a kind is known. Decide nothing from an object's absence until it is.
+    /// Whether a kind has been listed. Until it has, an object that is not in the ledger may still
+    /// exist.
     pub fn availability(&self, kind: &str) -> &Availability {
-        self.kinds
-            .get(kind)
-            .filter(|listing| listing.awaited.is_empty())
-            .map_or(&Availability::Unknown, |listing| &listing.availability)
+        match self.kinds.get(kind) {
+            Some(listing) if listing.awaited.is_empty() => &listing.availability,
+            _ => &Availability::Unknown,
+        }
     }
 
     /// Whether the kind is served, and every object of it is in the ledger.
@@ -130,7 +134,7 @@ impl Ledger {
         self.entries.get(key)?.object.as_ref()
     }
 
-    /// Every object of a kind that exists or is wished, in order.
+    /// The keys of all objects of a kind that exist or have a wish, in order.
     pub fn keys(&self, kind: &str) -> impl Iterator<Item = &ObjectKey> {
         let first = ObjectKey::new(kind, None, "");
         self.entries
@@ -145,51 +149,59 @@ impl Ledger {
             .filter_map(|key| Some((key, self.get(key)?)))
     }
 
-    /// Replaces the wish about an object. Repeating a wish costs nothing, and the default wish withdraws.
-    /// Returns whether the wish is new.
+    /// Replaces the wish for an object, and returns whether it changed. Repeating a wish costs
+    /// nothing. The default wish withdraws the previous one.
     pub fn wish(&mut self, key: &ObjectKey, wish: Wish) -> bool {
-        let former = self
+        let previous = self
             .entries
             .get(key)
             .and_then(|entry| entry.wished.as_ref());
-        if former.map_or(wish == Wish::default(), |former| former.wish == wish) {
+        let is_withdrawal = wish == Wish::default();
+        let unchanged = previous.map_or(is_withdrawal, |previous| previous.wish == wish);
+        if unchanged {
             return false;
         }
-        let answered_already = former
-            .filter(|former| former.wish.same_but_for_status(&wish) && wish != Wish::default());
-        let kept_revision = answered_already.map(|former| former.revision);
+        // Status does not affect `settled` or `trouble`, so a change to it alone keeps the
+        // revision.
+        let kept_revision = previous
+            .filter(|previous| !is_withdrawal && previous.wish.same_but_for_status(&wish))
+            .map(|previous| previous.revision);
         let entry = self.entries.entry(key.clone()).or_default();
-        let revision = kept_revision.unwrap_or_else(|| {
-            (entry.settled, entry.trouble) = (false, None);
-            self.revision += 1;
-            self.revision
-        });
+        let revision = match kept_revision {
+            Some(revision) => revision,
+            None => {
+                entry.settled = false;
+                entry.trouble = None;
+                self.revision += 1;
+                self.revision
+            }
+        };
         entry.wished = Some(Contribution { revision, wish });
         self.outbox.insert(key.clone(), entry.wished.clone());
         true
     }
 
-    /// Whether the owner has seen the latest wish or its withdrawal, has nothing but status left to write, and has no
-    /// call of unknown outcome. Only then does an absent object stay absent.
+    /// Whether the owner is done with the latest wish or its withdrawal, apart from status.
+    ///
+    /// Until then a call may be in flight or have an unknown outcome, so an absent object may still
+    /// appear.
     pub fn is_settled(&self, key: &ObjectKey) -> bool {
         self.entries
             .get(key)
             .is_none_or(|entry| entry.wished.is_none() || entry.settled)
     }
 
-    /// The wish that stands.
+    /// The current wish for the object.
     pub fn wished(&self, key: &ObjectKey) -> Option<&Wish> {
         Some(&self.entries.get(key)?.wished.as_ref()?.wish)
     }
 
-    /// Whether the object has this shape, or as much of it as the API server lets it have.
+    /// Whether the object has this shape, or as much of it as the API server will store.
     pub fn has_shape(&self, key: &ObjectKey, shape: &Shape) -> bool {
-        let granted = self.is_settled(key)
-            && self
-                .wished(key)
-                .is_some_and(|wish| wish.shape.as_ref() == Some(shape));
+        let wished_shape = self.wished(key).and_then(|wish| wish.shape.as_ref());
+        let fulfilled = self.is_settled(key) && wished_shape == Some(shape);
         self.get(key)
-            .is_some_and(|object| !object.deleting && (granted || shape.fits(object)))
+            .is_some_and(|object| !object.deleting && (fulfilled || shape.fits(object)))
     }
 
     /// Why the latest wish is not fulfilled, if it has been tried.

@@ -1,8 +1,10 @@
-//! Owning Kubernetes objects of any kind.
+//! Lets many state machines share a Kubernetes object, of any kind, through a single writer.
 //!
-//! A machine that wants something of an object keeps a [`Ledger`] and puts a [`Wish`] in it. The object's [`Owner`]
-//! merges all wishes, makes the fewest [`Request`]s that fulfil them, and reports back.
+//! A machine that wants to change an object is a [`Contributor`]. It keeps a [`Ledger`] and puts
+//! its desired state, a [`Wish`], in it. The object's [`Owner`] merges all wishes, makes the fewest
+//! [`Request`]s that fulfil them, and reports back.
 
+mod cache;
 mod conditions;
 mod content;
 mod decode;
@@ -11,9 +13,9 @@ mod ledger;
 mod owner;
 mod report;
 mod request;
-mod sight;
 mod wish;
 
+pub use cache::Sighting;
 pub use decode::{Header, Undecodable};
 pub use json::Json;
 pub use ledger::{Ledger, News};
@@ -21,18 +23,17 @@ pub use owner::{Owner, OwnerCommand, OwnerEvent};
 pub use report::{Report, Trouble};
 pub use request::{Reply, Request};
 use serde::{Deserialize, Serialize};
-pub use sight::Sighting;
 pub use wish::{Condition, ConditionStatus, Contribution, Shape, Status, Wish};
 
 use crate::Time;
 pub use crate::key::{Kind, ObjectKey};
 
 name_type! {
-    /// Tells an object from every other that ever had its name.
+    /// `metadata.uid`, which distinguishes an object from earlier ones with the same name.
     Uid
 }
 name_type! {
-    /// Who wishes. Each has one wish per object, its latest.
+    /// The name of a machine that submits wishes. Only its latest wish for each object counts.
     Contributor
 }
 
@@ -56,7 +57,8 @@ pub struct Object {
     pub deleting: bool,
     /// `metadata.finalizers`.
     pub finalizers: Vec<String>,
-    /// Labels, annotations and owner references under `metadata`, and every top-level field but `status`.
+    /// Labels, annotations and owner references under `metadata`, and every top-level field but
+    /// `status`.
     pub content: Json,
     /// `status`, or null.
     pub status: Json,
@@ -67,6 +69,6 @@ pub struct Object {
 impl Object {
     /// Whether it carries this finalizer.
     pub fn has_finalizer(&self, finalizer: &str) -> bool {
-        self.finalizers.iter().any(|held| held == finalizer)
+        self.finalizers.iter().any(|name| name == finalizer)
     }
 }

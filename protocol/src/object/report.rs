@@ -7,20 +7,21 @@ use serde::{Deserialize, Serialize};
 use super::{Contributor, Object, ObjectKey, Reply};
 use crate::text::clip;
 
-/// Why calls about an object do not work.
+/// The error from a failed API call about an object: its HTTP status and message.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Trouble {
     /// The HTTP status of a refusal. `None`: the server failed, or gave no answer.
     pub code: Option<u16>,
-    /// What was said.
+    /// The error message.
     pub message: String,
 }
 
 impl Trouble {
-    /// Whether the server judged the content, which is for whoever wrote the resource to mend.
+    /// Whether the server rejected the content, which the author of the resource must fix.
     pub fn is_rejection(&self) -> bool {
         match self.code {
+            // RBAC denials say "User ... cannot ...". Other 403s come from admission control.
             Some(403) => !self.message.contains(" cannot "),
             code => matches!(code, Some(400 | 404 | 409 | 422)),
         }
@@ -41,18 +42,19 @@ impl Trouble {
     }
 }
 
-/// An owner's account of its object.
+/// The current state of an object, and how far its owner has got with the wishes.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Report {
     /// Which object.
     pub key: ObjectKey,
-    /// The object, or that it is absent.
+    /// The object, or `None` if it does not exist.
     pub object: Option<Arc<Object>>,
-    /// Why the last attempt at anything but status did not work.
+    /// Why the last write failed. Status writes do not count.
     pub trouble: Option<Trouble>,
-    /// The wishes that it has seen.
+    /// The revision of each contributor's wish that the owner has seen.
     pub(crate) revisions: Vec<(Contributor, u64)>,
-    /// Status aside, nothing is left to do and no call is in flight or of unknown outcome.
+    /// Apart from status, nothing is left to write, and no call is in flight or has an unknown
+    /// outcome.
     pub(crate) settled: bool,
 }

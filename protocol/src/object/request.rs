@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{Json, Object, Uid};
 
-/// One call about one object. Every write to an existing object carries its UID. Bodies lack `apiVersion`, `kind`,
-/// name and namespace, which follow from the object's key.
+/// One call about one object. Every write to an existing object carries its UID. Bodies lack
+/// `apiVersion`, `kind`, name and namespace, which follow from the object's key.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Request {
     /// A live GET.
@@ -36,7 +36,7 @@ impl Request {
 /// How a call ended.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Reply {
-    /// The object as it now is.
+    /// The object's current state.
     Object(Arc<Object>),
     /// The object was deleted by this call.
     Deleted,

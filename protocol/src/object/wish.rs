@@ -5,7 +5,10 @@ use serde_json::{Map, Value, json};
 
 use super::{Json, Object, Uid, content};
 
-/// What one contributor wants of one object. The default wants nothing, and leaves the object alone.
+/// One contributor's desired state for one object: its fields, a finalizer, its status, or its
+/// deletion.
+///
+/// The default wish asks for nothing, and leaves the object alone.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Wish {
@@ -13,7 +16,7 @@ pub struct Wish {
     pub(super) uid: Option<Uid>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) shape: Option<Shape>,
-    /// Its name, and whether it is to be there.
+    /// The finalizer's name, and whether it should be present.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) finalizer: Option<(String, bool)>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
@@ -25,7 +28,8 @@ pub struct Wish {
 }
 
 impl Wish {
-    /// A wish about one object, which lapses with it and never applies to a successor of the same name.
+    /// A wish tied to one UID. It ends with that object, and never applies to a later one with the
+    /// same name.
     pub fn about(uid: &Uid) -> Self {
         Self {
             uid: Some(uid.clone()),
@@ -33,7 +37,7 @@ impl Wish {
         }
     }
 
-    /// That this object be deleted. It yields to any contributor that wishes the object a shape.
+    /// Asks for this object to be deleted, unless another contributor wants it to have a shape.
     pub fn delete(uid: &Uid) -> Self {
         Self {
             delete: true,
@@ -41,7 +45,7 @@ impl Wish {
         }
     }
 
-    /// That the object have this shape.
+    /// Asks for the object to have this shape.
     pub fn shaped(self, shape: Shape) -> Self {
         Self {
             shape: Some(shape),
@@ -49,7 +53,7 @@ impl Wish {
         }
     }
 
-    /// That the object carry this finalizer, or not.
+    /// Asks for this finalizer to be present or absent.
     pub fn finalizer(self, name: &str, present: bool) -> Self {
         Self {
             finalizer: Some((name.to_owned(), present)),
@@ -57,13 +61,18 @@ impl Wish {
         }
     }
 
-    /// That the object's status hold these fields and conditions.
+    /// Asks for these status fields and conditions.
     pub fn status(self, status: Status) -> Self {
         Self {
             status: Some(Json::of(&status)),
             provisional: status.provisional,
             ..self
         }
+    }
+
+    /// False if the wish is tied to a UID that `object` does not have.
+    pub(super) fn applies_to(&self, object: Option<&Object>) -> bool {
+        self.uid.is_none() || self.uid.as_ref() == object.map(|object| &object.uid)
     }
 
     pub(super) fn same_but_for_status(&self, other: &Self) -> bool {
@@ -79,14 +88,16 @@ pub struct Contribution {
     pub(super) wish: Wish,
 }
 
-/// Labels, annotations and spec, written like a merge patch: what it leaves out is not ours, and null is absence.
+/// The desired labels, annotations and spec, written like a merge patch. A field that is left out
+/// is not managed, and a null field must be absent.
 ///
 /// Paths are dotted, and pass through lists: `spec.routers.neighbors`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Shape {
     pub(super) content: Json,
-    /// Added to the content at creation. With none, the object is never created.
-    pub(super) seed: Option<Json>,
+    /// Extra fields for the create request. If `None`, the object is never created.
+    #[serde(rename = "seed")]
+    pub(super) create_fields: Option<Json>,
     pub(super) exact: Vec<String>,
     pub(super) unordered: Vec<String>,
 }
@@ -101,21 +112,22 @@ impl Shape {
     pub fn amend(content: &Value) -> Self {
         Self {
             content: content.into(),
-            seed: None,
+            create_fields: None,
             exact: Vec::new(),
             unordered: Vec::new(),
         }
     }
 
-    /// Creates the object with these fields too, and never looks at them again. For immutable fields.
+    /// Sets these fields when the object is created, and ignores them afterwards. Use it for
+    /// immutable fields.
     pub fn seeded(self, seed: &Value) -> Self {
         Self {
-            seed: Some(seed.into()),
+            create_fields: Some(seed.into()),
             ..self
         }
     }
 
-    /// At and below these paths, a field that is not wished is a difference, unless it is empty or false.
+    /// Removes extra fields at and below these paths, unless they are empty or false.
     pub fn exact(self, paths: &[&str]) -> Self {
         Self {
             exact: paths.iter().map(|&path| path.to_owned()).collect(),
@@ -128,7 +140,7 @@ impl Shape {
         content::merge(object, &[self]).is_none()
     }
 
-    /// The order of the lists at these paths is no difference.
+    /// Ignores the order of the lists at these paths.
     pub fn unordered(self, paths: &[&str]) -> Self {
         Self {
             unordered: paths.iter().map(|&path| path.to_owned()).collect(),
@@ -142,14 +154,14 @@ impl Shape {
 pub struct Status {
     #[serde(flatten)]
     fields: Map<String, Value>,
-    conditions: Vec<Line>,
+    conditions: Vec<ConditionChange>,
     #[serde(skip)]
     provisional: bool,
 }
 
 #[derive(Clone, Debug, Serialize)]
 #[serde(untagged)]
-enum Line {
+enum ConditionChange {
     Set(Condition),
     Removed { r#type: String },
 }
@@ -161,15 +173,15 @@ impl Status {
         self
     }
 
-    /// Sets a condition. The owner keeps its `lastTransitionTime`.
+    /// Sets a condition. The owner maintains its `lastTransitionTime`.
     pub fn condition(mut self, condition: Condition) -> Self {
-        self.conditions.push(Line::Set(condition));
+        self.conditions.push(ConditionChange::Set(condition));
         self
     }
 
     /// Removes a condition, whoever wrote it.
     pub fn without_condition(mut self, kind: &str) -> Self {
-        self.conditions.push(Line::Removed {
+        self.conditions.push(ConditionChange::Removed {
             r#type: kind.to_owned(),
         });
         self
@@ -179,7 +191,8 @@ impl Status {
         self.provisional
     }
 
-    /// Marks a report of progress, which may wait in the hope that the result overtakes it.
+    /// Marks the status as a progress report. Its write may be delayed, so that the final result
+    /// can replace it first.
     pub fn provisional(self, provisional: bool) -> Self {
         Self {
             provisional,
@@ -195,13 +208,13 @@ pub enum ConditionStatus {
     True,
     /// It does not.
     False,
-    /// It cannot be told.
+    /// It is not known.
     #[default]
     #[serde(other)]
     Unknown,
 }
 
-/// A Kubernetes condition, less its time.
+/// A Kubernetes condition without its `lastTransitionTime`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Condition {
@@ -214,7 +227,7 @@ pub struct Condition {
     pub reason: String,
     /// Why, for a person.
     pub message: String,
-    /// The generation of the spec that it speaks of.
+    /// The `metadata.generation` that the condition describes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,
 }

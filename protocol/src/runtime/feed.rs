@@ -1,3 +1,5 @@
+//! What a feed (a list followed by a watch) reads, and how it reports changes.
+
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
@@ -22,9 +24,9 @@ pub struct Source {
     pub labels: Option<&'static str>,
     /// Follow only the object of this name.
     pub name: Option<&'static str>,
-    /// Ask nothing of the API server until a machine wants this kind.
+    /// Do not list or watch until a machine asks for this kind.
     pub on_demand: bool,
-    /// Cuts from an owned object's content what must be neither kept nor journalled.
+    /// Removes fields from an owned object's content that must not be cached or journalled.
     pub trim: Option<fn(&mut Value)>,
 }
 
@@ -57,19 +59,19 @@ impl Source {
     }
 }
 
-/// How far a kind is known.
+/// Whether a kind has been listed, and if not, why.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub enum Availability {
     /// Not read yet.
     #[default]
     Unknown,
-    /// Never read in full, for this cause.
+    /// No list has succeeded yet. This is the error.
     Failing(String),
-    /// Never read in full, for want of the right.
+    /// No list has succeeded yet, because RBAC forbids it.
     Forbidden,
     /// The API server does not serve the kind, so there are no such objects.
     Missing,
-    /// Read in full.
+    /// A complete list has succeeded.
     Listed,
 }
 
@@ -80,12 +82,13 @@ impl Availability {
     }
 }
 
-/// What a feed says of a kind that is only read.
+/// An update about a kind that is read but not owned. A fact is the part of an object that the
+/// reader cares about.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Observed<T> {
     /// The facts of one object changed. `None`: it is gone, or no longer matters.
     Fact(ObjectKey, Option<T>),
-    /// Follows the facts of the listing that it announces.
+    /// The result of a list. It is sent after that list's facts.
     Kind(Kind, Availability),
 }
 
@@ -99,7 +102,7 @@ impl<T> Observed<T> {
     }
 }
 
-/// Reduces listings and watch events to changes of fact.
+/// Caches the facts of each object, so that only changes are passed on.
 #[derive(Debug)]
 pub struct Feed<T>(BTreeMap<ObjectKey, T>);
 
@@ -122,29 +125,28 @@ impl<T: Clone + PartialEq> Feed<T> {
         Some(Observed::Fact(key, fact))
     }
 
-    /// Takes a complete listing. What it lacks was deleted while nobody watched.
+    /// Takes a complete list. A cached object that is missing from it was deleted while no watch
+    /// was open.
     pub fn relist(
         &mut self,
         kind: Kind,
         availability: Availability,
         listed: BTreeMap<ObjectKey, T>,
     ) -> Vec<Observed<T>> {
-        let gone: Vec<_> = self
-            .0
-            .keys()
-            .filter(|key| !listed.contains_key(key))
-            .map(|key| (key.clone(), None))
-            .collect();
-        let present = listed.into_iter().map(|(key, fact)| (key, Some(fact)));
-        let changes = present
-            .chain(gone)
-            .filter_map(|(key, fact)| self.put(key, fact));
+        let unlisted = self.0.keys().filter(|key| !listed.contains_key(key));
+        let deleted: Vec<ObjectKey> = unlisted.cloned().collect();
+        let mut changes = Vec::new();
+        for (key, fact) in listed {
+            changes.extend(self.put(key, Some(fact)));
+        }
+        for key in deleted {
+            changes.extend(self.put(key, None));
+        }
+        changes.push(Observed::Kind(kind, availability));
         changes
-            .chain([Observed::Kind(kind, availability)])
-            .collect()
     }
 
-    /// The last facts of an object, which stand in while it cannot be decoded.
+    /// The cached facts of an object, for use while its latest version cannot be decoded.
     pub fn held(&self, key: &ObjectKey) -> Option<&T> {
         self.0.get(key)
     }

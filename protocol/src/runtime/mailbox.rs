@@ -1,3 +1,5 @@
+//! An actor's event queue, which keeps only the latest event for each slot.
+
 use std::{collections::BTreeMap, mem, sync::Arc};
 
 /// A place in a mailbox that holds one event, the latest.
@@ -52,7 +54,7 @@ impl<E> Mailbox<E> {
             .collect()
     }
 
-    /// Whether nothing waits.
+    /// Whether no event is waiting.
     pub fn is_empty(&self) -> bool {
         self.events.is_empty()
     }

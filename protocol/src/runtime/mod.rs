@@ -1,19 +1,19 @@
-//! What every actor is: a state machine with a mailbox of latest values.
+//! The state machine trait that every actor implements, and the parts that feed and schedule it.
 
 mod feed;
-mod follow;
 mod mailbox;
 mod pool;
+mod watch_policy;
 
 use std::{fmt::Display, hash::Hash};
 
 pub use feed::{Availability, Feed, Observed, Source};
-pub use follow::ReadError;
-#[doc(hidden)]
-pub use follow::{Course, Outages, Sequel, Setback, Versions};
 pub use mailbox::{Mailbox, Slot};
 pub use pool::{Lane, Pool, PoolEvent};
 use serde::{Serialize, de::DeserializeOwned};
+pub use watch_policy::ReadError;
+#[doc(hidden)]
+pub use watch_policy::{AfterWatch, ListFailure, Outages, Versions, WatchPolicy};
 
 use crate::Time;
 
@@ -21,21 +21,22 @@ use crate::Time;
 pub trait Machine: Serialize + DeserializeOwned + 'static {
     /// Names this type of machine in the journal.
     const NAME: &'static str;
-    /// Tells the machines of one type apart.
+    /// Identifies one machine among those of its type.
     type Key: Clone + Ord + Hash + Display;
     /// Something observed, something wanted, or the outcome of a command.
     type Event: Serialize + DeserializeOwned;
     /// Something for the driver to do.
     type Command: Serialize;
 
-    /// A waiting event is replaced by a later one of the same slot. Only an event whose number is bounded otherwise,
-    /// such as the outcome of a call, may have none.
+    /// The event's mailbox slot. A new event replaces a waiting one in the same slot.
+    ///
+    /// Return `None` only for events that cannot pile up, such as the result of a call.
     fn slot(event: &Self::Event) -> Option<Slot>;
 
-    /// Takes in one event.
+    /// Applies one event to the state.
     fn fold(&mut self, now: Time, event: Self::Event);
 
-    /// Says what to do, given all that has been folded.
+    /// Returns the commands that the current state calls for.
     fn decide(&mut self, now: Time) -> Vec<Self::Command>;
 
     /// When to step again, if no event comes first.
@@ -43,12 +44,12 @@ pub trait Machine: Serialize + DeserializeOwned + 'static {
         None
     }
 
-    /// Whether a fresh machine would do as well as this one, so that its actor may retire.
+    /// Whether the machine holds nothing worth keeping, so that its actor may stop.
     fn is_spent(&self) -> bool {
         false
     }
 
-    /// Whether a step on these events tells nothing new, and so stays out of the journal.
+    /// Whether these events carry nothing new, so that the step can be left out of the journal.
     fn is_routine(&self, _events: &[Self::Event]) -> bool {
         false
     }

@@ -1,3 +1,5 @@
+//! Limits and prioritizes the concurrent API calls for one kind.
+
 use std::{
     collections::{BTreeMap, BTreeSet},
     time::Duration,
@@ -12,10 +14,10 @@ use crate::{
     pace::{Bucket, Rate},
 };
 
-const TURNS: usize = 16;
-/// Objects whose calls hang hold their turn until the deadline, and must not hold all of them.
-const RETRY_TURNS: usize = TURNS / 2;
-const PROGRESS: Rate = Rate {
+const MAX_TURNS: usize = 16;
+/// A call that hangs keeps its turn until it times out, so retries may use only half of the turns.
+const MAX_RETRY_TURNS: usize = MAX_TURNS / 2;
+const PROGRESS_RATE: Rate = Rate {
     burst: 10,
     interval: Duration::from_millis(250),
 };
@@ -29,7 +31,8 @@ pub enum Lane {
     Status,
     /// A call that failed before.
     Retry,
-    /// A status that only reports progress. Paced, so that in a rush most are overtaken and never sent.
+    /// A status that only reports progress. These are rate limited, so under load most are replaced
+    /// by a later status before they are sent.
     Progress,
 }
 
@@ -42,15 +45,20 @@ pub enum PoolEvent {
     Done(ObjectKey),
 }
 
-/// Hands out the turns to call the API server about one kind. Its commands name the owner whose turn it is.
+/// Hands out turns to the owners of one kind. A turn is permission to make one API call, and each
+/// command names the owner that gets one.
 ///
-/// **Guarantees** a bounded number of calls in flight, and that trouble with one kind delays no other.
+/// **Guarantees** a bounded number of calls in flight, and that trouble with one kind delays no
+/// other.
 /// **Assumes** that every turn is given back.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Pool {
-    asked: u64,
+    /// Numbers the requests, so that each lane is first come, first served.
+    #[serde(rename = "asked")]
+    last_ticket: u64,
     queue: BTreeSet<(Lane, u64, ObjectKey)>,
-    places: BTreeMap<ObjectKey, (Lane, u64)>,
+    #[serde(rename = "places")]
+    positions: BTreeMap<ObjectKey, (Lane, u64)>,
     granted: BTreeMap<ObjectKey, Lane>,
     progress: Bucket,
     deadline: Option<Time>,
@@ -58,8 +66,8 @@ pub struct Pool {
 
 impl Pool {
     fn leave_queue(&mut self, key: &ObjectKey) {
-        if let Some((lane, place)) = self.places.remove(key) {
-            self.queue.remove(&(lane, place, key.clone()));
+        if let Some((lane, ticket)) = self.positions.remove(key) {
+            self.queue.remove(&(lane, ticket, key.clone()));
         }
     }
 
@@ -72,9 +80,9 @@ impl Pool {
         let (lane, _, key) = self
             .queue
             .iter()
-            .find(|(lane, ..)| *lane != Lane::Retry || retries < RETRY_TURNS)?;
-        if *lane == Lane::Progress && !self.progress.take(PROGRESS, now) {
-            self.deadline = Some(self.progress.ready_at(PROGRESS));
+            .find(|(lane, ..)| *lane != Lane::Retry || retries < MAX_RETRY_TURNS)?;
+        if *lane == Lane::Progress && !self.progress.take(PROGRESS_RATE, now) {
+            self.deadline = Some(self.progress.ready_at(PROGRESS_RATE));
             return None;
         }
         Some((*lane, key.clone()))
@@ -98,11 +106,11 @@ impl Machine for Pool {
         match event {
             PoolEvent::Ask(key, lane) if !self.granted.contains_key(&key) => {
                 self.leave_queue(&key);
-                self.asked += 1;
-                self.places.insert(key.clone(), (lane, self.asked));
-                self.queue.insert((lane, self.asked, key));
+                self.last_ticket += 1;
+                self.positions.insert(key.clone(), (lane, self.last_ticket));
+                self.queue.insert((lane, self.last_ticket, key));
             }
-            // It crossed the grant on its way here.
+            // The request was sent before the owner received its turn.
             PoolEvent::Ask(..) => {}
             PoolEvent::Done(key) => {
                 self.leave_queue(&key);
@@ -114,7 +122,7 @@ impl Machine for Pool {
     fn decide(&mut self, now: Time) -> Vec<ObjectKey> {
         self.deadline = None;
         let mut turns = Vec::new();
-        while self.granted.len() < TURNS
+        while self.granted.len() < MAX_TURNS
             && let Some((lane, key)) = self.next(now)
         {
             self.leave_queue(&key);
@@ -128,7 +136,7 @@ impl Machine for Pool {
         self.deadline
     }
 
-    // Each turn is in the journal of the owner that gets it.
+    // The owner that gets a turn records it, so the pool need not.
     fn is_routine(&self, _: &[PoolEvent]) -> bool {
         true
     }
@@ -149,14 +157,14 @@ mod tests {
         let mut events = asks(Lane::Status, 30);
         events.extend(asks(Lane::Spec, 30));
         let turns = Pool::default().step(Time::from_millis(9000), events);
-        assert_eq!(turns.len(), TURNS);
+        assert_eq!(turns.len(), MAX_TURNS);
         assert!(turns.iter().all(|key| key.name().starts_with("Spec")));
     }
 
     #[test]
     fn failing_objects_leave_room_for_the_rest() {
         let (mut pool, now) = (Pool::default(), Time::from_millis(9000));
-        assert_eq!(pool.step(now, asks(Lane::Retry, 30)).len(), RETRY_TURNS);
+        assert_eq!(pool.step(now, asks(Lane::Retry, 30)).len(), MAX_RETRY_TURNS);
         assert_eq!(pool.step(now, asks(Lane::Spec, 1)).len(), 1);
     }
 }

@@ -1,6 +1,7 @@
 //! The health probes and the metrics endpoint.
 //!
-//! Each has a thread and a runtime to itself, so that neither can delay the other, or a write.
+//! Each has its own thread and tokio runtime, so that neither can delay the other or the operator's
+//! writes.
 
 mod address;
 mod review;
@@ -47,7 +48,8 @@ type Render = Arc<dyn Fn() -> String + Send + Sync>;
 /// Says why a probe fails, if it does. It must not block.
 type Health = Arc<dyn Fn(Probe) -> Result<(), String> + Send + Sync>;
 
-/// Binds both endpoints and loads the certificate, then serves in the background until the process ends.
+/// Binds both endpoints and loads the certificate, then serves in the background until the process
+/// ends.
 pub(crate) fn serve(
     settings: Settings,
     kube: kube::Config,
@@ -60,7 +62,8 @@ pub(crate) fn serve(
             (false, _) => None,
             (true, None) => Some(Certificate::self_signed()?),
             (true, Some(files)) => Some(Certificate::load(files).context(
-                "cannot load the metrics certificate; check --metrics-cert-path, --metrics-cert-name and --metrics-cert-key",
+                "cannot load the metrics certificate; check --metrics-cert-path, \
+                 --metrics-cert-name and --metrics-cert-key",
             )?),
         };
         let reviewer = settings.secure.then(|| Reviewer::new(kube));

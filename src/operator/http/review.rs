@@ -1,8 +1,8 @@
 //! Decides who may read the metrics, by TokenReview and SubjectAccessReview.
 //!
-//! Anyone who can reach the port can ask, so what reaches the API server is cached and rationed.
-//! Tokens that were allowed before have a cache and a ration of their own: a flood of bad tokens
-//! cannot lock out a scraper that is already known.
+//! Anyone who can reach the port can trigger a review, so reviews are cached and rate limited.
+//! Tokens that were allowed before have their own cache and rate limit, so that a flood of bad
+//! tokens cannot lock out a known scraper.
 
 use std::collections::VecDeque;
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -22,8 +22,8 @@ use super::METRICS_PATH;
 const ALLOWED_FOR: Duration = Duration::from_secs(60);
 const REFUSED_FOR: Duration = Duration::from_secs(10);
 const REVIEW_TIMEOUT: Duration = Duration::from_secs(5);
-// These four hold for known tokens and for strangers separately.
-const MAX_REMEMBERED: usize = 128;
+// The next four limits apply to known and unknown tokens separately.
+const MAX_CACHED: usize = 128;
 const MAX_CONCURRENT: usize = 2;
 const BURST: u32 = 20;
 const REVIEW_INTERVAL: Duration = Duration::from_millis(200);
@@ -33,7 +33,7 @@ pub(super) enum Verdict {
     Allowed,
     Unauthenticated,
     Forbidden,
-    /// The ration of reviews is used up.
+    /// The rate limit on reviews was reached.
     Throttled,
     /// The API server gave no verdict.
     Unavailable,
@@ -45,72 +45,73 @@ pub(super) struct Reviewer {
     config: kube::Config,
     /// Built on first use, so that its worker lives on the metrics thread.
     client: OnceCell<kube::Client>,
-    memory: Mutex<Memory>,
+    cache: Mutex<Cache>,
     known_slots: Semaphore,
-    stranger_slots: Semaphore,
+    unknown_slots: Semaphore,
 }
 
 impl Reviewer {
     pub(super) fn new(mut config: kube::Config) -> Self {
-        // Retries would multiply the ration.
+        // Retries would exceed the rate limit.
         config.default_retry = false;
         Self {
             config,
             client: OnceCell::new(),
-            memory: Mutex::default(),
+            cache: Mutex::default(),
             known_slots: Semaphore::new(MAX_CONCURRENT),
-            stranger_slots: Semaphore::new(MAX_CONCURRENT),
+            unknown_slots: Semaphore::new(MAX_CONCURRENT),
         }
     }
 
     pub(super) async fn review(&self, token: &str) -> Verdict {
         let hash: TokenHash = Sha256::digest(token.as_bytes()).into();
-        let recalled = self.memory().recall(&hash, Instant::now());
-        if let Some(verdict) = recalled {
+        let cached = self.cache().get(&hash, Instant::now());
+        if let Some(verdict) = cached {
             return verdict;
         }
-        let failure = match timeout(REVIEW_TIMEOUT, self.review_afresh(token, hash)).await {
+        let failure = match timeout(REVIEW_TIMEOUT, self.review_uncached(token, hash)).await {
             Ok(Ok(verdict)) => return verdict,
             Ok(Err(kube::Error::Api(status))) => status.message,
             Ok(Err(error)) => error.to_string(),
             Err(_) => "the API server did not answer in time".to_owned(),
         };
-        let previous = self.memory().complaint.replace(failure.clone());
+        let previous = self.cache().last_error.replace(failure.clone());
         if previous.as_ref() != Some(&failure) {
             tracing::warn!(
                 error = %failure,
-                "cannot review a request for metrics, which takes the right to create tokenreviews and subjectaccessreviews"
+                "cannot review a request for metrics, which takes the right to \
+                 create tokenreviews and subjectaccessreviews"
             );
         }
         Verdict::Unavailable
     }
 
-    async fn review_afresh(&self, token: &str, hash: TokenHash) -> kube::Result<Verdict> {
-        let known = self.memory().known.find(&hash).is_some();
+    async fn review_uncached(&self, token: &str, hash: TokenHash) -> kube::Result<Verdict> {
+        let known = self.cache().known.find(&hash).is_some();
         let slots = if known {
             &self.known_slots
         } else {
-            &self.stranger_slots
+            &self.unknown_slots
         };
         // The server's limit on connections bounds this queue.
         let _slot = slots.acquire().await;
-        let settled = self.memory().settle_or_admit(&hash, Instant::now());
-        if let Some(verdict) = settled {
+        let early_verdict = self.cache().verdict_without_review(&hash, Instant::now());
+        if let Some(verdict) = early_verdict {
             return Ok(verdict);
         }
         let connect = || std::future::ready(kube::Client::try_from(self.config.clone()));
         let client = self.client.get_or_try_init(connect).await?;
-        let verdict = ask(client, token).await?;
-        self.memory().remember(hash, verdict, Instant::now());
+        let verdict = ask_api_server(client, token).await?;
+        self.cache().insert(hash, verdict, Instant::now());
         Ok(verdict)
     }
 
-    fn memory(&self) -> MutexGuard<'_, Memory> {
-        self.memory.lock().unwrap_or_else(PoisonError::into_inner)
+    fn cache(&self) -> MutexGuard<'_, Cache> {
+        self.cache.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-async fn ask(client: &kube::Client, token: &str) -> kube::Result<Verdict> {
+async fn ask_api_server(client: &kube::Client, token: &str) -> kube::Result<Verdict> {
     let params = PostParams::default();
     let review = TokenReview {
         spec: TokenReviewSpec {
@@ -157,47 +158,45 @@ async fn ask(client: &kube::Client, token: &str) -> kube::Result<Verdict> {
 }
 
 #[derive(Default)]
-struct Memory {
-    known: Lane,
-    strangers: Lane,
+struct Cache {
+    known: TokenGroup,
+    unknown: TokenGroup,
     /// The last failure logged.
-    complaint: Option<String>,
+    last_error: Option<String>,
 }
 
-impl Memory {
-    fn recall(&self, hash: &TokenHash, now: Instant) -> Option<Verdict> {
-        let entry = self
-            .known
-            .find(hash)
-            .or_else(|| self.strangers.find(hash))?;
+impl Cache {
+    fn get(&self, hash: &TokenHash, now: Instant) -> Option<Verdict> {
+        let entry = self.known.find(hash).or_else(|| self.unknown.find(hash))?;
         (now < entry.expires).then_some(entry.verdict)
     }
 
-    /// The verdict, if it takes no review. Otherwise one review is drawn from the ration.
-    fn settle_or_admit(&mut self, hash: &TokenHash, now: Instant) -> Option<Verdict> {
-        if let Some(verdict) = self.recall(hash, now) {
+    /// A cached verdict, or `Throttled`. `None` means that a review may go ahead, and has been
+    /// counted against the rate limit.
+    fn verdict_without_review(&mut self, hash: &TokenHash, now: Instant) -> Option<Verdict> {
+        if let Some(verdict) = self.get(hash, now) {
             return Some(verdict);
         }
-        let lane = if self.known.find(hash).is_some() {
+        let group = if self.known.find(hash).is_some() {
             &mut self.known
         } else {
-            &mut self.strangers
+            &mut self.unknown
         };
-        (!lane.draw(now)).then_some(Verdict::Throttled)
+        (!group.take_permit(now)).then_some(Verdict::Throttled)
     }
 
-    fn remember(&mut self, hash: TokenHash, verdict: Verdict, now: Instant) {
-        self.complaint = None;
+    fn insert(&mut self, hash: TokenHash, verdict: Verdict, now: Instant) {
+        self.last_error = None;
         self.known.entries.retain(|entry| entry.hash != hash);
-        self.strangers.entries.retain(|entry| entry.hash != hash);
-        let (lane, lifetime) = match verdict {
+        self.unknown.entries.retain(|entry| entry.hash != hash);
+        let (group, lifetime) = match verdict {
             Verdict::Allowed => (&mut self.known, ALLOWED_FOR),
-            _ => (&mut self.strangers, REFUSED_FOR),
+            _ => (&mut self.unknown, REFUSED_FOR),
         };
-        if lane.entries.len() >= MAX_REMEMBERED {
-            lane.entries.pop_front();
+        if group.entries.len() >= MAX_CACHED {
+            group.entries.pop_front();
         }
-        lane.entries.push_back(Entry {
+        group.entries.push_back(Entry {
             hash,
             verdict,
             expires: now + lifetime,
@@ -211,24 +210,25 @@ struct Entry {
     expires: Instant,
 }
 
+/// The cached verdicts and the rate limit for either the known or the unknown tokens.
 #[derive(Default)]
-struct Lane {
+struct TokenGroup {
     /// Oldest first.
     entries: VecDeque<Entry>,
-    /// When the ration will be whole again.
-    refilled: Option<Instant>,
+    /// A token bucket, stored as the time at which it will be full again.
+    full_at: Option<Instant>,
 }
 
-impl Lane {
+impl TokenGroup {
     fn find(&self, hash: &TokenHash) -> Option<&Entry> {
         self.entries.iter().find(|entry| entry.hash == *hash)
     }
 
-    fn draw(&mut self, now: Instant) -> bool {
-        let refilled = self.refilled.map_or(now, |at| at.max(now)) + REVIEW_INTERVAL;
-        let granted = refilled <= now + REVIEW_INTERVAL * BURST;
+    fn take_permit(&mut self, now: Instant) -> bool {
+        let full_at = self.full_at.map_or(now, |at| at.max(now)) + REVIEW_INTERVAL;
+        let granted = full_at <= now + REVIEW_INTERVAL * BURST;
         if granted {
-            self.refilled = Some(refilled);
+            self.full_at = Some(full_at);
         }
         granted
     }
@@ -242,45 +242,45 @@ mod tests {
 
     #[test]
     fn a_refusal_is_forgotten_sooner_than_a_permission() {
-        let (now, mut memory) = (Instant::now(), Memory::default());
-        memory.remember(SCRAPER, Verdict::Allowed, now);
-        memory.remember([1; 32], Verdict::Forbidden, now);
-        assert_eq!(memory.recall(&[1; 32], now), Some(Verdict::Forbidden));
-        assert_eq!(memory.recall(&[1; 32], now + REFUSED_FOR), None);
+        let (now, mut cache) = (Instant::now(), Cache::default());
+        cache.insert(SCRAPER, Verdict::Allowed, now);
+        cache.insert([1; 32], Verdict::Forbidden, now);
+        assert_eq!(cache.get(&[1; 32], now), Some(Verdict::Forbidden));
+        assert_eq!(cache.get(&[1; 32], now + REFUSED_FOR), None);
         assert_eq!(
-            memory.recall(&SCRAPER, now + REFUSED_FOR),
+            cache.get(&SCRAPER, now + REFUSED_FOR),
             Some(Verdict::Allowed)
         );
-        assert_eq!(memory.recall(&SCRAPER, now + ALLOWED_FOR), None);
+        assert_eq!(cache.get(&SCRAPER, now + ALLOWED_FOR), None);
     }
 
     #[test]
     fn a_revoked_token_is_no_longer_known() {
-        let (now, mut memory) = (Instant::now(), Memory::default());
-        memory.remember(SCRAPER, Verdict::Allowed, now);
-        memory.remember(SCRAPER, Verdict::Forbidden, now);
-        assert_eq!(memory.recall(&SCRAPER, now), Some(Verdict::Forbidden));
+        let (now, mut cache) = (Instant::now(), Cache::default());
+        cache.insert(SCRAPER, Verdict::Allowed, now);
+        cache.insert(SCRAPER, Verdict::Forbidden, now);
+        assert_eq!(cache.get(&SCRAPER, now), Some(Verdict::Forbidden));
     }
 
     #[test]
-    fn bad_tokens_are_rationed_and_do_not_lock_out_a_known_scraper() {
-        let (start, mut memory) = (Instant::now(), Memory::default());
-        memory.remember(SCRAPER, Verdict::Allowed, start);
+    fn bad_tokens_are_rate_limited_and_do_not_lock_out_a_known_scraper() {
+        let (start, mut cache) = (Instant::now(), Cache::default());
+        cache.insert(SCRAPER, Verdict::Allowed, start);
         let now = start + ALLOWED_FOR;
         let mut reviews = 0;
         for byte in 0..200 {
-            reviews += u32::from(memory.settle_or_admit(&[byte; 32], now).is_none());
-            memory.remember([byte; 32], Verdict::Unauthenticated, now);
+            reviews += u32::from(cache.verdict_without_review(&[byte; 32], now).is_none());
+            cache.insert([byte; 32], Verdict::Unauthenticated, now);
         }
         assert_eq!(reviews, BURST);
-        assert_eq!(memory.strangers.entries.len(), MAX_REMEMBERED);
+        assert_eq!(cache.unknown.entries.len(), MAX_CACHED);
         assert_eq!(
-            memory.settle_or_admit(&[200; 32], now),
+            cache.verdict_without_review(&[200; 32], now),
             Some(Verdict::Throttled)
         );
-        assert_eq!(memory.settle_or_admit(&SCRAPER, now), None);
+        assert_eq!(cache.verdict_without_review(&SCRAPER, now), None);
         assert_eq!(
-            memory.settle_or_admit(&[200; 32], now + REVIEW_INTERVAL),
+            cache.verdict_without_review(&[200; 32], now + REVIEW_INTERVAL),
             None
         );
     }

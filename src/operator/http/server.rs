@@ -32,7 +32,7 @@ use super::tls::Certificate;
 pub(super) const MAX_CONNECTIONS: usize = 32;
 pub(super) const MAX_HEAD_BYTES: usize = 16 * 1024;
 /// For the TLS handshake, and again for the request's head.
-const GREETING_TIMEOUT: Duration = Duration::from_secs(5);
+const SETUP_TIMEOUT: Duration = Duration::from_secs(5);
 const CONNECTION_TIMEOUT: Duration = Duration::from_secs(15);
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
@@ -97,7 +97,7 @@ fn prepare(listener: std::net::TcpListener) -> std::io::Result<(Runtime, TcpList
 
 struct Connection {
     task: AbortHandle,
-    has_asked: Arc<AtomicBool>,
+    sent_request: Arc<AtomicBool>,
 }
 
 async fn accept<E: Endpoint>(
@@ -110,7 +110,7 @@ async fn accept<E: Endpoint>(
         let stream = match listener.accept().await {
             Ok((stream, _)) => stream,
             Err(error) => {
-                // Usually a lack of descriptors, which an immediate retry would spin on.
+                // Usually there are no file descriptors left, and an immediate retry would spin.
                 tracing::debug!(%error, "cannot accept a connection");
                 tokio::time::sleep(ACCEPT_PAUSE).await;
                 continue;
@@ -120,57 +120,66 @@ async fn accept<E: Endpoint>(
         let tls = certificate
             .as_mut()
             .map(|certificate| certificate.current(Instant::now()));
-        let has_asked = Arc::new(AtomicBool::new(false));
-        let conversation = greet(stream, tls, Arc::clone(&endpoint), Arc::clone(&has_asked));
-        let task = tokio::spawn(timeout(CONNECTION_TIMEOUT, conversation)).abort_handle();
-        open.push_back(Connection { task, has_asked });
-        // A backlog of new connections must not push out those that have yet to be polled.
+        let sent_request = Arc::new(AtomicBool::new(false));
+        let serving = serve_connection(
+            stream,
+            tls,
+            Arc::clone(&endpoint),
+            Arc::clone(&sent_request),
+        );
+        let task = tokio::spawn(timeout(CONNECTION_TIMEOUT, serving)).abort_handle();
+        open.push_back(Connection { task, sent_request });
+        // Let the new task run, so that a backlog of connections cannot evict it before its first
+        // poll.
         tokio::task::yield_now().await;
     }
 }
 
-/// Evicts rather than refuses, or idle connections could lock everyone else out. An old one that
-/// has asked nothing goes first; the younger half may simply not have had the time.
+/// At the limit, closes an old connection. Refusing the new one would let idle connections lock
+/// everyone out.
+///
+/// It prefers one that has sent no request, but only among the older half: the newer ones may not
+/// have had time yet.
 fn make_room(open: &mut VecDeque<Connection>) {
     open.retain(|connection| !connection.task.is_finished());
     if open.len() < MAX_CONNECTIONS {
         return;
     }
-    let silent = open
+    let idle = open
         .iter()
         .take(MAX_CONNECTIONS / 2)
-        .position(|connection| !connection.has_asked.load(Ordering::Relaxed));
-    if let Some(evicted) = open.remove(silent.unwrap_or(0)) {
+        .position(|connection| !connection.sent_request.load(Ordering::Relaxed));
+    if let Some(evicted) = open.remove(idle.unwrap_or(0)) {
         evicted.task.abort();
     }
 }
 
-async fn greet<E: Endpoint>(
+async fn serve_connection<E: Endpoint>(
     stream: TcpStream,
     tls: Option<Arc<ServerConfig>>,
     endpoint: Arc<E>,
-    has_asked: Arc<AtomicBool>,
+    sent_request: Arc<AtomicBool>,
 ) {
-    // Without it a reply is merely a little later.
+    // A failure here only delays the reply a little.
     stream.set_nodelay(true).ok();
     let Some(config) = tls else {
-        return converse(stream, endpoint, has_asked).await;
+        return serve_http(stream, endpoint, sent_request).await;
     };
     let handshake = TlsAcceptor::from(config).accept(stream);
-    match timeout(GREETING_TIMEOUT, handshake).await {
-        Ok(Ok(stream)) => converse(stream, endpoint, has_asked).await,
+    match timeout(SETUP_TIMEOUT, handshake).await {
+        Ok(Ok(stream)) => serve_http(stream, endpoint, sent_request).await,
         Ok(Err(error)) => tracing::debug!(%error, "a TLS handshake failed"),
         Err(_) => tracing::debug!("a TLS handshake timed out"),
     }
 }
 
-async fn converse<S, E>(stream: S, endpoint: Arc<E>, has_asked: Arc<AtomicBool>)
+async fn serve_http<S, E>(stream: S, endpoint: Arc<E>, sent_request: Arc<AtomicBool>)
 where
     S: AsyncRead + AsyncWrite + Send + Unpin + 'static,
     E: Endpoint,
 {
     let service = service_fn(move |request: Request<Incoming>| {
-        has_asked.store(true, Ordering::Relaxed);
+        sent_request.store(true, Ordering::Relaxed);
         let endpoint = Arc::clone(&endpoint);
         let (head, _) = request.into_parts();
         let reply: BoxFuture<'static, Result<Reply, Infallible>> =
@@ -179,7 +188,7 @@ where
     });
     let connection = http1::Builder::new()
         .timer(TokioTimer::new())
-        .header_read_timeout(GREETING_TIMEOUT)
+        .header_read_timeout(SETUP_TIMEOUT)
         .max_buf_size(MAX_HEAD_BYTES)
         .max_header_size(MAX_HEAD_BYTES)
         .keep_alive(false)

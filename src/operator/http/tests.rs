@@ -89,7 +89,10 @@ fn start_api_server(reviews: Arc<AtomicUsize>) -> kube::Config {
                 }
                 Some(_) => json!({"user": {}}),
                 None => {
-                    let wanted = json!({"user": "reader", "nonResourceAttributes": {"path": "/metrics", "verb": "get"}});
+                    let wanted = json!({
+                        "user": "reader",
+                        "nonResourceAttributes": {"path": "/metrics", "verb": "get"},
+                    });
                     json!({"allowed": spec == wanted})
                 }
             };

@@ -27,10 +27,10 @@ pub(super) struct Certificate {
 struct Source {
     files: CertificateFiles,
     checked: Instant,
-    /// Of the contents in use.
+    /// The hash of the files that are in use.
     digest: [u8; 32],
     /// The last failure logged.
-    complaint: Option<String>,
+    last_error: Option<String>,
 }
 
 impl Certificate {
@@ -53,30 +53,34 @@ impl Certificate {
                 files,
                 checked: Instant::now(),
                 digest: contents.digest(),
-                complaint: None,
+                last_error: None,
             }),
         })
     }
 
-    /// The configuration for a new connection. Looking at the files only now costs nothing at rest.
+    /// The configuration for a new connection. The files are checked here and not on a timer, so an
+    /// idle server does no work.
     pub(super) fn current(&mut self, now: Instant) -> Arc<ServerConfig> {
         if let Some(source) = &mut self.source
             && now.duration_since(source.checked) >= CHECK_INTERVAL
         {
             source.checked = now;
             match source.reload() {
-                Ok(None) => source.complaint = None,
+                Ok(None) => source.last_error = None,
                 Ok(Some(config)) => {
                     tracing::info!("reloaded the metrics certificate");
-                    source.complaint = None;
+                    source.last_error = None;
                     self.config = config;
                 }
                 Err(error) => {
-                    let complaint = format!("{error:#}");
-                    if source.complaint.as_ref() != Some(&complaint) {
-                        tracing::warn!(error = %complaint, "keeping the previous metrics certificate");
+                    let message = format!("{error:#}");
+                    if source.last_error.as_ref() != Some(&message) {
+                        tracing::warn!(
+                            error = %message,
+                            "keeping the previous metrics certificate"
+                        );
                     }
-                    source.complaint = Some(complaint);
+                    source.last_error = Some(message);
                 }
             }
         }
