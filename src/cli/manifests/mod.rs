@@ -1,10 +1,10 @@
 //! Reads manifests as `kubectl -f` does, and remembers where each field came from.
 
-mod scalar;
 mod syntax;
 #[cfg(test)]
 mod tests;
 mod tree;
+mod yaml;
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -14,7 +14,10 @@ use std::sync::Arc;
 use anyhow::{Context, anyhow, ensure};
 use serde_json::Value;
 
-use self::tree::{Fault, Lines, Node, Spent};
+use self::{
+    syntax::Parser,
+    tree::{Fault, Lines, Node},
+};
 
 const MAX_BYTES: usize = 16 << 20;
 const MAX_MESSAGE_CHARS: usize = 300;
@@ -77,7 +80,7 @@ fn manifests_in(directory: &Path) -> anyhow::Result<Vec<PathBuf>> {
 #[derive(Default)]
 struct Reader {
     bytes: usize,
-    spent: Spent,
+    parser: Parser,
     documents: Vec<Document>,
 }
 
@@ -102,7 +105,8 @@ impl Reader {
         );
 
         let file: Arc<str> = Arc::from(name);
-        syntax::parse(&bytes, &mut self.spent)
+        self.parser
+            .parse(&bytes)
             .and_then(|nodes| {
                 nodes
                     .into_iter()

@@ -28,7 +28,11 @@ fn outline(input: impl AsRef<[u8]>) -> String {
 }
 
 fn refusal(input: impl AsRef<[u8]>) -> String {
-    format!("{:#}", parse(input).unwrap_err())
+    // The parser recurses. Give it the main thread's stack, which a test's thread lacks.
+    let input = input.as_ref().to_vec();
+    let thread = std::thread::Builder::new().stack_size(8 << 20);
+    let refuse = move || format!("{:#}", parse(input).unwrap_err());
+    thread.spawn(refuse).unwrap().join().unwrap()
 }
 
 #[test]
@@ -83,6 +87,37 @@ fn aliases_and_merge_keys_are_resolved_as_kubectl_resolves_them() {
     assert_eq!(value["d"], json!({"p": 1, "q": 1, "r": 4}));
     assert_eq!(value["e"], json!({"<<": 1}));
     assert_eq!(documents[0].locate("c.q"), "f:3");
+}
+
+// The expected values are what kubectl 1.34 makes of the same text.
+#[test]
+fn scalars_are_typed_as_kubectl_types_them() {
+    let value = |text: &str| parse(format!("{HEAD}x: {text}\n")).unwrap()[0].value["x"].clone();
+    let typed =
+        "[yes, No, ON, y, ~, NULL, 010, 0o10, 0x1f, 0b11, 1_000, +5, -0x10, 08, 1.0, 1e3, .5, 5.]";
+    assert_eq!(
+        value(typed).to_string(),
+        "[true,false,true,true,null,null,8,8,31,3,1000,5,-16,8,1,1000,0.5,5]"
+    );
+    for text in "1:30 2001-01-01 10.0.0.1 _1 inf nan 0x + ._5 0x-1".split(' ') {
+        assert_eq!(value(text), text);
+    }
+    assert_eq!(
+        value("[!!str 5, !custom '5', !!int '5', !!binary aGk=]"),
+        json!(["5", "5", 5, "hi"])
+    );
+    for text in ["-.inf", "!!int five"] {
+        assert!(refusal(format!("{HEAD}x: {text}\n")).starts_with("f:3: "));
+    }
+}
+
+#[test]
+fn the_limits_hold_for_all_files_together() {
+    let aliases = ["*a"; 900].join(", ");
+    let file = format!("{HEAD}a: &a {}\nb: [{aliases}]\n", "x".repeat(10_000));
+    let mut reader = Reader::default();
+    let accepted = (0..20).take_while(|_| reader.add("f", file.as_bytes()).is_ok());
+    assert!((1..20).contains(&accepted.count()));
 }
 
 #[test]
