@@ -5,6 +5,7 @@ mod cli;
 mod cloud;
 mod connection;
 mod operator;
+#[cfg(feature = "sandbox")]
 #[doc(hidden)]
 pub mod sandbox;
 mod values;

@@ -7,6 +7,7 @@ mod manifests;
 mod output;
 mod plan;
 mod resources;
+#[cfg_attr(not(feature = "sandbox"), path = "no_sandbox.rs")]
 mod sandbox;
 mod status;
 
