@@ -31,7 +31,7 @@ enum Action {
     /// Lists if the watch is broken, and else delivers its next event.
     Feed,
     WatchRepeats,
-    /// Grants a turn, carries the call out or delivers its reply, whichever is next.
+    /// Grants a turn, executes the call or delivers its reply, whichever is next.
     Call,
     /// The call fails, before or after it took effect.
     CallFails,
@@ -235,7 +235,7 @@ impl Scenario {
                 self.world.now = self.world.now.max(deadline);
             }
         }
-        panic!("it never comes to rest");
+        panic!("the owner never becomes idle");
     }
 }
 

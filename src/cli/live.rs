@@ -108,7 +108,7 @@ impl Live {
         // Credentials that fail one call fail them all, and that is said once.
         let distinct = self
             .inspection
-            .unseen
+            .failed_reads
             .iter()
             .filter(|failure| !failure.is_bad_credentials() || codes.insert(&failure.code));
         let calls = distinct.map(|failure| {

@@ -39,7 +39,7 @@ pub fn probes(spec: &CloudSpec, tag: &OwnerTag, inspection: &Inspection) -> Vec<
     let peer = sessions().find_map(|session| session.peer.as_ref());
     let peer = peer.map_or_else(|| made_up("rsp").into(), |peer| peer.id.clone());
     let (instance, interface) = inspection
-        .an_interface()
+        .any_router_interface()
         .unwrap_or_else(|| (made_up("i").into(), made_up("eni").into()));
     let address = routers
         .iter()
@@ -112,7 +112,7 @@ impl Evidence {
             Some(cloud::Topology::Aws(topology)) => checks.extend(self.route_servers(topology)),
             None => {
                 let why = inspection
-                    .unseen
+                    .failed_reads
                     .first()
                     .map_or_else(|| Cause::NoClusterId.to_string(), ToString::to_string);
                 checks.push(Check::unanswered(

@@ -1,3 +1,5 @@
+//! An in-memory Kubernetes API server.
+
 use std::{
     collections::{BTreeMap, BTreeSet},
     mem,
@@ -13,21 +15,24 @@ use crate::{
     runtime::Availability,
 };
 
-/// What a watch would show.
+/// A watch event.
 #[derive(Clone, Debug)]
 pub enum Change {
     Object(ObjectKey, Sighting),
     Fact(ObjectKey, Option<Fact>),
 }
 
-/// Objects that have owners are kept whole; those that are only read, as their facts.
+/// Stores the objects that the operator writes in full. Of those that it only reads, it stores just
+/// the facts that the operator extracts.
 #[derive(Clone, Debug, Default)]
 pub struct ApiServer {
     pub objects: BTreeMap<ObjectKey, Arc<Object>>,
     pub facts: BTreeMap<ObjectKey, Fact>,
     /// The kinds that cannot be listed.
     pub unlisted: BTreeMap<String, Availability>,
+    /// The latest resource version.
     pub version: u64,
+    /// How many UIDs have been issued.
     pub uids: u64,
     changes: Vec<Change>,
 }
@@ -59,7 +64,7 @@ impl ApiServer {
         mem::take(&mut self.changes)
     }
 
-    /// Takes in an object of a live cluster as it is.
+    /// Adds an object from a live cluster, keeping its UID and resource version.
     pub fn import(&mut self, key: ObjectKey, object: Arc<Object>) {
         self.version = self.version.max(object.version.0);
         self.objects.insert(key, object);
@@ -93,7 +98,11 @@ impl ApiServer {
     }
 
     fn store(&mut self, key: &ObjectKey, mut object: Object) -> Arc<Object> {
-        if let Some(unchanged) = self.objects.get(key).filter(|held| ***held == object) {
+        if let Some(unchanged) = self
+            .objects
+            .get(key)
+            .filter(|existing| ***existing == object)
+        {
             return unchanged.clone();
         }
         self.version += 1;
@@ -113,7 +122,7 @@ impl ApiServer {
     /// Creates an object, or merges `content` into the one that is there.
     pub fn put(&mut self, key: &ObjectKey, content: &Value, now: Time) {
         let object = match self.objects.get(key) {
-            Some(held) => merged(held, content),
+            Some(existing) => merged(existing, content),
             None => self.new_object(content, now),
         };
         self.store(key, object);
@@ -121,7 +130,7 @@ impl ApiServer {
 
     /// Changes an object, if it exists, as some other client would.
     pub fn edit(&mut self, key: &ObjectKey, change: impl FnOnce(&mut Object)) {
-        if let Some(mut object) = self.objects.get(key).map(|held| (**held).clone()) {
+        if let Some(mut object) = self.objects.get(key).map(|existing| (**existing).clone()) {
             change(&mut object);
             self.store(key, object);
         }
@@ -141,17 +150,20 @@ impl ApiServer {
         now: Time,
         admit: impl FnOnce(&Self, &Arc<Object>) -> Result<(), String>,
     ) -> Reply {
-        let held = self.objects.get(key).cloned();
-        let is_other = |body: &Value, held: &Object| body["metadata"]["uid"] != held.uid.as_str();
-        let new = match (request, &held) {
+        let existing = self.objects.get(key).cloned();
+        let uid_differs =
+            |body: &Value, existing: &Object| body["metadata"]["uid"] != existing.uid.as_str();
+        let new = match (request, &existing) {
             _ if self.unlisted.get(key.kind()) == Some(&Availability::Missing) => {
                 return Reply::Gone;
             }
             (Request::Create(_), Some(_)) => return Reply::Conflict,
             (Request::Create(body), None) => self.new_object(&body.value(), now),
             (_, None) => return Reply::Gone,
-            (Request::Read, Some(held)) => return Reply::Object(held.clone()),
-            (Request::Delete(uid), Some(held)) if *uid != held.uid => return Reply::Conflict,
+            (Request::Read, Some(existing)) => return Reply::Object(existing.clone()),
+            (Request::Delete(uid), Some(existing)) if *uid != existing.uid => {
+                return Reply::Conflict;
+            }
             (Request::Delete(_), Some(_)) => {
                 self.delete(key);
                 return self
@@ -160,15 +172,17 @@ impl ApiServer {
                     .cloned()
                     .map_or(Reply::Deleted, Reply::Object);
             }
-            (Request::Merge(body) | Request::ApplyStatus(body), Some(held))
-                if is_other(&body.value(), held) =>
+            (Request::Merge(body) | Request::ApplyStatus(body), Some(existing))
+                if uid_differs(&body.value(), existing) =>
             {
                 return Reply::Conflict;
             }
-            (Request::Merge(body), Some(held)) => merged(held, &body.value()),
-            (Request::ApplyStatus(body), Some(held)) => applied(held, &body.value()["status"]),
-            (Request::Finalize(patch) | Request::TrimStatus(patch), Some(held)) => {
-                match patched(held, patch) {
+            (Request::Merge(body), Some(existing)) => merged(existing, &body.value()),
+            (Request::ApplyStatus(body), Some(existing)) => {
+                applied(existing, &body.value()["status"])
+            }
+            (Request::Finalize(patch) | Request::TrimStatus(patch), Some(existing)) => {
+                match patched(existing, patch) {
                     Some(object) => object,
                     None => {
                         return Reply::Refused {
@@ -182,7 +196,7 @@ impl ApiServer {
             }
         };
         let new = Arc::new(new);
-        if held.is_none_or(|held| held.content != new.content)
+        if existing.is_none_or(|existing| existing.content != new.content)
             && let Err(message) = admit(self, &new)
         {
             return Reply::Refused { code: 403, message };
@@ -191,42 +205,44 @@ impl ApiServer {
     }
 }
 
-fn merged(held: &Object, patch: &Value) -> Object {
-    let former = held.content.value();
-    let mut content = former.clone();
+fn merged(existing: &Object, patch: &Value) -> Object {
+    let previous = existing.content.value();
+    let mut content = previous.clone();
     json_patch::merge(&mut content, patch);
     json_patch::merge(&mut content, &json!({"metadata": {"uid": null}}));
     Object {
-        generation: held.generation + i64::from(content["spec"] != former["spec"]),
+        generation: existing.generation + i64::from(content["spec"] != previous["spec"]),
         content: content.into(),
-        ..held.clone()
+        ..existing.clone()
     }
 }
 
-/// Server-side apply: what we applied before and now leave out goes, and other people's parts stay.
-fn applied(held: &Object, wanted: &Value) -> Object {
-    let list = |status: &Value| status["conditions"].as_array().cloned().unwrap_or_default();
+/// Server-side apply of a status. Fields and conditions that we applied before and now omit are
+/// removed. Those of other field managers are kept.
+fn applied(existing: &Object, wanted: &Value) -> Object {
+    let conditions_of =
+        |status: &Value| status["conditions"].as_array().cloned().unwrap_or_default();
     let kind = |condition: &Value| condition["type"].as_str().unwrap_or_default().to_owned();
     let fields = wanted.as_object().cloned().unwrap_or_default();
     let ours: BTreeSet<String> = fields
         .keys()
         .filter(|name| *name != "conditions")
         .cloned()
-        .chain(list(wanted).iter().map(kind))
+        .chain(conditions_of(wanted).iter().map(kind))
         .collect();
-    let stays = |name: &String| !ours.contains(name) && !held.applied.contains(name);
+    let is_foreign = |name: &String| !ours.contains(name) && !existing.applied.contains(name);
 
-    let stored = held.status.value();
-    let conditions: Vec<Value> = list(&stored)
+    let stored = existing.status.value();
+    let conditions: Vec<Value> = conditions_of(&stored)
         .into_iter()
-        .filter(|condition| stays(&kind(condition)))
-        .chain(list(wanted))
+        .filter(|condition| is_foreign(&kind(condition)))
+        .chain(conditions_of(wanted))
         .collect();
     let others = stored
         .as_object()
         .into_iter()
         .flatten()
-        .filter(|(name, _)| stays(name))
+        .filter(|(name, _)| is_foreign(name))
         .map(|(name, value)| (name.clone(), value.clone()));
     let status: Value = others
         .chain(fields)
@@ -235,23 +251,24 @@ fn applied(held: &Object, wanted: &Value) -> Object {
     Object {
         status: status.into(),
         applied: ours.into_iter().collect(),
-        ..held.clone()
+        ..existing.clone()
     }
 }
 
-fn patched(held: &Object, patch: &Json) -> Option<Object> {
-    let finalizers = (!held.finalizers.is_empty()).then_some(&held.finalizers);
-    let mut document = json!({"metadata": {"uid": held.uid, "finalizers": finalizers}, "status": held.status.value()});
-    json_patch::patch(
-        &mut document,
-        &serde_json::from_str::<json_patch::Patch>(patch.as_str()).ok()?,
-    )
-    .ok()?;
+/// Applies a JSON patch to the finalizers or the status. Returns `None` if the patch fails.
+fn patched(existing: &Object, patch: &Json) -> Option<Object> {
+    let finalizers = (!existing.finalizers.is_empty()).then_some(&existing.finalizers);
+    let mut document = json!({
+        "metadata": {"uid": existing.uid, "finalizers": finalizers},
+        "status": existing.status.value(),
+    });
+    let operations = serde_json::from_str::<json_patch::Patch>(patch.as_str()).ok()?;
+    json_patch::patch(&mut document, &operations).ok()?;
     let finalizers =
         serde_json::from_value(document["metadata"]["finalizers"].take()).unwrap_or_default();
     Some(Object {
         finalizers,
         status: document["status"].take().into(),
-        ..held.clone()
+        ..existing.clone()
     })
 }

@@ -1,3 +1,5 @@
+//! An in-memory EC2 region, with eventually consistent listings of peers.
+
 use std::{collections::BTreeMap, time::Duration};
 
 use ipnet::IpNet;
@@ -16,7 +18,7 @@ pub struct ModelPeer {
     pub row: PeerRow,
     /// When it stops being pending or deleting.
     pub settles_at: Time,
-    /// Until then, listings show it as it was before the last write.
+    /// Until this time, listings show this older row, or omit the peer if there is none.
     pub lag: (Time, Option<PeerRow>),
 }
 
@@ -40,7 +42,7 @@ pub struct Ec2 {
 }
 
 impl Ec2 {
-    /// Takes in one row of a live reply.
+    /// Adds one row of a reply from the live EC2.
     pub fn import(&mut self, row: Row) {
         match row {
             Row::Server(id, server) => _ = self.servers.insert(id, server),
@@ -68,7 +70,7 @@ impl Ec2 {
             .filter(|row| row.state.is_alive())
     }
 
-    /// Moves on the peers whose time has come, and says when the next one's will.
+    /// Completes the pending creates and deletes that are due. Returns when the next one is due.
     pub(super) fn settle(&mut self, now: Time) -> Option<Time> {
         let changing = self
             .peers

@@ -1,4 +1,4 @@
-//! Delays and faults, and a witness to every call.
+//! Hooks that inject delays and faults into a run, and observe its calls.
 
 use std::time::Duration;
 
@@ -14,7 +14,7 @@ use crate::{
     runtime::Machine,
 };
 
-/// What takes time.
+/// The kinds of latency that the harness models.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum DelayKind {
     Mailbox,
@@ -22,65 +22,66 @@ pub enum DelayKind {
     Call,
     Watch,
     /// OpenShift's controllers.
-    Reaction,
+    Controller,
 }
 
-/// What becomes of a call.
+/// What happens to a call to the API server or the cloud.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum CallOutcome {
     Answered,
-    /// Turned away with this AWS error code, or by the API server with a 429.
+    /// Rejected with this AWS error code, or by the API server with a 429.
     Rejected(&'static str),
-    /// It takes effect, and the connection breaks.
+    /// The call takes effect, but the connection breaks before the reply.
     ReplyLost,
-    /// It takes effect, and no reply comes before the deadline.
-    Overdue,
-    /// Nothing happens until the deadline.
+    /// The call takes effect, but no reply arrives before the deadline.
+    ReplyTimedOut,
+    /// The call has no effect, and times out.
     Hung,
-    /// It is neither carried out nor answered.
+    /// The call has no effect, and never returns.
     Withheld,
 }
 
 impl CallOutcome {
     pub fn takes_effect(self) -> bool {
-        matches!(self, Self::Answered | Self::ReplyLost | Self::Overdue)
+        matches!(self, Self::Answered | Self::ReplyLost | Self::ReplyTimedOut)
     }
 }
 
-/// Everything about a run that is not the operator's or the world's to decide. The default is a calm day.
+/// Decides the latency and the outcome of everything in a run. The defaults inject no faults.
 pub trait Faults {
-    fn delay(&mut self, leg: DelayKind) -> Duration {
-        Duration::from_millis(if leg == DelayKind::Mailbox { 0 } else { 5 })
+    fn delay(&mut self, kind: DelayKind) -> Duration {
+        Duration::from_millis(if kind == DelayKind::Mailbox { 0 } else { 5 })
     }
 
     /// Called as a machine is about to take a step.
     fn before_step<M: Machine>(&mut self, _: &M::Key, _: &M, _now: Time, _: &[M::Event]) {}
 
-    /// Called with the machine as the step left it.
+    /// Called after a machine's step, with its new state and its commands.
     fn after_step<M: Machine>(&mut self, _: &M, _: &[M::Command]) {}
 
-    /// Whether a watch shows this event again.
-    fn repeats(&mut self) -> bool {
+    /// Whether a watch delivers the next event twice.
+    fn duplicates_event(&mut self) -> bool {
         false
     }
 
     /// Called as a request is sent.
-    fn sent(&mut self, _: &World, _: &ObjectKey, _: &Request) {}
+    fn api_sent(&mut self, _: &World, _: &ObjectKey, _: &Request) {}
 
     /// Called just before a request would take effect.
     fn api_call(&mut self, _: &mut World, _: &ObjectKey, _: &Request) -> CallOutcome {
         CallOutcome::Answered
     }
 
-    /// Called as its reply reaches the owner.
+    /// Called when a reply reaches the object's owner.
     fn api_replied(&mut self, _: &ObjectKey) {}
 
+    /// Called just before a cloud write would take effect.
     fn cloud_write(&mut self, _: &mut World, _: &CloudWrite) -> CallOutcome {
         CallOutcome::Answered
     }
 
-    /// Called just after a request or a write that was let through, with whether it worked.
-    fn done(&mut self, _: &mut World, _worked: bool) {}
+    /// Called just after the model has executed an API request or a cloud write.
+    fn after_call(&mut self, _: &mut World, _succeeded: bool) {}
 
     fn cloud_read(
         &mut self,

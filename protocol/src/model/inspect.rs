@@ -1,5 +1,5 @@
-//! Running the machines on a copy of a live cluster: with their writes withheld to see how things stand, and with
-//! their writes going to the model to see what they would do.
+//! Runs the state machines on a copy of a live cluster. With their writes withheld, this gives the
+//! current state. With their writes applied to the model, it gives a plan.
 
 use std::{collections::BTreeSet, time::Duration};
 
@@ -21,8 +21,8 @@ use crate::{
 };
 
 /// Longer than any wait between two steps of a rollout.
-const QUIET: Duration = Duration::from_secs(45);
-const LONGEST_PLAN: Duration = Duration::from_secs(3600);
+const QUIET_PERIOD: Duration = Duration::from_secs(45);
+const MAX_PLAN_DURATION: Duration = Duration::from_secs(3600);
 
 /// Reads one page from the live cloud.
 pub type Reader<'a> = &'a mut dyn FnMut(&Region, &Query, Option<&str>) -> Result<Page, CloudError>;
@@ -34,15 +34,15 @@ pub struct NetworkView {
     pub subnets: Vec<(IpNet, Option<Route>)>,
 }
 
-/// How things stand, as the machines see it.
+/// The state of the cluster and the cloud, as the state machines see it.
 pub struct Inspection {
     pub peering: config::Overview,
     pub topology: Option<Topology>,
     pub networks: Vec<NetworkView>,
-    /// Each with the resource that it is about.
+    /// Each problem, with the key of the resource that it concerns.
     pub problems: Vec<(ObjectKey, Problem)>,
-    /// The reads that failed.
-    pub unseen: BTreeSet<Failure>,
+    /// Why reads of the cloud failed, if any did.
+    pub failed_reads: BTreeSet<Failure>,
     world: World,
     settings: Settings,
 }
@@ -58,19 +58,19 @@ pub struct Step {
 
 pub struct Plan {
     pub steps: Vec<Step>,
-    /// What would still be amiss afterwards.
+    /// The problems that would remain after the steps.
     pub problems: Vec<(ObjectKey, Problem)>,
 }
 
 type Read = (Query, Option<String>, Result<Page, CloudError>);
 
-/// Lets no write through, and reads each page of the live cloud once.
-struct Looking<'a> {
+/// Withholds every write, and reads each page of the live cloud only once.
+struct ReadOnly<'a> {
     reader: Reader<'a>,
     reads: Vec<Read>,
 }
 
-impl Faults for Looking<'_> {
+impl Faults for ReadOnly<'_> {
     fn api_call(&mut self, _: &mut World, _: &ObjectKey, _: &Request) -> CallOutcome {
         CallOutcome::Withheld
     }
@@ -93,16 +93,16 @@ impl Faults for Looking<'_> {
         {
             return reply.clone();
         }
-        // What keeps one call from EC2 keeps them all, and nobody wants to wait for each.
-        let is_total = |error: &&CloudError| {
+        // Bad credentials or an unreachable EC2 fail every call, so do not wait for each one.
+        let is_fatal = |error: &&CloudError| {
             error.failure.is_bad_credentials() || error.failure.is_unanswered()
         };
-        let reply = match self
+        let fatal_error = self
             .reads
             .iter()
             .filter_map(|(.., reply)| reply.as_ref().err())
-            .find(is_total)
-        {
+            .find(is_fatal);
+        let reply = match fatal_error {
             Some(error) => Err(CloudError::new(query.action(), &error.failure.code)),
             None => (self.reader)(region, query, token),
         };
@@ -112,18 +112,20 @@ impl Faults for Looking<'_> {
     }
 }
 
-/// Notes each write that works.
-struct Recording {
+/// Records each successful write as a step of the plan.
+struct PlanRecorder {
     api: ApiVersion,
     steps: Vec<Step>,
+    /// The write in progress, and the sessions before it.
     pending: Option<(Step, Sessions)>,
     last_write: Time,
-    /// Peers that carry a session which the model cannot see, since no spec names their endpoint any more.
-    unmodelled: BTreeSet<PeerId>,
+    /// Peers with a live session that the model cannot see, because no spec names their endpoint
+    /// any more.
+    unmodelled_peers: BTreeSet<PeerId>,
 }
 
-impl Recording {
-    fn expect(&mut self, world: &mut World, action: &'static str, target: &str, reason: &str) {
+impl PlanRecorder {
+    fn begin_step(&mut self, world: &mut World, action: &'static str, target: &str, reason: &str) {
         let step = Step {
             action,
             target: printable(target),
@@ -134,15 +136,15 @@ impl Recording {
     }
 }
 
-impl Faults for Recording {
+impl Faults for PlanRecorder {
     fn api_call(&mut self, world: &mut World, key: &ObjectKey, request: &Request) -> CallOutcome {
         let names = self.api.names();
-        let bookkeeping = [names.config_kind, names.routing_kind].contains(&key.kind());
+        let is_own_resource = [names.config_kind, names.routing_kind].contains(&key.kind());
         if let Some((action, reason)) =
             explain(request, key, world.api.objects.get(key).map(AsRef::as_ref))
-                .filter(|_| !bookkeeping)
+                .filter(|_| !is_own_resource)
         {
-            self.expect(
+            self.begin_step(
                 world,
                 action,
                 &format!("{}/{}", key.kind(), key.name()),
@@ -168,15 +170,15 @@ impl Faults for Recording {
                 ("disable-source-dest-check", interface.to_string())
             }
         };
-        self.expect(world, action, &target, &order.why.to_string());
+        self.begin_step(world, action, &target, &order.why.to_string());
         if let (Write::DeletePeer { peer, .. }, Some((step, _))) = (write, &mut self.pending) {
-            step.drops_session = self.unmodelled.contains(peer);
+            step.drops_session = self.unmodelled_peers.contains(peer);
         }
         CallOutcome::Answered
     }
 
-    fn done(&mut self, world: &mut World, worked: bool) {
-        if let Some((step, before)) = self.pending.take().filter(|_| worked) {
+    fn after_call(&mut self, world: &mut World, succeeded: bool) {
+        if let Some((step, before)) = self.pending.take().filter(|_| succeeded) {
             let after = world.sessions();
             let drops_session = before.iter().any(|(session, up)| {
                 up.is_some() && after.get(session).is_none_or(Option::is_none)
@@ -190,7 +192,7 @@ impl Faults for Recording {
     }
 }
 
-fn problems<W: Faults>(harness: &Harness<W>, api: ApiVersion) -> Vec<(ObjectKey, Problem)> {
+fn problems<F: Faults>(harness: &Harness<F>, api: ApiVersion) -> Vec<(ObjectKey, Problem)> {
     let mut problems = Vec::new();
     if let Some(Actor::Config(config)) = harness.actor(&Address::Config) {
         problems.clone_from(&config.overview().problems);
@@ -215,14 +217,14 @@ impl Inspection {
         let mut harness = Harness::new(
             world,
             settings.clone(),
-            Looking {
+            ReadOnly {
                 reader,
                 reads: Vec::new(),
             },
         );
-        harness.frozen = true;
+        harness.controllers_paused = true;
         harness.start(false);
-        harness.run_for(QUIET);
+        harness.run_for(QUIET_PERIOD);
 
         let (peering, topology) = match harness.actor(&Address::Config) {
             Some(Actor::Config(config)) => (config.overview().clone(), config.topology().cloned()),
@@ -233,13 +235,13 @@ impl Inspection {
             _ => Vec::new(),
         };
         let problems = problems(&harness, settings.api);
-        let (mut world, mut unseen) = (harness.world, BTreeSet::new());
+        let (mut world, mut failed_reads) = (harness.world, BTreeSet::new());
         world.ec2 = Ec2::default();
         for (query, _, reply) in harness.faults.reads {
             match reply {
                 Ok(page) => page.rows.into_iter().for_each(|row| world.ec2.import(row)),
                 Err(error) => {
-                    unseen.insert(error.failure.clone());
+                    failed_reads.insert(error.failure.clone());
                     world.ec2.failing.insert(query.action(), error);
                 }
             }
@@ -249,14 +251,14 @@ impl Inspection {
             topology,
             networks,
             problems,
-            unseen,
+            failed_reads,
             world,
             settings,
         }
     }
 
     /// The primary interface of some router node.
-    pub(crate) fn an_interface(&self) -> Option<(InstanceId, InterfaceId)> {
+    pub(crate) fn any_router_interface(&self) -> Option<(InstanceId, InterfaceId)> {
         self.world
             .ec2
             .instances
@@ -264,31 +266,33 @@ impl Inspection {
             .map(|(id, interface)| (id.clone(), interface.id.clone()))
     }
 
-    /// All that the operator would do, if everything that works now went on working.
+    /// The writes that the operator would make, assuming that whatever works now keeps working.
     pub fn plan(&self) -> Plan {
         let mut world = self.world.clone();
         world.ec2.settle_time = Duration::from_millis(500);
-        world.openshift.calibrate(&world.api, &world.ec2);
-        let unmodelled = world
+        world.openshift.copy_live_failures(&world.api, &world.ec2);
+        let unmodelled_peers = world
             .ec2
             .live_peers()
             .filter(|peer| peer.bgp_up && !world.ec2.endpoints.contains_key(&peer.endpoint));
-        let unmodelled = unmodelled.map(|peer| peer.id.clone()).collect();
+        let unmodelled_peers = unmodelled_peers.map(|peer| peer.id.clone()).collect();
         let (began, api) = (world.now, self.settings.api);
         let mut harness = Harness::new(
             world,
             self.settings.clone(),
-            Recording {
+            PlanRecorder {
                 api,
                 steps: Vec::new(),
                 pending: None,
                 last_write: began,
-                unmodelled,
+                unmodelled_peers,
             },
         );
         harness.start(false);
-        while harness.advance((harness.faults.last_write + QUIET).min(began + LONGEST_PLAN)) {}
-        // The model's routes are always installed, so with nothing to do it is the live problems that remain.
+        let deadline = began + MAX_PLAN_DURATION;
+        while harness.advance((harness.faults.last_write + QUIET_PERIOD).min(deadline)) {}
+        // The model installs every route, which would hide live problems. So if there are no steps,
+        // report the live ones.
         let problems = if harness.faults.steps.is_empty() {
             self.problems.clone()
         } else {

@@ -1,12 +1,13 @@
-//! A model of the API server, EC2 and OpenShift's controllers, and a driver that runs the real machines against it in
-//! virtual time. `plan` and `status` seed it from a live cluster; the simulation seeds it at random, and adds faults.
+//! A model of the API server, EC2 and OpenShift's controllers, and a driver that runs the real
+//! state machines against it in virtual time. `plan` and `status` fill it from a live cluster. The
+//! simulation fills it at random and injects faults.
 
 mod api_server;
-mod cells;
 mod ec2;
 mod faults;
 mod harness;
 mod inspect;
+mod machines;
 mod openshift;
 pub mod rules;
 
@@ -34,7 +35,7 @@ pub struct World {
 }
 
 impl World {
-    /// One call to the API server, through frr-k8s's webhook.
+    /// Makes one call to the API server. FRRConfigurations must pass frr-k8s's webhook.
     pub fn call(&mut self, key: &ObjectKey, request: &Request) -> Reply {
         let admit = |api: &ApiServer, object: &Arc<Object>| {
             if key.kind() == FRR_CONFIGURATIONS.kind {
@@ -46,7 +47,7 @@ impl World {
         self.api.execute(key, request, self.now, admit)
     }
 
-    /// The sessions that FRR and the route servers would have, as they are configured at this moment.
+    /// The BGP sessions that the current configuration of FRR and the route servers would give.
     pub fn sessions(&mut self) -> Sessions {
         self.openshift.sessions(&self.api, &self.ec2)
     }

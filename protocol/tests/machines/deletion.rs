@@ -15,22 +15,23 @@ use crate::support::*;
 #[test]
 fn a_crash_at_any_step_of_a_deletion_makes_nothing_again_and_leaves_nothing() {
     for steps in 0.. {
-        let mut cluster = cluster(2, &aws());
-        assert_eq!(after(&mut cluster, MINUTE), READY);
-        cluster.world.api.delete(&config());
-        cluster.stir();
+        let mut cluster = cluster(2, &aws_spec());
+        assert_eq!(status_after(&mut cluster, MINUTE), READY);
+        cluster.world.api.delete(&config_key());
+        cluster.notify_controllers();
         let limit = cluster.world.now + MINUTE;
         for _ in 0..steps {
             assert!(cluster.advance(limit), "the deletion stalled");
         }
-        if !cluster.world.api.objects.contains_key(&config()) {
+        if !cluster.world.api.objects.contains_key(&config_key()) {
             break;
         }
 
         cluster.faults.created.clear();
         cluster.crash();
         cluster.start(false);
-        // The configuration is known well before it is known that no routing keeps it.
+        // Delay the list of routings, so that the operator sees the configuration long before it
+        // knows that no routing blocks the deletion.
         cluster.break_watches(
             |kind| kind == ApiVersion::V1alpha1.names().routing_kind,
             Duration::from_secs(5),
@@ -39,7 +40,7 @@ fn a_crash_at_any_step_of_a_deletion_makes_nothing_again_and_leaves_nothing() {
 
         assert_eq!(cluster.faults.created, [], "after {steps} steps");
         assert!(
-            !cluster.world.api.objects.contains_key(&config()),
+            !cluster.world.api.objects.contains_key(&config_key()),
             "after {steps} steps"
         );
         assert_eq!(
@@ -59,21 +60,22 @@ fn a_crash_at_any_step_of_a_deletion_makes_nothing_again_and_leaves_nothing() {
     }
 }
 
-/// What the API server does with a DELETE that read the object just before its finalizer was put on.
-fn delete_past_the_finalizer(cluster: &mut Cluster, key: &ObjectKey) {
+/// Deletes an object as the API server does when the DELETE read it just before its finalizer was
+/// added.
+fn delete_ignoring_finalizer(cluster: &mut Cluster, key: &ObjectKey) {
     cluster.world.api.edit(key, |object| {
         (object.deleting, object.finalizers) = (true, Vec::new())
     });
-    cluster.stir();
+    cluster.notify_controllers();
 }
 
 fn count(cluster: &Cluster, source: Source) -> usize {
     cluster.world.api.objects_of(source.kind).count()
 }
 
-/// Runs so many steps. Returns whether an object of this kind exists by then.
-fn makes_within(cluster: &mut Cluster, steps: usize, source: Source) -> bool {
-    cluster.stir();
+/// Runs `steps` jobs, and returns whether an object of this kind then exists.
+fn exists_after_steps(cluster: &mut Cluster, steps: usize, source: Source) -> bool {
+    cluster.notify_controllers();
     let limit = cluster.world.now + MINUTE;
     for _ in 0..steps {
         cluster.advance(limit);
@@ -84,19 +86,19 @@ fn makes_within(cluster: &mut Cluster, steps: usize, source: Source) -> bool {
 #[test]
 fn a_routing_whose_deletion_outran_its_finalizer_leaves_no_network_in_its_successors_way() {
     for steps in 0.. {
-        let mut made = false;
+        let mut created = false;
         for successor in [false, true] {
-            let mut cluster = cluster(1, &aws());
-            assert_eq!(after(&mut cluster, MINUTE), READY);
+            let mut cluster = cluster(1, &aws_spec());
+            assert_eq!(status_after(&mut cluster, MINUTE), READY);
             let routing = add_routing(&mut cluster);
-            made = makes_within(&mut cluster, steps, CUDNS);
-            delete_past_the_finalizer(&mut cluster, &routing);
+            created = exists_after_steps(&mut cluster, steps, CUDNS);
+            delete_ignoring_finalizer(&mut cluster, &routing);
             if successor {
                 let spec =
                     json!({"spec": {"network": {"name": "blue", "subnets": ["10.2.0.0/16"]}}});
                 cluster.world.api.put(&routing, &spec, cluster.world.now);
             }
-            after(&mut cluster, MINUTE);
+            status_after(&mut cluster, MINUTE);
             assert_eq!(
                 [count(&cluster, CUDNS), count(&cluster, ADVERTISEMENTS)],
                 [usize::from(successor); 2],
@@ -107,7 +109,7 @@ fn a_routing_whose_deletion_outran_its_finalizer_leaves_no_network_in_its_succes
                 "after {steps} steps"
             );
         }
-        if made {
+        if created {
             break;
         }
     }
@@ -115,10 +117,10 @@ fn a_routing_whose_deletion_outran_its_finalizer_leaves_no_network_in_its_succes
 
 #[test]
 fn a_network_that_worked_outlasts_a_routing_that_vanishes_and_one_that_had_only_just_adopted_it() {
-    let mut cluster = cluster(1, &aws());
-    assert_eq!(after(&mut cluster, MINUTE), READY);
+    let mut cluster = cluster(1, &aws_spec());
+    assert_eq!(status_after(&mut cluster, MINUTE), READY);
     let routing = add_routing(&mut cluster);
-    after(&mut cluster, Duration::from_secs(5));
+    status_after(&mut cluster, Duration::from_secs(5));
     let network = |cluster: &Cluster| {
         cluster
             .world
@@ -129,31 +131,31 @@ fn a_network_that_worked_outlasts_a_routing_that_vanishes_and_one_that_had_only_
     };
     let first = network(&cluster).unwrap();
     for steps in 0..60 {
-        delete_past_the_finalizer(&mut cluster, &routing);
-        after(&mut cluster, MINUTE);
+        delete_ignoring_finalizer(&mut cluster, &routing);
+        status_after(&mut cluster, MINUTE);
         assert_eq!(
             network(&cluster).as_ref(),
             Some(&first),
             "after {steps} steps"
         );
         add_routing(&mut cluster);
-        makes_within(&mut cluster, steps, CUDNS);
+        exists_after_steps(&mut cluster, steps, CUDNS);
     }
 }
 
 #[test]
 fn a_configuration_whose_deletion_outran_its_finalizer_leaves_no_frr_configuration() {
     for steps in 0.. {
-        let mut cluster = cluster(0, &declared(&json!({}), "192.0.2.1"));
-        let made = makes_within(&mut cluster, steps, FRR_CONFIGURATIONS);
-        delete_past_the_finalizer(&mut cluster, &config());
+        let mut cluster = cluster(0, &manual_spec(&json!({}), "192.0.2.1"));
+        let created = exists_after_steps(&mut cluster, steps, FRR_CONFIGURATIONS);
+        delete_ignoring_finalizer(&mut cluster, &config_key());
         cluster.run_for(MINUTE);
         assert_eq!(
             count(&cluster, FRR_CONFIGURATIONS),
             0,
             "after {steps} steps"
         );
-        if made {
+        if created {
             break;
         }
     }
@@ -161,40 +163,41 @@ fn a_configuration_whose_deletion_outran_its_finalizer_leaves_no_frr_configurati
 
 #[test]
 fn frr_configurations_that_worked_outlast_a_configuration_that_vanishes() {
-    let platform = declared(&json!({}), "192.0.2.1");
+    let platform = manual_spec(&json!({}), "192.0.2.1");
     let mut cluster = cluster(0, &platform);
-    assert_eq!(after(&mut cluster, Duration::from_secs(5)), READY);
+    assert_eq!(status_after(&mut cluster, Duration::from_secs(5)), READY);
     for steps in 0..40 {
-        delete_past_the_finalizer(&mut cluster, &config());
+        delete_ignoring_finalizer(&mut cluster, &config_key());
         cluster.run_for(MINUTE);
         assert_eq!(
             count(&cluster, FRR_CONFIGURATIONS),
             1,
             "after {steps} steps"
         );
-        edit(
+        edit_config(
             &mut cluster,
             &json!({"routerNodeSelector": {}, "bgp": {"localASN": 65001}}),
         );
-        edit(&mut cluster, &platform);
-        makes_within(&mut cluster, steps, FRR_CONFIGURATIONS);
+        edit_config(&mut cluster, &platform);
+        exists_after_steps(&mut cluster, steps, FRR_CONFIGURATIONS);
     }
 }
 
 #[test]
 fn a_routing_that_comes_as_the_configuration_is_released_brings_nothing_back() {
-    let mut cluster = cluster(0, &declared(&json!({}), "192.0.2.1"));
-    assert_eq!(after(&mut cluster, MINUTE), READY);
-    cluster.faults.withholds_replies_about = Some(config());
-    cluster.world.api.delete(&config());
-    cluster.stir();
-    while cluster.world.api.objects.contains_key(&config()) {
+    let mut cluster = cluster(0, &manual_spec(&json!({}), "192.0.2.1"));
+    assert_eq!(status_after(&mut cluster, MINUTE), READY);
+    cluster.faults.times_out_writes_to = Some(config_key());
+    cluster.world.api.delete(&config_key());
+    cluster.notify_controllers();
+    while cluster.world.api.objects.contains_key(&config_key()) {
         assert!(cluster.advance(cluster.world.now + MINUTE));
     }
-    // Neither the watch nor the reply tells of the release before the routing is seen.
-    cluster.break_watches(|kind| kind == config().kind(), Duration::from_secs(20));
+    // The operator sees the routing before any watch event or reply shows that the finalizer was
+    // removed.
+    cluster.break_watches(|kind| kind == config_key().kind(), Duration::from_secs(20));
     add_routing(&mut cluster);
-    cluster.stir();
+    cluster.notify_controllers();
     cluster.run_for(MINUTE);
     assert_eq!(count(&cluster, FRR_CONFIGURATIONS), 0);
 }

@@ -14,25 +14,25 @@ use serde_json::json;
 
 use crate::support::*;
 
-const NEWCOMER: Ipv4Addr = Ipv4Addr::new(10, 0, 0, 201);
+const NEW_ROUTER: Ipv4Addr = Ipv4Addr::new(10, 0, 0, 201);
 
-/// Two zones that work.
+/// A Ready cluster with two zones.
 fn two_zones() -> Cluster {
-    let mut cluster = cluster(1, &aws());
+    let mut cluster = cluster(1, &aws_spec());
     add_endpoint(&mut cluster, "b", 1);
     add_router(&mut cluster, "b", Ipv4Addr::new(10, 0, 1, 200));
-    assert_eq!(after(&mut cluster, MINUTE), READY);
+    assert_eq!(status_after(&mut cluster, MINUTE), READY);
     cluster
 }
 
 #[test]
 fn a_node_that_the_quota_has_no_room_for_does_not_hold_up_a_new_asn() {
     let mut cluster = two_zones();
-    cluster.faults.over_quota.insert(NEWCOMER);
-    add_router(&mut cluster, "a", NEWCOMER);
-    edit(&mut cluster, &json!({"bgp": {"localASN": 65002}}));
+    cluster.faults.over_quota.insert(NEW_ROUTER);
+    add_router(&mut cluster, "a", NEW_ROUTER);
+    edit_config(&mut cluster, &json!({"bgp": {"localASN": 65002}}));
     assert_eq!(
-        after(&mut cluster, MINUTE * 5),
+        status_after(&mut cluster, MINUTE * 5),
         "Degraded AWSReconcileFailed"
     );
     assert_eq!(asns(&cluster), [65002, 65002]);
@@ -42,9 +42,9 @@ fn a_node_that_the_quota_has_no_room_for_does_not_hold_up_a_new_asn() {
 fn a_new_asn_stops_at_a_zone_whose_every_peer_the_quota_refuses() {
     let mut cluster = two_zones();
     cluster.faults.over_quota.insert(ROUTER);
-    edit(&mut cluster, &json!({"bgp": {"localASN": 65002}}));
+    edit_config(&mut cluster, &json!({"bgp": {"localASN": 65002}}));
     assert_eq!(
-        after(&mut cluster, MINUTE * 5),
+        status_after(&mut cluster, MINUTE * 5),
         "Degraded AWSReconcileFailed"
     );
     assert_eq!(asns(&cluster), [65002, 65001]);
@@ -52,18 +52,18 @@ fn a_new_asn_stops_at_a_zone_whose_every_peer_the_quota_refuses() {
 
 #[test]
 fn a_node_that_cannot_forward_does_not_hold_up_the_new_liveness_of_the_only_other() {
-    let mut cluster = cluster(1, &aws());
-    assert_eq!(after(&mut cluster, MINUTE), READY);
+    let mut cluster = cluster(1, &aws_spec());
+    assert_eq!(status_after(&mut cluster, MINUTE), READY);
     let modify = Action::ModifyNetworkInterfaceAttribute;
     cluster
         .world
         .ec2
         .failing
         .insert(modify, CloudError::new(modify, "UnauthorizedOperation"));
-    add_router(&mut cluster, "a", NEWCOMER);
-    edit(&mut cluster, &json!({"bgp": {"livenessDetection": "bfd"}}));
+    add_router(&mut cluster, "a", NEW_ROUTER);
+    edit_config(&mut cluster, &json!({"bgp": {"livenessDetection": "bfd"}}));
     assert_eq!(
-        after(&mut cluster, MINUTE * 3),
+        status_after(&mut cluster, MINUTE * 3),
         "Degraded AWSReconcileFailed"
     );
     let peers = cluster
@@ -76,26 +76,34 @@ fn a_node_that_cannot_forward_does_not_hold_up_the_new_liveness_of_the_only_othe
 
 #[test]
 fn two_groups_on_one_node_change_their_asn_together() {
-    let group = |address| json!({"nodeSelector": {}, "neighbors": [{"address": address, "remoteASN": 64512}]});
+    let group = |address| {
+        json!({
+            "nodeSelector": {},
+            "neighbors": [{"address": address, "remoteASN": 64512}],
+        })
+    };
     let mut cluster = cluster(
         0,
         &json!({"bgp": {"availabilityZones": [group("192.0.2.1"), group("192.0.2.2")]}}),
     );
-    assert_eq!(after(&mut cluster, MINUTE), READY);
-    edit(&mut cluster, &json!({"bgp": {"localASN": 65002}}));
-    assert_eq!(after(&mut cluster, MINUTE), READY);
+    assert_eq!(status_after(&mut cluster, MINUTE), READY);
+    edit_config(&mut cluster, &json!({"bgp": {"localASN": 65002}}));
+    assert_eq!(status_after(&mut cluster, MINUTE), READY);
     assert_eq!(asns(&cluster), [65002; 2]);
 }
 
 #[test]
 fn peers_outlast_spec_aws_until_the_groups_that_replace_it_are_applied() {
-    let mut cluster = cluster(2, &aws());
-    assert_eq!(after(&mut cluster, MINUTE), READY);
-    edit(
+    let mut cluster = cluster(2, &aws_spec());
+    assert_eq!(status_after(&mut cluster, MINUTE), READY);
+    edit_config(
         &mut cluster,
-        &declared(&json!({"rack": "misspelt"}), "192.0.2.1"),
+        &manual_spec(&json!({"rack": "misspelt"}), "192.0.2.1"),
     );
-    assert_eq!(after(&mut cluster, MINUTE * 3), "Pending NoRouterNodes");
+    assert_eq!(
+        status_after(&mut cluster, MINUTE * 3),
+        "Pending NoRouterNodes"
+    );
     assert_eq!(
         cluster
             .world
@@ -106,8 +114,8 @@ fn peers_outlast_spec_aws_until_the_groups_that_replace_it_are_applied() {
         2
     );
 
-    edit(&mut cluster, &declared(&json!({}), "192.0.2.1"));
-    assert_eq!(after(&mut cluster, MINUTE), READY);
+    edit_config(&mut cluster, &manual_spec(&json!({}), "192.0.2.1"));
+    assert_eq!(status_after(&mut cluster, MINUTE), READY);
     assert_eq!(cluster.world.ec2.live_peers().count(), 0);
 }
 
@@ -118,12 +126,15 @@ fn groups_that_match_no_node_take_no_zone_away_though_the_first_zone_is_empty() 
         .world
         .api
         .set_fact(&NODES.key(&format!("router-{ROUTER}")), None);
-    assert_eq!(after(&mut cluster, MINUTE), READY);
-    edit(
+    assert_eq!(status_after(&mut cluster, MINUTE), READY);
+    edit_config(
         &mut cluster,
-        &declared(&json!({"rack": "misspelt"}), "192.0.2.1"),
+        &manual_spec(&json!({"rack": "misspelt"}), "192.0.2.1"),
     );
-    assert_eq!(after(&mut cluster, MINUTE * 3), "Pending NoRouterNodes");
+    assert_eq!(
+        status_after(&mut cluster, MINUTE * 3),
+        "Pending NoRouterNodes"
+    );
     assert_eq!(
         cluster
             .world
@@ -137,12 +148,12 @@ fn groups_that_match_no_node_take_no_zone_away_though_the_first_zone_is_empty() 
 
 #[test]
 fn a_plan_that_removes_spec_aws_marks_the_peers_whose_sessions_it_ends() {
-    let mut cluster = cluster(1, &aws());
-    assert_eq!(after(&mut cluster, MINUTE), READY);
+    let mut cluster = cluster(1, &aws_spec());
+    assert_eq!(status_after(&mut cluster, MINUTE), READY);
     // The same neighbor, so that the session lasts as long as its peer does.
-    edit(
+    edit_config(
         &mut cluster,
-        &declared(&json!({"topology.kubernetes.io/zone": "a"}), "10.0.0.0"),
+        &manual_spec(&json!({"topology.kubernetes.io/zone": "a"}), "10.0.0.0"),
     );
     let World { now, api, ec2, .. } = cluster.world;
     let world = World {

@@ -1,4 +1,4 @@
-//! Single situations, with the real machines in virtual time against the model.
+//! Scripted scenarios that run the real state machines against the model, in virtual time.
 #![allow(clippy::unwrap_used)]
 
 mod deletion;

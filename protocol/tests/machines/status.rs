@@ -7,34 +7,40 @@ use crate::support::*;
 
 #[test]
 fn what_is_on_its_way_for_ten_minutes_is_degraded() {
-    let mut cluster = cluster(1, &aws());
+    let mut cluster = cluster(1, &aws_spec());
     cluster.world.ec2.settle_time = MINUTE * 15;
-    assert_eq!(after(&mut cluster, MINUTE * 9), "Configuring PeersPending");
-    assert_eq!(after(&mut cluster, MINUTE * 2), "Degraded PeersPending");
-    assert_eq!(after(&mut cluster, MINUTE * 5), READY);
+    assert_eq!(
+        status_after(&mut cluster, MINUTE * 9),
+        "Configuring PeersPending"
+    );
+    assert_eq!(
+        status_after(&mut cluster, MINUTE * 2),
+        "Degraded PeersPending"
+    );
+    assert_eq!(status_after(&mut cluster, MINUTE * 5), READY);
 }
 
 #[test]
 fn a_wait_for_credentials_is_pending_however_long_it_lasts() {
-    let mut cluster = cluster(1, &aws());
+    let mut cluster = cluster(1, &aws_spec());
     cluster.world.ec2.failing = Action::iter()
         .map(|action| (action, CloudError::new(action, Failure::NO_CREDENTIALS)))
         .collect();
     assert_eq!(
-        after(&mut cluster, MINUTE * 30),
+        status_after(&mut cluster, MINUTE * 30),
         "Pending AWSCredentialsInvalid"
     );
     cluster.world.ec2.failing.clear();
-    assert_eq!(after(&mut cluster, MINUTE), READY);
+    assert_eq!(status_after(&mut cluster, MINUTE), READY);
 }
 
 #[test]
 fn a_route_to_our_node_counts_though_it_came_by_a_foreign_peer() {
-    let mut cluster = cluster(1, &aws());
+    let mut cluster = cluster(1, &aws_spec());
     add_foreign_peer(&mut cluster, false);
     let routing = add_routing(&mut cluster);
     assert_eq!(
-        after(&mut cluster, MINUTE * 2),
+        status_after(&mut cluster, MINUTE * 2),
         "Degraded PeerOwnedElsewhere"
     );
     assert_eq!(reason(&cluster, &routing, "RoutesInstalled"), "Installed");
@@ -42,19 +48,19 @@ fn a_route_to_our_node_counts_though_it_came_by_a_foreign_peer() {
 
 #[test]
 fn a_session_is_up_though_a_foreign_twin_of_our_peer_carries_it() {
-    let mut cluster = cluster(1, &aws());
-    assert_eq!(after(&mut cluster, MINUTE), READY);
+    let mut cluster = cluster(1, &aws_spec());
+    assert_eq!(status_after(&mut cluster, MINUTE), READY);
     for ours in cluster.world.ec2.peers.values_mut() {
         ours.row.bgp_up = false;
     }
     add_foreign_peer(&mut cluster, true);
-    assert_eq!(after(&mut cluster, MINUTE * 2), READY);
-    let carriers: Vec<_> = cluster
+    assert_eq!(status_after(&mut cluster, MINUTE * 2), READY);
+    let established: Vec<_> = cluster
         .world
         .ec2
         .live_peers()
         .filter(|peer| peer.bgp_up)
         .map(|peer| &peer.id)
         .collect();
-    assert_eq!(carriers, [&"rsp-foreign".into()]);
+    assert_eq!(established, [&"rsp-foreign".into()]);
 }

@@ -1,4 +1,4 @@
-//! A small cluster, and the few ways in which these tests disturb it.
+//! A small cluster, and helpers to change it and read its status.
 
 use std::{collections::BTreeSet, net::Ipv4Addr, sync::Arc, time::Duration};
 
@@ -21,22 +21,23 @@ pub const MINUTE: Duration = Duration::from_secs(60);
 pub const ROUTER: Ipv4Addr = Ipv4Addr::new(10, 0, 0, 200);
 pub const READY: &str = "Ready AsExpected";
 
-pub type Cluster = Harness<Witness>;
+pub type Cluster = Harness<TestFaults>;
 
 #[derive(Default)]
-pub struct Witness {
-    pub listings: usize,
+pub struct TestFaults {
+    /// How many times the peers were listed.
+    pub peer_listings: usize,
     pub created: Vec<ObjectKey>,
-    /// Makes actors slow to read their mail.
+    /// Delays the delivery of mailbox events at random.
     pub jitter: Option<fastrand::Rng>,
-    pub withholds_replies_about: Option<ObjectKey>,
+    pub times_out_writes_to: Option<ObjectKey>,
     /// Addresses whose peers the quota refuses.
     pub over_quota: BTreeSet<Ipv4Addr>,
 }
 
-impl Faults for Witness {
-    fn delay(&mut self, leg: DelayKind) -> Duration {
-        Duration::from_millis(if leg == DelayKind::Mailbox {
+impl Faults for TestFaults {
+    fn delay(&mut self, kind: DelayKind) -> Duration {
+        Duration::from_millis(if kind == DelayKind::Mailbox {
             self.jitter.as_mut().map_or(0, |rng| rng.u64(0..100))
         } else {
             5
@@ -47,8 +48,8 @@ impl Faults for Witness {
         if let Request::Create(_) = request {
             self.created.push(key.clone());
         }
-        if self.withholds_replies_about.as_ref() == Some(key) && *request != Request::Read {
-            CallOutcome::Overdue
+        if self.times_out_writes_to.as_ref() == Some(key) && *request != Request::Read {
+            CallOutcome::ReplyTimedOut
         } else {
             CallOutcome::Answered
         }
@@ -71,31 +72,31 @@ impl Faults for Witness {
         query: &Query,
         token: Option<&str>,
     ) -> Result<Page, CloudError> {
-        self.listings += usize::from(*query == Query::Peers);
+        self.peer_listings += usize::from(*query == Query::Peers);
         world.ec2.read(query, token, world.now)
     }
 }
 
-pub fn config() -> ObjectKey {
+pub fn config_key() -> ObjectKey {
     ApiVersion::V1alpha1.names().configs().key("cluster")
 }
 
-pub fn aws() -> Value {
+pub fn aws_spec() -> Value {
     json!({"aws": {"region": "here-1", "routeServerIDs": ["rs-1"]}})
 }
 
 /// A spec with one declared group, and without `aws`.
-pub fn declared(selector: &Value, neighbor: &str) -> Value {
+pub fn manual_spec(selector: &Value, neighbor: &str) -> Value {
     let group =
         json!({"nodeSelector": selector, "neighbors": [{"address": neighbor, "remoteASN": 64512}]});
     json!({"aws": null, "bgp": {"availabilityZones": [group]}})
 }
 
-pub fn edit(cluster: &mut Cluster, spec: &Value) {
+pub fn edit_config(cluster: &mut Cluster, spec: &Value) {
     cluster
         .world
         .api
-        .put(&config(), &json!({"spec": spec}), cluster.world.now);
+        .put(&config_key(), &json!({"spec": spec}), cluster.world.now);
 }
 
 pub fn add_router(cluster: &mut Cluster, zone: &str, address: Ipv4Addr) {
@@ -166,7 +167,7 @@ pub fn add_routing(cluster: &mut Cluster) -> ObjectKey {
     key
 }
 
-/// [`ROUTER`] in zone `a` with this many endpoints, and a started operator.
+/// A cluster with [`ROUTER`] and this many endpoints in zone `a`, and a running operator.
 pub fn cluster(endpoints: u8, platform: &Value) -> Cluster {
     let mut world = World {
         now: Time::from_millis(1_800_000_000_000),
@@ -190,13 +191,13 @@ pub fn cluster(endpoints: u8, platform: &Value) -> Cluster {
     let mut cluster = Harness::new(
         world,
         Settings::new(ApiVersion::V1alpha1, now),
-        Witness::default(),
+        TestFaults::default(),
     );
-    edit(
+    edit_config(
         &mut cluster,
         &json!({"routerNodeSelector": {}, "bgp": {"localASN": 65001}}),
     );
-    edit(&mut cluster, platform);
+    edit_config(&mut cluster, platform);
     add_router(&mut cluster, "a", ROUTER);
     for number in 0..endpoints {
         add_endpoint(&mut cluster, "a", number);
@@ -205,15 +206,15 @@ pub fn cluster(endpoints: u8, platform: &Value) -> Cluster {
     cluster
 }
 
-/// The configuration's phase and its reason, after this much more time.
-pub fn after(cluster: &mut Cluster, time: Duration) -> String {
-    cluster.stir();
+/// Runs for `time`, and returns the configuration's phase and the reason of its Ready condition.
+pub fn status_after(cluster: &mut Cluster, time: Duration) -> String {
+    cluster.notify_controllers();
     cluster.run_for(time);
-    let phase = &cluster.world.api.objects[&config()].status.value()["phase"];
+    let phase = &cluster.world.api.objects[&config_key()].status.value()["phase"];
     format!(
         "{} {}",
         phase.as_str().unwrap(),
-        reason(cluster, &config(), "Ready")
+        reason(cluster, &config_key(), "Ready")
     )
 }
 
@@ -227,7 +228,7 @@ pub fn reason(cluster: &Cluster, key: &ObjectKey, kind: &str) -> String {
     condition.unwrap()["reason"].as_str().unwrap().to_owned()
 }
 
-/// Of the FRRConfigurations, in the order of their names.
+/// The local ASN of each FRRConfiguration, in the order of their names.
 pub fn asns(cluster: &Cluster) -> Vec<u32> {
     let objects = cluster.world.api.objects_of(FRR_CONFIGURATIONS.kind);
     objects

@@ -25,13 +25,13 @@ use serde::Serialize;
 use serde_json::json;
 
 use crate::{
-    oracle, play,
-    scene::{KnownFaults, Scene},
+    expected, run_scenario,
+    scenario::{KnownFaults, Scenario},
     setting,
 };
 
 const SEEDS: u64 = 1000;
-/// Further seeds, with situations that the referee cannot judge.
+/// Further seeds, with situations that the invariant checker does not cover.
 const UNJUDGED_SEEDS: u64 = 600;
 const FILE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/simulation/hashes.txt");
 
@@ -77,15 +77,15 @@ impl Tape {
     }
 }
 
-fn odd_upset(scene: &mut Scene) {
-    let (names, other) = (scene.api.names(), scene.api.other().names());
-    let config = oracle::config_key(scene.api);
-    let has_config = scene.world().api.objects.contains_key(&config);
-    let nodes: Vec<_> = oracle::routers(&scene.harness.world)
+fn odd_upset(scenario: &mut Scenario) {
+    let (names, other) = (scenario.api.names(), scenario.api.other().names());
+    let config = expected::config_key(scenario.api);
+    let has_config = scenario.world().api.objects.contains_key(&config);
+    let nodes: Vec<_> = expected::routers(&scenario.harness.world)
         .map(|(key, node)| (key.clone(), node.clone()))
         .collect();
-    let node = scene.rng().choice(nodes);
-    let on = scene.rng().bool();
+    let node = scenario.rng().choice(nodes);
+    let on = scenario.rng().bool();
     let group = |zone: &str, asn: u32| {
         let selector = if zone.is_empty() {
             json!({})
@@ -94,23 +94,23 @@ fn odd_upset(scene: &mut Scene) {
         };
         json!({"nodeSelector": selector, "neighbors": [{"address": "192.0.2.1", "remoteASN": asn}]})
     };
-    match (scene.rng().u8(0..44), node) {
-        (0, _) => scene.put(&names.configs().key("another"), &json!({"spec": {}})),
-        (1, _) => scene.world().api.delete(&names.configs().key("another")),
+    match (scenario.rng().u8(0..44), node) {
+        (0, _) => scenario.put(&names.configs().key("another"), &json!({"spec": {}})),
+        (1, _) => scenario.world().api.delete(&names.configs().key("another")),
         (2, _) if has_config && names.predecessor.is_some() => {
-            let platform = scene.platform(&["rs-one"]);
-            scene.edit_config(&if on {
+            let platform = scenario.platform(&["rs-one"]);
+            scenario.edit_config(&if on {
                 json!({"platform": "Azure"})
             } else {
                 platform
             });
         }
         (3, Some((key, node))) if has_config && names.predecessor.is_some() => {
-            scene.edit_config(&json!({"forwardingNodeSelector": {"forwards": "true"}}));
+            scenario.edit_config(&json!({"forwardingNodeSelector": {"forwards": "true"}}));
             let mut node = (*node).clone();
             node.labels = [("forwards".into(), "true".into())].into();
             node.instance = node.instance.filter(|_| on);
-            scene
+            scenario
                 .world()
                 .api
                 .set_fact(&key, Some(Fact::Node(Arc::new(node))));
@@ -136,34 +136,34 @@ fn odd_upset(scene: &mut Scene) {
                 ],
             ]
             .concat();
-            let kind = scene.rng().choice(kinds).unwrap().kind;
+            let kind = scenario.rng().choice(kinds).unwrap().kind;
             let states = [
                 Availability::Forbidden,
                 Availability::Missing,
                 Availability::Failing("no".into()),
             ];
-            let state = scene.rng().choice(states).unwrap();
-            scene.world().api.unlisted.insert(kind.into(), state);
-            scene
+            let state = scenario.rng().choice(states).unwrap();
+            scenario.world().api.unlisted.insert(kind.into(), state);
+            scenario
                 .harness
                 .break_watches(|broken| broken == kind, Duration::ZERO);
         }
         (7 | 8, _) => {
-            scene.world().api.unlisted.clear();
-            scene.world().ec2.failing.clear();
-            scene.harness.break_watches(|_| true, Duration::ZERO);
+            scenario.world().api.unlisted.clear();
+            scenario.world().ec2.failing.clear();
+            scenario.harness.break_watches(|_| true, Duration::ZERO);
         }
-        (9, Some((key, _))) => scene.world().api.set_fact(
+        (9, Some((key, _))) => scenario.world().api.set_fact(
             &NODE_STATES.key(key.name()),
             on.then(|| Fact::ReloadFailed("no".into())),
         ),
-        (10, _) => scene.world().api.set_fact(
+        (10, _) => scenario.world().api.set_fact(
             &other.configs().key("cluster"),
             on.then_some(Fact::OtherVersion(None)),
         ),
         (11, _) => {
-            let network = format!("net-{}", scene.rng().u8(0..4));
-            scene.world().api.set_fact(
+            let network = format!("net-{}", scenario.rng().u8(0..4));
+            scenario.world().api.set_fact(
                 &other.routings().key("old"),
                 on.then(|| Fact::OtherVersion(Some(network.into()))),
             );
@@ -171,23 +171,23 @@ fn odd_upset(scene: &mut Scene) {
         (12, _) => {
             let metadata = json!({"labels": {MANAGED_BY: other.manager}});
             let spec = json!({"nodeSelector": {"matchLabels": {"old": "true"}}});
-            scene.put(
+            scenario.put(
                 &FRR_CONFIGURATIONS.key("inherited"),
                 &json!({"metadata": metadata, "spec": spec}),
             );
-            scene.put(
+            scenario.put(
                 &ADVERTISEMENTS.key(other.advertisement),
                 &json!({"metadata": metadata, "spec": {}}),
             );
         }
-        (13, _) => scene.world().ec2.credentials = CredentialSource::Secret,
+        (13, _) => scenario.world().ec2.credentials = CredentialSource::Secret,
         (14, Some((key, node))) => {
             let mut node = (*node).clone();
             node.addresses = vec![
                 Ipv4Addr::new(10, 8, 8, 8),
                 node.addresses.pop().filter(|_| on).unwrap_or([9; 4].into()),
             ];
-            scene
+            scenario
                 .world()
                 .api
                 .set_fact(&key, Some(Fact::Node(Arc::new(node))));
@@ -200,32 +200,32 @@ fn odd_upset(scene: &mut Scene) {
                 ("zone-a", 64513),
                 ("zone-x", 64512),
             ];
-            let count = scene.rng().usize(1..4);
+            let count = scenario.rng().usize(1..4);
             let groups: Vec<_> = (0..count)
-                .map(|_| scene.rng().choice(choices).unwrap())
+                .map(|_| scenario.rng().choice(choices).unwrap())
                 .collect();
-            let mut spec = scene.platform(&[]);
+            let mut spec = scenario.platform(&[]);
             spec["bgp"][names.groups_field] = groups
                 .into_iter()
                 .map(|(zone, asn)| group(zone, asn))
                 .collect();
-            scene.edit_config(&spec);
+            scenario.edit_config(&spec);
         }
         (19, _) if has_config => {
-            scene.edit_config(&json!({"bgp": {"localASN": if on { 64512 } else { 65001 }}}))
+            scenario.edit_config(&json!({"bgp": {"localASN": if on { 64512 } else { 65001 }}}))
         }
         (20, _) if has_config => {
-            let mut spec = scene.platform(&["rs-one"]);
+            let mut spec = scenario.platform(&["rs-one"]);
             spec["aws"]["region"] = json!(if on { "there-2" } else { "here-1" });
-            scene.edit_config(&spec);
+            scenario.edit_config(&spec);
         }
         (21, _) if has_config => {
-            scene.put(
+            scenario.put(
                 &config,
                 &json!({"metadata": {"annotations": {ORPHAN: on.to_string()}}}),
             );
-            if scene.rng().bool() {
-                scene.world().api.delete(&config);
+            if scenario.rng().bool() {
+                scenario.world().api.delete(&config);
             }
         }
         (22, _) => {
@@ -234,7 +234,7 @@ fn odd_upset(scene: &mut Scene) {
                 Query::Instances(Vec::new()),
                 Query::Servers,
             ];
-            let action = scene.rng().choice(queries).unwrap().action();
+            let action = scenario.rng().choice(queries).unwrap().action();
             let codes = [
                 "UnauthorizedOperation",
                 "AccessDenied",
@@ -242,39 +242,42 @@ fn odd_upset(scene: &mut Scene) {
                 "X.NotFound",
                 "XLimitExceeded",
             ];
-            let code = scene.rng().choice(codes).unwrap();
-            scene
+            let code = scenario.rng().choice(codes).unwrap();
+            scenario
                 .world()
                 .ec2
                 .failing
                 .insert(action, CloudError::new(action, code));
         }
-        (23, _) if scene.rng().u8(0..12) == 0 => (0..21).for_each(|_| scene.add_router(0)),
-        (24, _) => scene
+        (23, _) if scenario.rng().u8(0..12) == 0 => (0..21).for_each(|_| scenario.add_router(0)),
+        (24, _) => scenario
             .world()
             .api
             .set_fact(&INFRASTRUCTURE.key("cluster"), None),
-        (25, _) => scene.put(
+        (25, _) => scenario.put(
             &NETWORK.key("cluster"),
             &json!({"spec": {"managementState": "Unmanaged"}}),
         ),
-        (26, _) => scene.world().openshift.refuses_advertisements = on,
-        (27, _) => scene.world().api.set_fact(&FRR_PODS.key("frr-k8s"), None),
+        (26, _) => scenario.world().openshift.refuses_advertisements = on,
+        (27, _) => scenario
+            .world()
+            .api
+            .set_fact(&FRR_PODS.key("frr-k8s"), None),
         (28, _) => {
             let key = names
                 .routings()
-                .key(&format!("routing-{}", scene.rng().u8(0..4)));
-            let network = json!({"name": format!("net-{}", scene.rng().u8(0..4)), "subnets": [if on { "fd00::/64" } else { "10.5.0.1/16" }]});
-            scene.put(&key, &json!({"spec": {"network": network}}));
+                .key(&format!("routing-{}", scenario.rng().u8(0..4)));
+            let network = json!({"name": format!("net-{}", scenario.rng().u8(0..4)), "subnets": [if on { "fd00::/64" } else { "10.5.0.1/16" }]});
+            scenario.put(&key, &json!({"spec": {"network": network}}));
         }
-        _ => scene.upset(),
+        _ => scenario.inject_any_fault(),
     }
-    scene.harness.faults.broken = None;
+    scenario.harness.faults.violation = None;
 }
 
 fn hash(seed: u64, prints: bool) -> u64 {
     let judged = seed < SEEDS;
-    let mut scene = Scene::new(
+    let mut scenario = Scenario::new(
         seed,
         if judged {
             KnownFaults::Avoided
@@ -283,25 +286,26 @@ fn hash(seed: u64, prints: bool) -> u64 {
         },
         false,
     );
-    scene.harness.faults.tape = Some(Tape {
+    scenario.harness.faults.tape = Some(Tape {
         prints,
         ..Tape::default()
     });
     if judged {
-        play(&mut scene).unwrap();
+        run_scenario(&mut scenario).unwrap();
     } else {
-        // The referee may stumble over what it was not written for. What was hashed until then still counts.
+        // The invariant checker may panic in these situations. What was hashed until then still
+        // counts.
         let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
             for _ in 0..30 {
-                let pause = Duration::from_millis(scene.rng().u64(0..8000));
-                scene.harness.run_for(pause);
-                odd_upset(&mut scene);
-                scene.harness.stir();
+                let pause = Duration::from_millis(scenario.rng().u64(0..8000));
+                scenario.harness.run_for(pause);
+                odd_upset(&mut scenario);
+                scenario.harness.notify_controllers();
             }
-            scene.harness.run_for(Duration::from_secs(20));
+            scenario.harness.run_for(Duration::from_secs(20));
         }));
     }
-    scene.harness.faults.tape.unwrap().hasher.finish()
+    scenario.harness.faults.tape.unwrap().hasher.finish()
 }
 
 #[test]

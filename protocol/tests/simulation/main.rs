@@ -1,7 +1,8 @@
-//! The real machines, in virtual time, against a model of the cluster and of EC2 that a seed makes hostile.
+//! Runs the real state machines in virtual time against a model of the cluster and EC2, with faults
+//! chosen by a random seed.
 //!
-//! `SEED=7` reruns one seed and prints its trace; `SEEDS=100000` runs that many. Otherwise it runs 1,000 seeds,
-//! or 100 in a debug build.
+//! `SEED=7` reruns one seed and prints its trace, and `SEEDS=100000` runs that many. The default is
+//! 1,000 seeds, or 100 in a debug build.
 #![expect(
     clippy::disallowed_methods,
     clippy::disallowed_macros,
@@ -10,11 +11,11 @@
 #![allow(clippy::unwrap_used)]
 
 mod chaos;
+mod end_state;
+mod expected;
 mod hashes;
-mod oracle;
-mod referee;
-mod scene;
-mod verdict;
+mod invariants;
+mod scenario;
 
 use std::{
     panic::{AssertUnwindSafe, catch_unwind},
@@ -26,7 +27,7 @@ use std::{
     time::Duration,
 };
 
-use scene::{KnownFaults, Scene};
+use scenario::{KnownFaults, Scenario};
 
 fn setting(name: &str) -> Option<u64> {
     std::env::var(name).ok().map(|value| {
@@ -36,43 +37,48 @@ fn setting(name: &str) -> Option<u64> {
     })
 }
 
-/// A storm, then calm; then perhaps an edit that must be carried out gently, or the deletion of everything.
-fn play(scene: &mut Scene) -> Result<(), String> {
-    // Short storms make for many beginnings, and long ones pile fault on fault.
-    let longest = [20, 20, 20, 20, 60, 60, 60, 240][scene.rng().usize(0..8)];
-    let length = scene.rng().u64(2..=longest);
-    scene.storm(Duration::from_secs(length), Scene::upset)?;
-    scene.calm()?;
-    match scene.rng().u8(0..7) {
-        0 if scene.begin_careful_edit() => scene.storm(Duration::from_secs(20), Scene::hinder)?,
+/// Injects faults, lets the operator recover and checks the result. Some seeds then do the same
+/// during a disruptive edit, or during the deletion of everything.
+fn run_scenario(scenario: &mut Scenario) -> Result<(), String> {
+    // Short runs exercise start-up more often, and long ones combine more faults.
+    let longest = [20, 20, 20, 20, 60, 60, 60, 240][scenario.rng().usize(0..8)];
+    let length = scenario.rng().u64(2..=longest);
+    scenario.run_with_faults(Duration::from_secs(length), Scenario::inject_any_fault)?;
+    scenario.recover_and_check()?;
+    match scenario.rng().u8(0..7) {
+        0 if scenario.begin_disruptive_edit() => {
+            scenario.run_with_faults(Duration::from_secs(20), Scenario::inject_outage)?
+        }
         1 => {
-            scene.delete_everything();
-            scene.storm(Duration::from_secs(12), Scene::hinder)?;
+            scenario.delete_everything();
+            scenario.run_with_faults(Duration::from_secs(12), Scenario::inject_outage)?;
         }
         _ => return Ok(()),
     }
-    scene.calm()
+    scenario.recover_and_check()
 }
 
-fn run(seed: u64, known_faults: KnownFaults, traced: bool) -> Result<(), String> {
-    let mut scene = Scene::new(seed, known_faults, traced);
-    let result = catch_unwind(AssertUnwindSafe(|| play(&mut scene)))
+fn run(seed: u64, known_faults: KnownFaults, tracing: bool) -> Result<(), String> {
+    let mut scenario = Scenario::new(seed, known_faults, tracing);
+    let result = catch_unwind(AssertUnwindSafe(|| run_scenario(&mut scenario)))
         .unwrap_or_else(|_| Err("a machine panicked".into()));
-    if traced {
-        println!("{}", scene.harness.faults.trace.join("\n"));
+    if tracing {
+        println!("{}", scenario.harness.faults.trace.join("\n"));
     }
     result
 }
 
-/// The first few seeds that break a rule, in order.
+/// The first few seeds that violate an invariant, in order.
 fn failures(seeds: u64, known_faults: KnownFaults) -> Vec<(u64, String)> {
     let (next, failures) = (AtomicU64::new(0), Mutex::new(Vec::new()));
     let work = || {
-        let mine = std::iter::repeat_with(|| next.fetch_add(1, Relaxed));
-        for seed in mine.take_while(|seed| *seed < seeds && failures.lock().unwrap().len() < 8) {
-            if let Err(broken) = run(seed, known_faults, false) {
-                println!("seed {seed}: {broken}");
-                failures.lock().unwrap().push((seed, broken));
+        let next_seeds = std::iter::repeat_with(|| next.fetch_add(1, Relaxed));
+        for seed in
+            next_seeds.take_while(|seed| *seed < seeds && failures.lock().unwrap().len() < 8)
+        {
+            if let Err(violation) = run(seed, known_faults, false) {
+                println!("seed {seed}: {violation}");
+                failures.lock().unwrap().push((seed, violation));
             }
         }
     };
@@ -93,7 +99,8 @@ fn every_seed_keeps_the_promises() {
 }
 
 #[test]
-#[ignore = "a change of liveness never gets past the webhook of 4.22, and a foreign FRRConfiguration stops the advertisement"]
+#[ignore = "a change of liveness never gets past the webhook of 4.22, \
+            and a foreign FRRConfiguration stops the advertisement"]
 fn every_seed_keeps_the_promises_with_the_known_faults() {
     check_seeds(KnownFaults::Included);
 }
@@ -102,9 +109,10 @@ fn check_seeds(known_faults: KnownFaults) {
     let seeds = setting("SEEDS").unwrap_or(if cfg!(debug_assertions) { 100 } else { 1000 });
     let seed =
         setting("SEED").or_else(|| failures(seeds, known_faults).first().map(|(seed, _)| *seed));
-    if let Some((seed, Err(broken))) = seed.map(|seed| (seed, run(seed, known_faults, true))) {
+    if let Some((seed, Err(violation))) = seed.map(|seed| (seed, run(seed, known_faults, true))) {
         panic!(
-            "seed {seed}: {broken}\nrerun it: SEED={seed} cargo test --workspace --test simulation -- --nocapture"
+            "seed {seed}: {violation}\n\
+             rerun it: SEED={seed} cargo test --workspace --test simulation -- --nocapture"
         );
     }
 }

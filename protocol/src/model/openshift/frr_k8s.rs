@@ -1,4 +1,5 @@
-//! frr-k8s in the model: its webhook, the sessions that its daemons would have, and what they announce.
+//! frr-k8s in the model: its webhook, the sessions that its daemons would have, and what they
+//! announce.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -25,7 +26,9 @@ use crate::{
     object::{Object, ObjectKey},
 };
 
-/// Each configured session. `Some` if it is up, with the peer that carries it if the far side is in the cloud.
+/// The state of each configured session, by node and neighbor: `None` if it is down,
+/// `Some(Some(peer))` if it is up through a route server peer, and `Some(None)` if it is up with a
+/// router outside the cloud.
 pub type Sessions = BTreeMap<(NodeName, IpAddr), Option<Option<PeerId>>>;
 
 /// frr-k8s on one node.
@@ -37,7 +40,7 @@ pub(super) struct Daemon {
 }
 
 impl OpenShift {
-    /// The webhook, with its refusal as the API server words it.
+    /// Runs the admission webhook. The error is worded as the API server words a denial.
     pub(in crate::model) fn admit(
         &mut self,
         api: &ApiServer,
@@ -67,18 +70,22 @@ impl OpenShift {
         merge::admit(self.release, spec, &others, &labelled_nodes(api))
     }
 
-    /// The sessions that there will be once OVN has brought its copies in line with their sources.
+    /// The sessions that will exist once OVN has updated its copies from their sources.
     pub(in crate::model) fn sessions(&mut self, api: &ApiServer, ec2: &Ec2) -> Sessions {
-        let mut lasting = self.configurations(api);
-        lasting.retain(|found| {
+        let mut effective = self.configurations(api);
+        effective.retain(|found| {
             found
                 .origin
                 .as_ref()
-                .is_none_or(|origin| self.frozen.contains(&origin.advertisement))
+                .is_none_or(|origin| self.frozen_advertisements.contains(&origin.advertisement))
         });
         let mut sessions = Sessions::new();
         for node in labelled_nodes(api) {
-            let merged = merge::merge(self.release, &node, lasting.iter().map(|found| &found.spec));
+            let merged = merge::merge(
+                self.release,
+                &node,
+                effective.iter().map(|found| &found.spec),
+            );
             let previous = self.daemons.get(&node.name).map(|daemon| &daemon.running);
             if let Some(config) = merged.as_ref().ok().or(previous) {
                 sessions.extend(self.sessions_of(api, ec2, &node.name, config));
@@ -87,8 +94,8 @@ impl OpenShift {
         sessions
     }
 
-    /// Reloads each node, and brings EC2 and the BGPSessionStates up to date. `selected` are the prefixes that the
-    /// advertisements select. Returns when a state that lags will catch up.
+    /// Reloads each node, and updates EC2 and the BGPSessionStates. `selected` holds the prefixes
+    /// that the advertisements select. Returns when a stale BGPSessionState will next be refreshed.
     pub(super) fn run_frr_k8s(
         &mut self,
         api: &mut ApiServer,
@@ -116,11 +123,11 @@ impl OpenShift {
                 sessions.insert((node, address), up);
             }
         }
-        announce(ec2, &announced);
+        update_ec2_routes(ec2, &announced);
         self.publish_session_states(api, &sessions, now)
     }
 
-    /// A node whose configurations conflict keeps the one that it has.
+    /// A node whose configurations conflict keeps its running configuration.
     fn reload(&mut self, api: &ApiServer, nodes: &[LabelledNode]) {
         let configurations = self.configurations(api);
         self.daemons
@@ -154,8 +161,8 @@ impl OpenShift {
         };
         let session = |neighbor: &IpAddr| {
             let session = (node.clone(), *neighbor);
-            let up = far_side(ec2, *neighbor, &facts.addresses, router.asn)
-                .filter(|_| !self.broken.contains(&session));
+            let up = accepting_peer(ec2, *neighbor, &facts.addresses, router.asn)
+                .filter(|_| !self.broken_sessions.contains(&session));
             (session, up)
         };
         router.neighbors.keys().map(session).collect()
@@ -202,8 +209,13 @@ impl OpenShift {
     }
 }
 
-/// `Some` if the neighbor takes a session from this node. A router outside the cloud takes any.
-fn far_side(ec2: &Ec2, neighbor: IpAddr, own: &[Ipv4Addr], asn: Asn) -> Option<Option<PeerId>> {
+/// `Some` if the neighbor accepts a session from this node. A router outside the cloud always does.
+fn accepting_peer(
+    ec2: &Ec2,
+    neighbor: IpAddr,
+    node_addresses: &[Ipv4Addr],
+    asn: Asn,
+) -> Option<Option<PeerId>> {
     let Some(endpoint) = ec2
         .endpoints
         .values()
@@ -214,17 +226,18 @@ fn far_side(ec2: &Ec2, neighbor: IpAddr, own: &[Ipv4Addr], asn: Asn) -> Option<O
     let matching = ec2.live_peers().filter(|peer| {
         peer.endpoint == endpoint.id
             && peer.state == State::Available
-            && own.contains(&peer.address)
+            && node_addresses.contains(&peer.address)
             && peer.options.is_none_or(|options| options.asn == asn)
     });
-    // Of duplicates, the one that has the session keeps it.
+    // Among duplicate peers, the one that has the session keeps it.
     matching
         .min_by_key(|peer| !peer.bgp_up)
         .map(|peer| Some(peer.id.clone()))
 }
 
-/// Takes the peers whose sessions are up, with their prefixes. A route server installs one path to each prefix.
-fn announce(ec2: &mut Ec2, announced: &BTreeMap<PeerId, &BTreeSet<IpNet>>) {
+/// Updates EC2's session states and routes. `announced` holds the prefixes of each peer whose
+/// session is up. A route server installs one path to each prefix.
+fn update_ec2_routes(ec2: &mut Ec2, announced: &BTreeMap<PeerId, &BTreeSet<IpNet>>) {
     let mut routes = BTreeMap::new();
     for peer in ec2.peers.values_mut().map(|peer| &mut peer.row) {
         peer.bgp_up = announced.contains_key(&peer.id);

@@ -1,4 +1,4 @@
-//! What the network operator, OVN and frr-k8s do about the objects that they are given.
+//! A model of OpenShift's controllers: the network operator, OVN-Kubernetes and frr-k8s.
 
 mod frr_k8s;
 mod ovn;
@@ -34,24 +34,26 @@ pub struct OpenShift {
     /// How often frr-k8s refreshes its BGPSessionStates. Zero for no lag.
     pub session_poll: Duration,
     /// Sessions that do not come up, however they are configured.
-    pub broken: BTreeSet<(NodeName, IpAddr)>,
-    /// Networks that OVN refuses, and networks that pods keep from being deleted.
-    pub refused: BTreeSet<String>,
-    pub in_use: BTreeSet<String>,
+    pub broken_sessions: BTreeSet<(NodeName, IpAddr)>,
+    /// Networks that OVN refuses to create.
+    pub refused_networks: BTreeSet<String>,
+    /// Networks that cannot be deleted because pods use them.
+    pub networks_in_use: BTreeSet<String>,
     pub refuses_advertisements: bool,
-    /// OVN accepts any advertisement and its prefixes are announced, but no copy is ever seen.
+    /// OVN accepts every advertisement and its prefixes are announced, but it generates no copies
+    /// of FRRConfigurations.
     pub makes_no_copies: bool,
-    /// The network operator installs nothing, however it is set.
-    pub installs_nothing: bool,
+    /// The network operator does not install frr-k8s or its CRDs, whatever its spec says.
+    pub skips_install: bool,
     /// The advertisements whose copies OVN leaves as they are.
-    frozen: BTreeSet<String>,
+    frozen_advertisements: BTreeSet<String>,
     daemons: BTreeMap<NodeName, frr_k8s::Daemon>,
-    /// Each FRRConfiguration is decoded once for each version of it.
+    /// A cache, so that each version of an FRRConfiguration is decoded only once.
     decoded: BTreeMap<ObjectKey, (Arc<Object>, Option<Arc<Configuration>>)>,
 }
 
-pub(super) struct Reaction {
-    /// The kinds that have come to be served.
+pub(super) struct ReconcileResult {
+    /// The kinds whose CRDs were just installed.
     pub installed: Vec<&'static str>,
     /// When a BGPSessionState that lags will catch up.
     pub next_poll: Option<Time>,
@@ -69,8 +71,13 @@ fn labelled_nodes(api: &ApiServer) -> Vec<LabelledNode> {
 
 impl OpenShift {
     /// Brings everything that these controllers own up to date.
-    pub(super) fn react(&mut self, api: &mut ApiServer, ec2: &mut Ec2, now: Time) -> Reaction {
-        let installed = if self.installs_nothing {
+    pub(super) fn reconcile(
+        &mut self,
+        api: &mut ApiServer,
+        ec2: &mut Ec2,
+        now: Time,
+    ) -> ReconcileResult {
+        let installed = if self.skips_install {
             Vec::new()
         } else {
             install_frr(api)
@@ -78,29 +85,35 @@ impl OpenShift {
         let nodes = labelled_nodes(api);
         let prefixes = self.run_ovn(api, &nodes, now);
         let next_poll = self.run_frr_k8s(api, ec2, &nodes, &prefixes, now);
-        Reaction {
+        ReconcileResult {
             installed,
             next_poll,
         }
     }
 
-    /// Takes whatever does not work in a live cluster, though it should, to go on not working.
-    pub(super) fn calibrate(&mut self, api: &ApiServer, ec2: &Ec2) {
+    /// Records what fails in a live cluster despite a correct configuration, so that it keeps
+    /// failing in the model.
+    pub(super) fn copy_live_failures(&mut self, api: &ApiServer, ec2: &Ec2) {
         for (session, up) in self.sessions(api, ec2) {
-            let reported_down = |(_, fact): (_, &Fact)| matches!(fact, Fact::Session(seen) if (&seen.node, seen.peer) == (&session.0, session.1) && !seen.established);
+            let reported_down = |(_, fact): (_, &Fact)| match fact {
+                Fact::Session(seen) => {
+                    (&seen.node, seen.peer) == (&session.0, session.1) && !seen.established
+                }
+                _ => false,
+            };
             let down = match up {
                 Some(Some(peer)) => ec2.peers.get(&peer).is_some_and(|peer| !peer.row.bgp_up),
                 Some(None) => api.facts_of(SESSIONS.kind).any(reported_down),
                 None => false,
             };
-            self.broken.extend(down.then_some(session));
+            self.broken_sessions.extend(down.then_some(session));
         }
         for (key, object) in api.objects_of(CUDNS.kind) {
             let network = Network::read(object, "", &[]);
-            self.refused.extend(
+            self.refused_networks.extend(
                 matches!(network.verdict, Verdict::Refused(_)).then(|| key.name().to_owned()),
             );
-            self.in_use
+            self.networks_in_use
                 .extend(network.deleting.then(|| key.name().to_owned()));
         }
         let verdicts: Vec<_> = api
@@ -122,7 +135,7 @@ impl OpenShift {
         self.decoded.retain(|key, (object, _)| {
             api.objects
                 .get(key)
-                .is_some_and(|held| Arc::ptr_eq(held, object))
+                .is_some_and(|stored| Arc::ptr_eq(stored, object))
         });
         let mut configurations = Vec::new();
         for (key, object) in api.objects_of(FRR_CONFIGURATIONS.kind) {
@@ -136,6 +149,7 @@ impl OpenShift {
     }
 }
 
+/// Installs frr-k8s if it is enabled and missing. Returns the kinds whose CRDs it added.
 fn install_frr(api: &mut ApiServer) -> Vec<&'static str> {
     let is_missing =
         |api: &ApiServer, kind: &str| api.unlisted.get(kind) == Some(&Availability::Missing);

@@ -1,4 +1,5 @@
-//! OVN-Kubernetes in the model: its verdicts on networks and advertisements, and its copies of FRRConfigurations.
+//! A model of OVN-Kubernetes. It accepts or refuses networks and advertisements, and generates
+//! per-node copies of FRRConfigurations.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -55,7 +56,7 @@ impl OpenShift {
             }
         }
 
-        self.frozen.clear();
+        self.frozen_advertisements.clear();
         let mut prefixes = BTreeSet::new();
         for (key, object) in &advertisements {
             let selectors = advertisement_selectors(object);
@@ -85,7 +86,7 @@ impl OpenShift {
     fn create_networks(&self, api: &mut ApiServer) -> Vec<CreatedNetwork> {
         let mut created = Vec::new();
         for (key, object) in snapshot(api, CUDNS.kind) {
-            if object.deleting && !self.in_use.contains(key.name()) {
+            if object.deleting && !self.networks_in_use.contains(key.name()) {
                 api.edit(&key, |object| {
                     object.finalizers.retain(|finalizer| finalizer != FINALIZER)
                 });
@@ -95,7 +96,7 @@ impl OpenShift {
                 api.edit(&key, |object| object.finalizers.push(FINALIZER.into()));
             }
             let network = Network::read(&object, "", &[]);
-            let accepted = !self.refused.contains(key.name());
+            let accepted = !self.refused_networks.contains(key.name());
             if network.verdict == Verdict::Awaited
                 || (network.verdict == Verdict::Accepted) != accepted
             {
@@ -131,7 +132,8 @@ impl OpenShift {
             )
         };
         if outcome.as_ref().is_err_and(NotAccepted::freezes_copies) {
-            self.frozen.insert(advertisement.name.to_owned());
+            self.frozen_advertisements
+                .insert(advertisement.name.to_owned());
         } else if self
             .write_copies(
                 api,

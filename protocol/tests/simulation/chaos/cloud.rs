@@ -1,4 +1,4 @@
-//! What AWS and its other users do to the region.
+//! Changes that AWS and its other users make to the region.
 
 use std::time::Duration;
 
@@ -8,12 +8,12 @@ use peerkeeper_protocol::{
 };
 
 use crate::{
-    oracle,
-    scene::{SERVERS, Scene},
+    expected,
+    scenario::{SERVERS, Scenario},
 };
 
-impl Scene {
-    pub(super) fn drift_in_the_cloud(&mut self) {
+impl Scenario {
+    pub(super) fn drift_cloud(&mut self) {
         let (now, api) = (self.now(), self.api);
         let peers: Vec<_> = self
             .harness
@@ -24,7 +24,7 @@ impl Scene {
             .collect();
         let instances: Vec<_> = self.harness.world.ec2.instances.keys().cloned().collect();
         let sessions: Vec<_> = self.world().sessions().into_keys().collect();
-        let serving = oracle::config(&self.harness.world, api).is_some_and(|(config, spec)| {
+        let serving = expected::config(&self.harness.world, api).is_some_and(|(config, spec)| {
             !config.deleting
                 && matches!(spec.platform, Platform::Cloud(_))
                 && config.content.as_str().contains("peerkeeper.io/region")
@@ -40,12 +40,12 @@ impl Scene {
                     .rng()
                     .choice([State::Absent, State::Deleting, State::Failed])
                     .unwrap();
-                self.tell(format_args!("{id} becomes {state}"));
+                self.log(format_args!("{id} becomes {state}"));
                 let peer = self.world().ec2.peers.get_mut(&id).unwrap();
                 (peer.row.state, peer.settles_at) = (state, now + Duration::from_secs(4));
             }
             (3, _, Some(id), _) => {
-                self.tell(format_args!("someone turns the check of {id} on"));
+                self.log(format_args!("someone enables SourceDestCheck on {id}"));
                 self.world()
                     .ec2
                     .instances
@@ -54,15 +54,15 @@ impl Scene {
                     .blocks_forwarding = true;
             }
             (4, .., Some(session)) => {
-                self.tell(format_args!("{session:?} breaks"));
-                self.world().openshift.broken.insert(session);
+                self.log(format_args!("{session:?} breaks"));
+                self.world().openshift.broken_sessions.insert(session);
             }
-            (5, ..) if serving => self.plant_peer(false),
+            (5, ..) if serving => self.add_external_peer(false),
             _ => {}
         }
     }
 
-    /// An endpoint comes or goes, or a whole route server goes.
+    /// Adds or removes an endpoint, or deletes a whole route server.
     pub(super) fn change_topology(&mut self) {
         let (zones, server) = (self.zones, self.rng().choice(SERVERS).unwrap());
         let of_server = |endpoint: &&EndpointRow| {
@@ -84,7 +84,7 @@ impl Scene {
             .any(|other| other.subnet == chosen.subnet && other.id != chosen.id);
         match self.rng().u8(0..4) {
             0 => {
-                self.tell(format_args!("the route server {server} is deleted"));
+                self.log(format_args!("the route server {server} is deleted"));
                 self.world().ec2.servers.remove(&chosen.server);
                 for endpoint in &endpoints {
                     self.remove_endpoint(&endpoint.id);
@@ -93,7 +93,7 @@ impl Scene {
             1 | 2 if has_sibling => self.remove_endpoint(&chosen.id),
             _ => {
                 let zone = self.rng().usize(0..zones);
-                self.tell(format_args!(
+                self.log(format_args!(
                     "zone {zone} gets another endpoint of {server}"
                 ));
                 self.add_endpoint(server, zone);
@@ -101,9 +101,9 @@ impl Scene {
         }
     }
 
-    /// AWS wants an endpoint's peers deleted first.
+    /// Deletes the endpoint's peers too, because AWS requires that first.
     fn remove_endpoint(&mut self, id: &PeerSetId) {
-        self.tell(format_args!("{id} is deleted, with its peers"));
+        self.log(format_args!("{id} is deleted, with its peers"));
         let ec2 = &mut self.world().ec2;
         ec2.endpoints.get_mut(id).unwrap().state = State::Absent;
         for peer in ec2

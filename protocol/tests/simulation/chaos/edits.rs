@@ -1,4 +1,4 @@
-//! What users do to the configuration and the routings.
+//! Edits that users make to the configuration and the routings.
 
 use peerkeeper_protocol::{
     api::{ORPHAN, PAUSED, Platform},
@@ -8,26 +8,26 @@ use peerkeeper_protocol::{
 use serde_json::json;
 
 use crate::{
-    oracle,
-    referee::Allowance,
-    scene::{SERVERS, Scene},
+    expected,
+    invariants::DisruptionBudget,
+    scenario::{SERVERS, Scenario},
 };
 
-impl Scene {
+impl Scenario {
     fn delete_routing(&mut self, key: &ObjectKey) {
-        self.tell(format_args!("{key} is deleted"));
+        self.log(format_args!("{key} is deleted"));
         let uid: Uid = self.world().api.objects[key].uid.clone();
         self.harness.faults.deleted_routings.insert(uid.clone());
         if self.world().api.objects[key].status.value()["phase"] != "Ready"
             && self.rng().u8(0..4) == 0
         {
-            self.tell(format_args!(
+            self.log(format_args!(
                 "which no finalizer holds back, so that its network may stay"
             ));
             self.world()
                 .api
                 .edit(key, |object| object.finalizers.clear());
-            self.orphaning.push(uid);
+            self.orphaning_routings.push(uid);
         }
         self.world().api.delete(key);
     }
@@ -40,20 +40,21 @@ impl Scene {
             (0..=2, Some(key)) => self.delete_routing(&key),
             (3, Some(key)) if !self.world().api.objects[&key].deleting => {
                 let annotation = if self.rng().bool() { PAUSED } else { ORPHAN };
-                self.tell(format_args!("{key} is annotated {annotation}"));
+                self.log(format_args!("{key} is annotated {annotation}"));
                 self.put(
                     &key,
                     &json!({"metadata": {"annotations": {annotation: "true"}}}),
                 );
                 let uid = self.world().api.objects[&key].uid.clone();
-                self.orphaning.extend((annotation == ORPHAN).then_some(uid));
+                self.orphaning_routings
+                    .extend((annotation == ORPHAN).then_some(uid));
             }
             _ => self.create_routing(),
         }
     }
 
     pub(super) fn churn_config(&mut self) {
-        let key = oracle::config_key(self.api);
+        let key = expected::config_key(self.api);
         if !self.world().api.objects.contains_key(&key) {
             return self.create_config();
         }
@@ -71,7 +72,7 @@ impl Scene {
                 self.platform(servers)
             }
             7 => {
-                self.tell(format_args!("the configuration is paused"));
+                self.log(format_args!("the configuration is paused"));
                 return self.put(
                     &key,
                     &json!({"metadata": {"annotations": {PAUSED: "true"}}}),
@@ -83,8 +84,8 @@ impl Scene {
     }
 
     fn delete_config(&mut self) {
-        self.tell(format_args!("the configuration is deleted"));
-        let key = oracle::config_key(self.api);
+        self.log(format_args!("the configuration is deleted"));
+        let key = expected::config_key(self.api);
         self.world().api.delete(&key);
         self.harness.faults.plan_changed = self.harness.faults.plan_changed.max(self.now());
     }
@@ -101,11 +102,11 @@ impl Scene {
         for key in &routings {
             self.delete_routing(key);
         }
-        self.take_stock();
+        self.after_external_change();
     }
 
-    /// Leaves a spec that cannot be read, as the original's looser CRDs allow.
-    pub(super) fn garble(&mut self) {
+    /// Writes a spec that cannot be parsed, which the original operator's looser CRDs allow.
+    pub(super) fn corrupt_spec(&mut self) {
         let names = self.api.names();
         let (kind, spec) = if self.rng().bool() {
             (
@@ -121,23 +122,24 @@ impl Scene {
         let Some(key) = self.any_object(kind) else {
             return;
         };
-        self.tell(format_args!("{key} gets {spec}"));
+        self.log(format_args!("{key} gets {spec}"));
         self.put(&key, &json!({"spec": spec}));
     }
 
-    /// On a cluster where everything works, makes an edit that drops sessions, and holds the operator to its limits.
-    pub fn begin_careful_edit(&mut self) -> bool {
-        let Some((config, spec)) = oracle::config(&self.harness.world, self.api) else {
+    /// Makes an edit that drops sessions, and sets the disruption budget that the operator must
+    /// keep to. Returns false, with no edit, unless the cluster is healthy.
+    pub fn begin_disruptive_edit(&mut self) -> bool {
+        let Some((config, spec)) = expected::config(&self.harness.world, self.api) else {
             return false;
         };
         let Platform::Cloud(aws) = &spec.platform else {
             return false;
         };
-        let tag = oracle::tag(self.api);
+        let tag = expected::tag(self.api);
         if config.deleting
             || config.status.value()["phase"] != "Ready"
             || self.world().ec2.servers.len() < SERVERS.len()
-            || !self.harness.faults.curses.is_empty()
+            || !self.harness.faults.persistent_faults.is_empty()
             || self
                 .world()
                 .ec2
@@ -146,18 +148,25 @@ impl Scene {
         {
             return false;
         }
-        self.world().openshift.broken.clear();
-        let (allowance, edit) = match self.rng().u8(0..3) {
+        self.world().openshift.broken_sessions.clear();
+        let (budget, edit) = match self.rng().u8(0..3) {
             0 => (
-                Allowance::OneZone,
+                DisruptionBudget::OneZone,
                 json!({"bgp": {"localASN": 4_200_000_000_u32}}),
             ),
-            1 if self.may_change_liveness() => (
-                Allowance::OneLoneNode,
-                json!({"bgp": {"livenessDetection": if spec.liveness == Liveness::Bfd { "bgp-keepalive" } else { "bfd" }}}),
-            ),
+            1 if self.may_change_liveness() => {
+                let liveness = if spec.liveness == Liveness::Bfd {
+                    "bgp-keepalive"
+                } else {
+                    "bfd"
+                };
+                (
+                    DisruptionBudget::OneSingleHomedNode,
+                    json!({"bgp": {"livenessDetection": liveness}}),
+                )
+            }
             _ => (
-                Allowance::Nothing,
+                DisruptionBudget::NoNodes,
                 self.platform(if aws.route_servers[0].as_str() == SERVERS[0] {
                     &SERVERS[1..]
                 } else {
@@ -165,12 +174,12 @@ impl Scene {
                 }),
             ),
         };
-        self.harness.faults.careful = Some((
-            allowance,
-            oracle::nodes_with_a_session(&mut self.harness.world),
+        self.harness.faults.disruption_budget = Some((
+            budget,
+            expected::nodes_with_a_session(&mut self.harness.world),
         ));
         self.edit_config(&edit);
-        self.take_stock();
+        self.after_external_change();
         true
     }
 }

@@ -1,4 +1,4 @@
-//! What users, other controllers, AWS and bad luck do.
+//! Fault injection: outages, and changes made by users, other controllers and AWS.
 
 mod cloud;
 mod cluster;
@@ -11,11 +11,11 @@ use std::time::Duration;
 use peerkeeper_protocol::{api::PAUSED, object::ObjectKey};
 use serde_json::json;
 
-use crate::{oracle, scene::Scene};
+use crate::{expected, scenario::Scenario};
 
 const OTHER_FINALIZER: &str = "example.com/audit";
 
-impl Scene {
+impl Scenario {
     fn any_object(&mut self, kind: &str) -> Option<ObjectKey> {
         let objects = self.harness.world.api.objects_of(kind);
         let ours =
@@ -23,7 +23,7 @@ impl Scene {
         let ours: Vec<_> = ours
             .map(|(key, object)| (object.version, key.clone()))
             .collect();
-        // The one that was written last is the likeliest to be in a race.
+        // The most recently written object is the most likely to be in a race.
         let chosen = if self.rng().bool() {
             ours.into_iter().max()
         } else {
@@ -32,37 +32,38 @@ impl Scene {
         chosen.map(|(_, key)| key)
     }
 
-    fn seconds(&mut self, most: u64) -> Duration {
-        Duration::from_millis(self.rng().u64(0..most * 1000))
+    fn random_duration(&mut self, max_seconds: u64) -> Duration {
+        Duration::from_millis(self.rng().u64(0..max_seconds * 1000))
     }
 
-    /// Anything at all.
-    pub fn upset(&mut self) {
+    /// Injects one fault or external change of any kind.
+    pub fn inject_any_fault(&mut self) {
         match self.rng().u8(0..32) {
-            0..=7 => self.hinder(),
+            0..=7 => self.inject_outage(),
             8..=12 => self.churn_nodes(),
             13..=16 => self.churn_routings(),
             17..=20 => self.churn_config(),
-            21..=23 => self.drift_in_the_cluster(),
-            24..=26 => self.drift_in_the_cloud(),
+            21..=23 => self.drift_cluster(),
+            24..=26 => self.drift_cloud(),
             27 => self.change_topology(),
             28 => self.remove_or_restore_a_crd(),
-            29 => self.garble(),
+            29 => self.corrupt_spec(),
             _ => self.back_up_or_restore(),
         }
-        // No event tells of it, and a listing races whatever is in flight.
+        // Sometimes hide the change from the watches, so that a relist races the calls in flight.
         if self.rng().u8(0..8) == 0 {
-            self.tell(format_args!(
+            self.log(format_args!(
                 "every watch misses that, and lists again at once"
             ));
-            self.take_stock();
-            self.blind(u32::MAX, Duration::ZERO);
+            self.after_external_change();
+            self.interrupt_watches(u32::MAX, Duration::ZERO);
         }
     }
 
-    /// Takes away whatever would keep the operator from finishing. A session, a network, a routing's spec or a node
-    /// may stay bad, and a route server gone: the status must then say so.
-    pub fn mend(&mut self) {
+    /// Removes whatever would keep the operator from converging. A session, a network, a routing's
+    /// spec or a node may stay broken, and a route server deleted. The status must then report
+    /// that.
+    pub fn repair(&mut self) {
         let names = self.api.names();
         let api = &self.harness.world.api;
         let resources: Vec<_> = api
@@ -78,18 +79,18 @@ impl Scene {
                     .retain(|finalizer| finalizer != OTHER_FINALIZER)
             });
         }
-        let config = oracle::config_key(self.api);
+        let config = expected::config_key(self.api);
         if self.world().api.objects.contains_key(&config) {
-            self.put(&config, &oracle::legible_selector());
+            self.put(&config, &expected::valid_selector());
         }
-        self.mend_nodes();
+        self.repair_nodes();
         let openshift = &mut self.world().openshift;
-        openshift.installs_nothing = false;
-        openshift.in_use.clear();
+        openshift.skips_install = false;
+        openshift.networks_in_use.clear();
         if self.rng().bool() {
-            self.world().openshift.broken.clear();
-            self.world().openshift.refused.clear();
-            self.harness.faults.curses.clear();
+            self.world().openshift.broken_sessions.clear();
+            self.world().openshift.refused_networks.clear();
+            self.harness.faults.persistent_faults.clear();
         }
     }
 }

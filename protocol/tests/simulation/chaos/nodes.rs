@@ -1,4 +1,4 @@
-//! Router nodes that come, go, lose their details, or cannot be served.
+//! Router nodes that join, leave, lose their address or labels, or are rejected by AWS.
 
 use std::sync::Arc;
 
@@ -8,11 +8,11 @@ use peerkeeper_protocol::{
     object::ObjectKey,
 };
 
-use crate::{oracle, referee::Curse, scene::Scene};
+use crate::{expected, invariants::PersistentFault, scenario::Scenario};
 
-impl Scene {
+impl Scenario {
     fn routers(&self) -> Vec<(ObjectKey, Node)> {
-        oracle::routers(&self.harness.world)
+        expected::routers(&self.harness.world)
             .map(|(key, node)| (key.clone(), (**node).clone()))
             .collect()
     }
@@ -27,66 +27,72 @@ impl Scene {
             0 | 1 => return self.add_router(zone),
             2 => {
                 self.add_router(zone);
-                return self.curse_newest_router();
+                return self.add_fault_to_newest_router();
             }
             3 | 4 => return self.remove_router(&key),
             5 => {
                 self.remove_router(&key);
-                let home = self.harness.faults.homes[&key].clone();
+                let placement = self.harness.faults.placements[&key].clone();
                 // After a restore, an instance that has no Node may hold the address.
                 self.world()
                     .ec2
                     .instances
-                    .retain(|_, interface| interface.address != Some(home.address));
-                return self.add_router_at(home);
+                    .retain(|_, interface| interface.address != Some(placement.address));
+                return self.add_router_at(placement);
             }
             6 => {
-                self.tell(format_args!(
+                self.log(format_args!(
                     "the instance of {key} is terminated, and the Node stays"
                 ));
                 self.world()
                     .ec2
                     .instances
-                    .remove(&oracle::instance_of(&key));
+                    .remove(&expected::instance_of(&key));
                 return;
             }
             7 | 8 => node.addresses.clear(),
             9 => _ = node.labels.remove(ZONE_LABEL),
             _ => _ = node.labels.remove("router"),
         }
-        self.tell(format_args!("{key} becomes {node:?}"));
+        self.log(format_args!("{key} becomes {node:?}"));
         self.world()
             .api
             .set_fact(&key, Some(Fact::Node(Arc::new(node))));
     }
 
     fn remove_router(&mut self, key: &ObjectKey) {
-        self.tell(format_args!("{key} is terminated"));
-        self.world().ec2.instances.remove(&oracle::instance_of(key));
+        self.log(format_args!("{key} is terminated"));
+        self.world()
+            .ec2
+            .instances
+            .remove(&expected::instance_of(key));
         self.world().api.set_fact(key, None);
     }
 
-    fn curse_newest_router(&mut self) {
-        let curse = if self.rng().bool() {
-            Curse::CheckDenied
+    fn add_fault_to_newest_router(&mut self) {
+        let fault = if self.rng().bool() {
+            PersistentFault::SourceDestCheckDenied
         } else {
-            Curse::OverQuota
+            PersistentFault::OverQuota
         };
-        let homes = self.harness.faults.homes.values();
-        let address = homes.max_by_key(|home| home.joined).unwrap().address;
-        self.tell(format_args!("{address} is cursed: {curse:?}"));
-        self.harness.faults.curses.insert(address, curse);
+        let placements = self.harness.faults.placements.values();
+        let address = placements
+            .max_by_key(|placement| placement.joined)
+            .unwrap()
+            .address;
+        self.log(format_args!("{address} gets a persistent fault: {fault:?}"));
+        self.harness.faults.persistent_faults.insert(address, fault);
     }
 
-    pub(super) fn mend_nodes(&mut self) {
+    pub(super) fn repair_nodes(&mut self) {
         for (key, _) in self.routers() {
             if self
                 .world()
                 .ec2
                 .instances
-                .contains_key(&oracle::instance_of(&key))
+                .contains_key(&expected::instance_of(&key))
             {
-                self.make_whole(&key);
+                self.restore_node(&key);
             } else {
                 self.world().api.set_fact(&key, None);
             }

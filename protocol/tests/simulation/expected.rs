@@ -1,4 +1,5 @@
-//! What ought to be, worked out from the model alone and in the plainest way, to judge the machines by.
+//! The expected state, computed from the model alone and as simply as possible. The checks compare
+//! the operator's work with it.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -17,11 +18,12 @@ use peerkeeper_protocol::{
 use serde_json::{Value, json};
 
 pub const CLUSTER: &str = "sim";
-pub type Seat = (PeerSetId, Ipv4Addr);
+/// Identifies a peer by its endpoint and its node's address.
+pub type PeerKey = (PeerSetId, Ipv4Addr);
 
-/// Where a router node is, whatever its Node says just now.
+/// A router node's true zone and address, whatever its Node object currently says.
 #[derive(Clone, Debug)]
-pub struct Home {
+pub struct Placement {
     pub zone: &'static str,
     pub address: Ipv4Addr,
     pub joined: Time,
@@ -31,15 +33,15 @@ pub fn config_key(api: ApiVersion) -> ObjectKey {
     api.names().configs().key("cluster")
 }
 
-/// The configuration, and what it last said that could be read.
+/// The configuration and its spec, with any corruption of the router selector undone.
 pub fn config(world: &World, api: ApiVersion) -> Option<(&Arc<Object>, ConfigSpec)> {
     let object = world.api.objects.get(&config_key(api))?;
     let mut content = object.content.value();
-    json_patch::merge(&mut content, &legible_selector());
+    json_patch::merge(&mut content, &valid_selector());
     Some((object, api.config_spec(&content["spec"]).unwrap()))
 }
 
-pub fn names_a_lost_server(world: &World, api: ApiVersion) -> bool {
+pub fn names_missing_server(world: &World, api: ApiVersion) -> bool {
     let Some((
         _,
         ConfigSpec {
@@ -62,8 +64,8 @@ pub fn sees_sessions(world: &World, api: ApiVersion) -> bool {
     cloud || !world.api.unlisted.contains_key(SESSIONS.kind)
 }
 
-/// The router selector, which is never edited but to garble it.
-pub fn legible_selector() -> Value {
+/// A patch that restores the router selector. The simulation only ever edits it to corrupt it.
+pub fn valid_selector() -> Value {
     json!({"spec": {"routerNodeSelector": {"router": "true"}}})
 }
 
@@ -81,12 +83,13 @@ pub fn routers(world: &World) -> impl Iterator<Item = (&ObjectKey, &Arc<Node>)> 
         })
 }
 
-/// The peers that the spec calls for, with each one's node. A node that has lost its address or zone still counts.
-pub fn seats(
+/// The peers that the spec calls for, with each one's node. A node that has lost its address or
+/// zone still counts.
+pub fn wanted_peers(
     world: &World,
     api: ApiVersion,
-    homes: &BTreeMap<ObjectKey, Home>,
-) -> BTreeMap<Seat, ObjectKey> {
+    placements: &BTreeMap<ObjectKey, Placement>,
+) -> BTreeMap<PeerKey, ObjectKey> {
     let Some((
         _,
         ConfigSpec {
@@ -97,40 +100,37 @@ pub fn seats(
     else {
         return BTreeMap::new();
     };
-    let mut seats = BTreeMap::new();
-    for (key, _) in routers(world).filter(|(_, node)| {
-        world
-            .ec2
-            .instances
-            .contains_key(node.instance.as_ref().unwrap())
-    }) {
-        let Home { zone, address, .. } = &homes[key];
+    let mut wanted_peers = BTreeMap::new();
+    for (key, node) in routers(world) {
+        let instance = node.instance.as_ref().unwrap();
+        if !world.ec2.instances.contains_key(instance) {
+            continue;
+        }
+        let Placement { zone, address, .. } = &placements[key];
         for endpoint in world.ec2.endpoints.values().filter(|endpoint| {
             endpoint.state == State::Available && aws.route_servers.contains(&endpoint.server)
         }) {
-            if world.ec2.subnets[endpoint.subnet.as_ref().unwrap()]
-                .0
-                .as_str()
-                == *zone
-            {
-                seats.insert((endpoint.id.clone(), *address), key.clone());
+            let (subnet_zone, _) = &world.ec2.subnets[endpoint.subnet.as_ref().unwrap()];
+            if subnet_zone.as_str() == *zone {
+                wanted_peers.insert((endpoint.id.clone(), *address), key.clone());
             }
         }
     }
-    seats
+    wanted_peers
 }
 
 pub fn tag(api: ApiVersion) -> String {
     format!("{}/{CLUSTER}", api.names().manager)
 }
 
-/// Under either API version's tag, if this one inherits.
+/// Whether the peer has our tag. Under v1beta1, the v1alpha1 tag counts too.
 pub fn is_ours(peer: &PeerRow, api: ApiVersion) -> bool {
     peer.tag == Some(tag(api))
         || (api == ApiVersion::V1beta1 && peer.tag == Some(tag(ApiVersion::V1alpha1)))
 }
 
-pub fn labelled<'a>(
+/// The objects of this kind that have the operator's managed-by label.
+pub fn managed_objects<'a>(
     world: &'a World,
     kind: &'a str,
     api: ApiVersion,

@@ -1,4 +1,4 @@
-//! A random cluster beside a random region, and the running of time in it.
+//! Builds a random cluster and AWS region, and runs the phases of a simulation on them.
 
 use std::{fmt::Arguments, net::Ipv4Addr, sync::Arc, time::Duration};
 
@@ -26,14 +26,14 @@ use peerkeeper_protocol::{
 use serde_json::{Value, json};
 
 use crate::{
-    oracle::{self, Home},
-    referee::Referee,
+    expected::{self, Placement},
+    invariants::InvariantChecker,
 };
 
 pub const ZONES: [&str; 3] = ["zone-a", "zone-b", "zone-c"];
 pub const SERVERS: [&str; 2] = ["rs-one", "rs-two"];
-/// More than this many jobs without the end of a phase is a livelock.
-const MOST_JOBS: u32 = 200_000;
+/// A phase that runs more jobs than this is livelocked.
+const MAX_JOBS: u32 = 200_000;
 
 /// Whether a run includes the situations that the operator is known to handle badly.
 #[derive(Clone, Copy, PartialEq)]
@@ -42,22 +42,22 @@ pub enum KnownFaults {
     Included,
 }
 
-pub struct Scene {
+pub struct Scenario {
     pub known_faults: KnownFaults,
-    pub harness: Harness<Referee>,
+    pub harness: Harness<InvariantChecker>,
     pub api: ApiVersion,
     pub zones: usize,
     pub resync: Duration,
     pub backup: Option<ApiServer>,
-    /// Until then, the operator waits for what its predecessor may have sent.
+    /// Until this time, the operator waits for calls that the previous leader may have sent.
     pub quarantined_until: Time,
-    /// The routings whose networks are to outlive them.
-    pub orphaning: Vec<Uid>,
+    /// The routings whose networks are expected to outlive them.
+    pub orphaning_routings: Vec<Uid>,
     serial: u8,
 }
 
-impl Scene {
-    pub fn new(seed: u64, known_faults: KnownFaults, traced: bool) -> Self {
+impl Scenario {
+    pub fn new(seed: u64, known_faults: KnownFaults, tracing: bool) -> Self {
         let mut rng = Rng::with_seed(seed);
         let api = ApiVersion::ALL[usize::from(seed % 2 == 1)];
         let mut world = World {
@@ -76,28 +76,26 @@ impl Scene {
         world.openshift.session_poll =
             [Duration::ZERO, Duration::from_secs(10), POLL_INTERVAL][rng.usize(0..3)];
         world.openshift.makes_no_copies = rng.u8(0..3) == 0;
-        let (zones, resync) = (
-            [1, 1, 1, 2, 2, 3][rng.usize(0..6)],
-            Duration::from_secs([10, 60, 60][rng.usize(0..3)]),
-        );
+        let zones = [1, 1, 1, 2, 2, 3][rng.usize(0..6)];
+        let resync = Duration::from_secs([10, 60, 60][rng.usize(0..3)]);
         let settings = Settings {
             resync,
             ..Settings::new(api, world.now)
         };
-        let mut scene = Self {
+        let mut scenario = Self {
             known_faults,
-            harness: Harness::new(world, settings, Referee::new(rng, api, traced)),
+            harness: Harness::new(world, settings, InvariantChecker::new(rng, api, tracing)),
             api,
             zones,
             resync,
             backup: None,
             quarantined_until: Time::default(),
-            orphaning: Vec::new(),
+            orphaning_routings: Vec::new(),
             serial: 0,
         };
-        scene.furnish();
-        scene.harness.start(false);
-        scene
+        scenario.populate();
+        scenario.harness.start(false);
+        scenario
     }
 
     pub fn rng(&mut self) -> &mut Rng {
@@ -112,8 +110,8 @@ impl Scene {
         self.harness.world.now
     }
 
-    pub fn tell(&mut self, what: Arguments) {
-        self.harness.faults.tell(self.harness.world.now, what);
+    pub fn log(&mut self, what: Arguments) {
+        self.harness.faults.log(self.harness.world.now, what);
     }
 
     /// The operator never gets a change of liveness past the webhook of OpenShift 4.22 and earlier.
@@ -122,7 +120,7 @@ impl Scene {
             || self.harness.world.openshift.release == Release::After4_22
     }
 
-    pub fn serial(&mut self) -> u8 {
+    pub fn next_serial(&mut self) -> u8 {
         self.serial += 1;
         self.serial
     }
@@ -132,14 +130,17 @@ impl Scene {
         self.world().api.put(key, content, now);
     }
 
-    fn furnish(&mut self) {
+    fn populate(&mut self) {
         self.world().api.set_fact(
             &INFRASTRUCTURE.key("cluster"),
-            Some(Fact::Cluster(oracle::CLUSTER.into())),
+            Some(Fact::Cluster(expected::CLUSTER.into())),
         );
         self.put(
             &NETWORK.key("cluster"),
-            &json!({"spec": {"clusterNetwork": [{"cidr": "10.128.0.0/14"}], "serviceNetwork": ["172.30.0.0/16"]}}),
+            &json!({"spec": {
+                "clusterNetwork": [{"cidr": "10.128.0.0/14"}],
+                "serviceNetwork": ["172.30.0.0/16"],
+            }}),
         );
         if self.rng().bool() {
             self.world().api.unlisted.extend(
@@ -149,7 +150,10 @@ impl Scene {
         } else {
             self.add_foreign_configuration();
         }
-        let network = json!({"topology": "Layer2", "layer2": {"role": "Primary", "subnets": ["10.7.0.0/16"]}});
+        let network = json!({
+            "topology": "Layer2",
+            "layer2": {"role": "Primary", "subnets": ["10.7.0.0/16"]},
+        });
         self.put(
             &CUDNS.key("stranger"),
             &json!({"metadata": {"labels": {"advertise": "true"}}, "spec": {"network": network}}),
@@ -175,16 +179,17 @@ impl Scene {
             }
         }
         for _ in 0..self.rng().u8(0..4) {
-            self.plant_peer(true);
+            self.add_external_peer(true);
         }
         self.create_config();
         for _ in 0..self.rng().u8(0..3) {
             self.create_routing();
         }
-        self.take_stock();
+        self.after_external_change();
     }
 
-    /// It has no neighbor. If it selects a node, the operator's advertisement selects it and is refused.
+    /// Adds someone else's FRRConfiguration, with no neighbors. If it selects a node, the
+    /// operator's advertisement selects it too, and OVN refuses the advertisement.
     fn add_foreign_configuration(&mut self) {
         let selects_routers = self.known_faults == KnownFaults::Included && self.rng().bool();
         let label = if selects_routers { "router" } else { "other" };
@@ -195,11 +200,9 @@ impl Scene {
     }
 
     pub fn add_endpoint(&mut self, server: &str, zone: usize) {
-        let serial = self.serial();
-        let (subnet, range) = (
-            format!("subnet-{zone}"),
-            format!("10.0.{zone}.0/24").parse().unwrap(),
-        );
+        let serial = self.next_serial();
+        let subnet = format!("subnet-{zone}");
+        let range = format!("10.0.{zone}.0/24").parse().unwrap();
         self.world().ec2.import(Row::Subnet {
             id: subnet.as_str().into(),
             zone: ZONES[zone].into(),
@@ -217,42 +220,42 @@ impl Scene {
     }
 
     pub fn add_router(&mut self, zone: usize) {
-        let address = Ipv4Addr::new(10, 0, zone as u8, self.serial());
-        self.add_router_at(Home {
+        let address = Ipv4Addr::new(10, 0, zone as u8, self.next_serial());
+        self.add_router_at(Placement {
             zone: ZONES[zone],
             address,
             joined: self.now(),
         });
     }
 
-    pub fn add_router_at(&mut self, home: Home) {
-        let serial = self.serial();
+    pub fn add_router_at(&mut self, placement: Placement) {
+        let serial = self.next_serial();
         let key = NODES.key(&format!("router-{serial}"));
-        self.tell(format_args!(
+        self.log(format_args!(
             "{key} joins {} at {}",
-            home.zone, home.address
+            placement.zone, placement.address
         ));
         let interface = Interface {
             id: format!("eni-{serial}").into(),
-            address: Some(home.address),
+            address: Some(placement.address),
             blocks_forwarding: true,
         };
         self.world()
             .ec2
-            .import(Row::Instance(oracle::instance_of(&key), interface));
-        self.harness.faults.homes.insert(
+            .import(Row::Instance(expected::instance_of(&key), interface));
+        self.harness.faults.placements.insert(
             key.clone(),
-            Home {
+            Placement {
                 joined: self.now(),
-                ..home
+                ..placement
             },
         );
-        self.make_whole(&key);
+        self.restore_node(&key);
     }
 
-    /// Gives a node its address and its zone, which it may have lost.
-    pub fn make_whole(&mut self, key: &ObjectKey) {
-        let Home { zone, address, .. } = self.harness.faults.homes[key];
+    /// Writes the Node with its true address and zone, which a fault may have removed.
+    pub fn restore_node(&mut self, key: &ObjectKey) {
+        let Placement { zone, address, .. } = self.harness.faults.placements[key];
         let labels = [
             ("router".into(), "true".into()),
             (ZONE_LABEL.into(), zone.into()),
@@ -261,16 +264,17 @@ impl Scene {
         let node = Node {
             labels,
             addresses: vec![address],
-            instance: Some(oracle::instance_of(key)),
+            instance: Some(expected::instance_of(key)),
         };
         self.world()
             .api
             .set_fact(key, Some(Fact::Node(Arc::new(node))));
     }
 
-    /// A peer that the operator did not make: a tombstone, a leftover, a twin, or someone else's.
-    pub fn plant_peer(&mut self, may_be_foreign: bool) {
-        let (api, serial) = (self.api, self.serial());
+    /// Adds a peer that the operator did not create. It may be deleted, stale, a duplicate or
+    /// someone else's.
+    pub fn add_external_peer(&mut self, may_be_foreign: bool) {
+        let (api, serial) = (self.api, self.next_serial());
         let available = self
             .world()
             .ec2
@@ -284,14 +288,14 @@ impl Scene {
         let addresses: Vec<_> = self
             .harness
             .faults
-            .homes
+            .placements
             .values()
-            .map(|home| home.address)
+            .map(|placement| placement.address)
             .chain([Ipv4Addr::new(10, 9, 9, 9)])
             .collect();
         let tags = [
-            Some(oracle::tag(api)),
-            Some(oracle::tag(ApiVersion::V1alpha1)),
+            Some(expected::tag(api)),
+            Some(expected::tag(ApiVersion::V1alpha1)),
             None,
             Some("someone/else".into()),
         ];
@@ -317,13 +321,19 @@ impl Scene {
             bgp_up: false,
             bfd_up: None,
         };
-        self.tell(format_args!("someone leaves {row:?}"));
+        self.log(format_args!("someone leaves {row:?}"));
         self.world().ec2.import(Row::Peer(row));
     }
 
-    /// The part of a spec that says whom to peer with.
+    /// The part of a spec that names the neighbors: these route servers, or manual peer groups if
+    /// there are none.
     pub fn platform(&self, servers: &[&str]) -> Value {
-        let group = |(at, zone): (usize, &&str)| json!({"nodeSelector": {ZONE_LABEL: zone}, "neighbors": [{"address": format!("192.0.2.{at}"), "remoteASN": 64512}]});
+        let group = |(index, zone): (usize, &&str)| {
+            json!({
+                "nodeSelector": {ZONE_LABEL: zone},
+                "neighbors": [{"address": format!("192.0.2.{index}"), "remoteASN": 64512}],
+            })
+        };
         let groups: Option<Vec<_>> = servers
             .is_empty()
             .then(|| ZONES[..self.zones].iter().enumerate().map(group).collect());
@@ -350,17 +360,15 @@ impl Scene {
     }
 
     pub fn edit_config(&mut self, spec: &Value) {
-        self.tell(format_args!("the configuration's spec gets {spec}"));
-        self.put(&oracle::config_key(self.api), &json!({"spec": spec}));
+        self.log(format_args!("the configuration's spec gets {spec}"));
+        self.put(&expected::config_key(self.api), &json!({"spec": spec}));
         self.harness.faults.plan_changed = self.harness.faults.plan_changed.max(self.now());
     }
 
-    /// Few names and few subnets, so that they collide.
+    /// Draws from few names and subnets, so that routings collide.
     pub fn create_routing(&mut self) {
-        let (name, network) = (
-            format!("routing-{}", self.rng().u8(0..4)),
-            format!("net-{}", self.rng().u8(0..4)),
-        );
+        let name = format!("routing-{}", self.rng().u8(0..4));
+        let network = format!("net-{}", self.rng().u8(0..4));
         let subnet = self
             .rng()
             .choice([
@@ -379,7 +387,7 @@ impl Scene {
         } else {
             json!({"name": network, "subnets": [subnet]})
         };
-        self.tell(format_args!("{key} gets {spec}"));
+        self.log(format_args!("{key} gets {spec}"));
         self.put(&key, &json!({"spec": {"network": spec}}));
         if self.rng().u8(0..6) > 0 {
             self.world().api.set_fact(
@@ -389,36 +397,41 @@ impl Scene {
         }
     }
 
-    /// Notes since when each peer has been wanted, after a change from outside.
-    pub fn take_stock(&mut self) {
+    /// Records since when each peer has been wanted, and notifies the controllers.
+    pub fn after_external_change(&mut self) {
         let Harness { world, faults, .. } = &mut self.harness;
-        let seats = oracle::seats(world, self.api, &faults.homes);
+        let wanted_peers = expected::wanted_peers(world, self.api, &faults.placements);
         faults
             .wanted_since
-            .retain(|seat, _| seats.contains_key(seat));
-        for seat in seats.into_keys() {
-            faults.wanted_since.entry(seat).or_insert(world.now);
+            .retain(|peer_key, _| wanted_peers.contains_key(peer_key));
+        for peer_key in wanted_peers.into_keys() {
+            faults.wanted_since.entry(peer_key).or_insert(world.now);
         }
-        self.harness.stir();
+        self.harness.notify_controllers();
     }
 
-    /// Runs until `limit` says so, and stops at the first broken rule.
-    fn run_until(&mut self, limit: impl Fn(&Referee) -> Time) -> Result<(), String> {
-        for _ in 0..MOST_JOBS {
+    /// Runs until the time that `limit` returns, or until an invariant is violated.
+    fn run_until(&mut self, limit: impl Fn(&InvariantChecker) -> Time) -> Result<(), String> {
+        for _ in 0..MAX_JOBS {
             let advanced = self.harness.advance(limit(&self.harness.faults));
-            self.harness.faults.broken.clone().map_or(Ok(()), Err)?;
+            self.harness.faults.violation.clone().map_or(Ok(()), Err)?;
             if !advanced {
                 return Ok(());
             }
         }
-        Err("the machines keep each other busy for ever".into())
+        Err("the state machines are livelocked".into())
     }
 
-    /// Does something nasty every few seconds, after some step of the operator's, or between a write and its reply.
-    pub fn storm(&mut self, length: Duration, nastiness: fn(&mut Self)) -> Result<(), String> {
+    /// Calls `inject` repeatedly for `length`. Each call comes after a random number of jobs,
+    /// between a write and its reply, or after a few seconds.
+    pub fn run_with_faults(
+        &mut self,
+        length: Duration,
+        inject: fn(&mut Self),
+    ) -> Result<(), String> {
         let end = self.now() + length;
         self.harness.faults.fault_rate = [0, 5, 20][self.rng().usize(0..3)];
-        self.harness.faults.longest_lag_ms = [20, 300, 3000][self.rng().usize(0..3)];
+        self.harness.faults.max_lag_ms = [20, 300, 3000][self.rng().usize(0..3)];
         while self.now() < end {
             let next = self.now() + Duration::from_millis(self.rng().u64(0..7000));
             match self.rng().u8(0..4) {
@@ -435,39 +448,39 @@ impl Scene {
                 }
                 _ => self.run_until(|_| next)?,
             }
-            nastiness(self);
-            self.take_stock();
+            inject(self);
+            self.after_external_change();
         }
         Ok(())
     }
 
-    /// Ends all faults, waits for the writes to stop, and judges what is left.
-    pub fn calm(&mut self) -> Result<(), String> {
-        self.tell(format_args!("the faults stop"));
-        self.mend();
-        self.take_stock();
+    /// Stops the faults, waits for the operator to stop writing, and checks the end state.
+    pub fn recover_and_check(&mut self) -> Result<(), String> {
+        self.log(format_args!("the faults stop"));
+        self.repair();
+        self.after_external_change();
         let faults = &mut self.harness.faults;
         let began = [
             self.harness.world.now,
             faults.api_down_until,
             faults.cloud_down_until,
             faults.later_pages_fail_until,
-            faults.blind.1,
+            faults.watch_outage.1,
         ]
         .into_iter()
         .max()
         .unwrap();
-        (faults.fault_rate, faults.longest_lag_ms) = (0, 20);
+        (faults.fault_rate, faults.max_lag_ms) = (0, 20);
         // Longer than a tick and the longest backoff of a call that can still succeed.
         let quiet =
             self.resync + Duration::from_secs(100) + self.harness.world.openshift.session_poll;
-        let bound =
+        let deadline =
             began + Duration::from_secs(1200) + self.harness.world.openshift.session_poll * 10;
-        self.run_until(|faults| (faults.last_write.max(began) + quiet).min(bound))?;
-        if self.now() >= bound {
-            return Err("it never stops writing".into());
+        self.run_until(|faults| (faults.last_write.max(began) + quiet).min(deadline))?;
+        if self.now() >= deadline {
+            return Err("the operator never stops writing".into());
         }
-        self.harness.faults.careful = None;
-        self.judge()
+        self.harness.faults.disruption_budget = None;
+        self.check_end_state()
     }
 }

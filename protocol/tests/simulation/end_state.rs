@@ -1,0 +1,307 @@
+//! Checks on the end state, once the faults have stopped and the operator has stopped writing.
+
+use std::collections::BTreeSet;
+
+use peerkeeper_protocol::{
+    api::{ConfigSpec, Platform},
+    cloud::{PeerOptions, State, aws::PeerRow},
+    cluster::{ADVERTISEMENTS, CUDNS, FRR_CONFIGURATIONS, Fact, NAMESPACES, ovn},
+    object::Object,
+};
+
+use crate::{expected, invariants::PersistentFault, scenario::Scenario};
+
+macro_rules! require {
+    ($holds:expr, $($rule:tt)+) => {
+        if !$holds {
+            return Err(format!($($rule)+));
+        }
+    };
+}
+
+fn is_ready(object: &Object) -> Result<bool, String> {
+    let status = object.status.value();
+    require!(
+        status["observedGeneration"] == object.generation,
+        "a status is behind its spec: {object:?}"
+    );
+    Ok(status["phase"] == "Ready")
+}
+
+impl Scenario {
+    pub fn check_end_state(&mut self) -> Result<(), String> {
+        let (api, world) = (self.api, &self.harness.world);
+        let routings = world.api.objects_of(api.names().routing_kind).count();
+        match expected::config(world, api).map(|(object, spec)| (object.clone(), spec)) {
+            Some((config, spec)) if !config.deleting || routings > 0 => {
+                self.check_peering(&config, &spec)?
+            }
+            Some(_) => return Err("the configuration's deletion never finished".into()),
+            None => {
+                let may_leak = self.harness.faults.restored
+                    || self.harness.faults.lost_creates_until > Default::default();
+                let peer = world.ec2.live_peers().find(|peer| {
+                    expected::is_ours(peer, api) && peer.id.as_str().starts_with("rsp-new")
+                });
+                require!(peer.is_none() || may_leak, "{peer:?} was leaked");
+                require!(
+                    expected::managed_objects(world, FRR_CONFIGURATIONS.kind, api)
+                        .next()
+                        .is_none()
+                        || may_leak,
+                    "an FRRConfiguration was leaked"
+                );
+            }
+        }
+        self.check_networks()
+    }
+
+    fn check_peering(&mut self, config: &Object, spec: &ConfigSpec) -> Result<(), String> {
+        let (api, sessions) = (self.api, self.world().sessions());
+        let world = &self.harness.world;
+        let wanted_peers = expected::wanted_peers(world, api, &self.harness.faults.placements);
+        let has_routers = expected::routers(world).next().is_some();
+        if expected::names_missing_server(world, api) {
+            require!(
+                !is_ready(config)? && config.status.as_str().contains("RouteServerNotFound"),
+                "a route server is gone, but the status is {:?}",
+                config.status
+            );
+            return Ok(());
+        }
+        let persistent_faults = &self.harness.faults.persistent_faults;
+        let has_broken_session = !world.openshift.broken_sessions.is_empty();
+        let (mut has_foreign_peer, mut blocked_by_fault) = (false, false);
+        for (endpoint, address) in wanted_peers.keys() {
+            let matching: Vec<_> = world
+                .ec2
+                .live_peers()
+                .filter(|peer| (&peer.endpoint, peer.address) == (endpoint, *address))
+                .collect();
+            let ours: Vec<_> = matching
+                .iter()
+                .filter(|peer| expected::is_ours(peer, api))
+                .collect();
+            if matching.is_empty() && persistent_faults.contains_key(address) {
+                blocked_by_fault = true;
+                continue;
+            }
+            has_foreign_peer |= ours.is_empty();
+            require!(
+                ours.len() == 1
+                    || (ours.is_empty() && matching.iter().any(|peer| peer.tag.is_some())),
+                "{address} on {endpoint} has the peers {matching:?}"
+            );
+            require!(
+                ours.iter()
+                    .all(|peer| peer.state == State::Available
+                        && peer.tag == Some(expected::tag(api))),
+                "{ours:?} never settled"
+            );
+        }
+        let wanted_options = Some(PeerOptions {
+            asn: spec.local_asn,
+            liveness: spec.liveness,
+        });
+        let ours = || {
+            world
+                .ec2
+                .live_peers()
+                .filter(|peer| expected::is_ours(peer, api))
+        };
+        let is_wanted =
+            |peer: &PeerRow| wanted_peers.contains_key(&(peer.endpoint.clone(), peer.address));
+        let unwanted = ours().find(|peer| !is_wanted(peer) || peer.options != wanted_options);
+        if let Platform::Cloud(_) = spec.platform {
+            let without_node = ours().find(|peer| {
+                wanted_peers
+                    .keys()
+                    .all(|(_, address)| *address != peer.address)
+            });
+            require!(
+                without_node.is_none() || !has_routers,
+                "{without_node:?} outlived its node"
+            );
+            require!(
+                unwanted.is_none()
+                    || !has_routers
+                    || has_broken_session
+                    || has_foreign_peer
+                    || self.is_blocked_by_quota(spec),
+                "{unwanted:?} is not wanted, and is still there"
+            );
+            for (key, _) in expected::routers(world) {
+                let interface = &world.ec2.instances[&expected::instance_of(key)];
+                let denied = persistent_faults.get(&interface.address.unwrap())
+                    == Some(&PersistentFault::SourceDestCheckDenied);
+                require!(
+                    !interface.blocks_forwarding || denied,
+                    "{key} cannot forward"
+                );
+                blocked_by_fault |= interface.blocks_forwarding;
+            }
+        } else {
+            let leaked = ours().find(|peer| peer.id.as_str().starts_with("rsp-new"));
+            require!(
+                leaked.is_none()
+                    || self.harness.faults.lost_creates_until > Default::default()
+                    || self.harness.faults.restored,
+                "{leaked:?} outlived spec.aws"
+            );
+        }
+        let objects = expected::managed_objects(world, FRR_CONFIGURATIONS.kind, api).count();
+        require!(
+            objects == self.zones || !has_routers,
+            "{objects} FRRConfigurations serve {} zones",
+            self.zones
+        );
+
+        let expected_sessions = if matches!(spec.platform, Platform::Cloud(_)) {
+            wanted_peers.len()
+        } else {
+            expected::routers(world).count()
+        };
+        let working = has_routers
+            && sessions.len() == expected_sessions
+            && (sessions.values().all(Option::is_some) || !expected::sees_sessions(world, api))
+            && !has_foreign_peer
+            && !blocked_by_fault;
+        require!(
+            is_ready(config)? == working || (has_broken_session && unwanted.is_some() && working),
+            "the peering works: {working}; but its status is {:?}",
+            config.status
+        );
+        Ok(())
+    }
+
+    /// Whether the peer quota rightly blocks a rollout. The operator does not risk a working peer
+    /// to change its liveness detection, and an ASN change stops at a zone that can get no peer.
+    fn is_blocked_by_quota(&self, spec: &ConfigSpec) -> bool {
+        let world = &self.harness.world;
+        let persistent_faults = &self.harness.faults.persistent_faults;
+        let placements = &self.harness.faults.placements;
+        let routers = || expected::routers(world).map(|(key, _)| &placements[key]);
+        let only_liveness_is_left = world
+            .ec2
+            .live_peers()
+            .filter(|peer| expected::is_ours(peer, self.api))
+            .all(|peer| {
+                peer.options
+                    .is_some_and(|options| options.asn == spec.local_asn)
+            });
+        let whole_zone_fails = |zone| {
+            routers()
+                .filter(|placement| placement.zone == zone)
+                .all(|placement| persistent_faults.contains_key(&placement.address))
+        };
+        routers()
+            .filter(|placement| {
+                persistent_faults.get(&placement.address) == Some(&PersistentFault::OverQuota)
+            })
+            .any(|placement| only_liveness_is_left || whole_zone_fails(placement.zone))
+    }
+
+    fn check_networks(&mut self) -> Result<(), String> {
+        let (api, sessions) = (self.api, self.world().sessions());
+        let (world, restored) = (&self.harness.world, self.harness.faults.restored);
+        let announced =
+            sessions.values().any(Option::is_some) || !expected::sees_sessions(world, api);
+        let networks: Vec<_> = world
+            .api
+            .objects_of(CUDNS.kind)
+            .map(|(key, object)| (key, ovn::Network::read(object, api.names().manager, &[])))
+            .collect();
+        let advertisement = world.api.objects_of(ADVERTISEMENTS.kind).next().is_some();
+        require!(
+            !advertisement || networks.iter().any(|(_, network)| network.ours),
+            "the advertisement outlived the last network"
+        );
+
+        let wanted_peers = expected::wanted_peers(world, api, &self.harness.faults.placements);
+        let mut established = world.ec2.live_peers().filter(|peer| peer.bgp_up);
+        let only_stale_sessions = !wanted_peers.is_empty()
+            && established
+                .all(|peer| !wanted_peers.contains_key(&(peer.endpoint.clone(), peer.address)));
+        let (mut holders, configured) = (BTreeSet::new(), expected::config(world, api).is_some());
+        for (key, routing) in world.api.objects_of(api.names().routing_kind) {
+            require!(
+                !routing.deleting,
+                "the deletion of {key} never finished: {:?}",
+                routing.status
+            );
+            holders.insert(&routing.uid);
+            let Ok(spec) = api.routing_spec(&routing.content.value()["spec"]) else {
+                require!(
+                    !is_ready(routing)? && routing.status.as_str().contains("InvalidNetwork"),
+                    "{key} cannot be read, but its status is {:?}",
+                    routing.status
+                );
+                continue;
+            };
+            let own_network = networks
+                .iter()
+                .find(|(_, network)| network.holder.as_ref() == Some(&routing.uid));
+            let has_namespace = world
+                .api
+                .facts_of(NAMESPACES.kind)
+                .any(|(_, fact)| *fact == Fact::Namespace(spec.name.clone()));
+            let network_ok = own_network.is_some_and(|(key, network)| {
+                network.subnets == spec.subnets
+                    && network.advertised
+                    && !world.openshift.refused_networks.contains(key.name())
+            });
+            let traffic_flows =
+                network_ok && has_namespace && advertisement && announced && configured;
+            // With no cloud or no router there is no session that could be down. The
+            // configuration's status reports what is missing.
+            let unobservable =
+                sessions.is_empty() && !routing.status.as_str().contains("NoSessions");
+            // Peers left from an earlier spec may carry traffic, but the routing need not be Ready
+            // because of them.
+            let on_stale_peers = (expected::names_missing_server(world, api)
+                || only_stale_sessions)
+                && !is_ready(routing)?;
+            require!(
+                is_ready(routing)? == traffic_flows
+                    || (network_ok && unobservable)
+                    || on_stale_peers,
+                "traffic flows for {key}: {traffic_flows}; but its status is {:?}",
+                routing.status
+            );
+            let reasons = [
+                "DuplicateNetwork",
+                "SubnetOverlap",
+                "NamespaceNotReady",
+                "NetworkImmutable",
+                "WaitingForConfig",
+            ];
+            require!(
+                own_network.is_some()
+                    || reasons
+                        .iter()
+                        .any(|reason| routing.status.as_str().contains(reason)),
+                "{key} has no network, and its status does not say why: {:?}",
+                routing.status
+            );
+        }
+        for (key, network) in networks.iter().filter(|_| !restored) {
+            let kept = network
+                .holder
+                .as_ref()
+                .is_none_or(|uid| holders.contains(uid) || self.orphaning_routings.contains(uid));
+            require!(kept, "{key} was leaked");
+            let overlaps = |other: &ovn::Network| {
+                other.subnets[0].contains(&network.subnets[0])
+                    && other.advertised
+                    && network.advertised
+            };
+            require!(
+                !networks
+                    .iter()
+                    .any(|(other_key, other)| other_key != key && overlaps(other)),
+                "{key} overlaps another advertised network"
+            );
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,259 @@
+//! The invariants that are checked on every write.
+
+use std::{net::Ipv4Addr, time::Duration};
+
+use peerkeeper_protocol::{
+    Time,
+    api::{ORPHAN, REGION, ROUTING_UID},
+    cloud::{
+        PeerOptions, State,
+        aws::{PeerRow, Write},
+    },
+    cluster::{ADVERTISEMENTS, CUDNS, FRR_CONFIGURATIONS, Metadata, frr},
+    model::World,
+    object::{Object, ObjectKey, Uid},
+};
+
+use super::InvariantChecker;
+use crate::expected::{self, PeerKey};
+
+/// How stale the operator's view may be while its watches work: watch lag plus one hung call.
+const MAX_STALENESS: Duration = Duration::from_secs(30);
+
+/// Which nodes may lose all their sessions at the same time during an edit.
+#[derive(Debug)]
+pub enum DisruptionBudget {
+    NoNodes,
+    /// One node at a time, and only one that has a single endpoint.
+    OneSingleHomedNode,
+    OneZone,
+}
+
+impl InvariantChecker {
+    /// Whether the operator must have seen, by `now`, a change made at `since`.
+    fn must_have_seen(&self, since: Time, now: Time) -> bool {
+        let seeing_since = if now < self.watch_outage.1 + MAX_STALENESS {
+            self.watch_outage.0
+        } else {
+            now
+        };
+        since + MAX_STALENESS < seeing_since
+    }
+
+    pub(super) fn check_delete(&mut self, world: &World, key: &ObjectKey, stored: &Object) {
+        let (api, now) = (self.api, world.now);
+        self.require(
+            !key.name().contains("stranger") && !key.name().starts_with("ovnk-"),
+            format_args!("{key} is someone else's, and was deleted"),
+        );
+        if key.kind() == CUDNS.kind {
+            let holder = Metadata::of(stored)
+                .annotations
+                .get(ROUTING_UID)
+                .map(|uid| Uid::from(uid.as_str()));
+            let lost_in_restore = |uid: &Uid| {
+                self.restored && world.api.objects.values().all(|object| object.uid != *uid)
+            };
+            self.require(
+                holder.is_some_and(|uid| {
+                    self.deleted_routings.contains(&uid) || lost_in_restore(&uid)
+                }),
+                format_args!("{key} was deleted, though its routing was not"),
+            );
+        } else if key.kind() == ADVERTISEMENTS.kind {
+            let needed = expected::managed_objects(world, CUDNS.kind, api)
+                .any(|(_, network)| self.must_have_seen(network.created, now));
+            self.require(
+                !needed || self.restored,
+                format_args!("{key} was deleted from under a network"),
+            );
+        } else if let Some((config, spec)) =
+            expected::config(world, api).filter(|_| key.kind() == FRR_CONFIGURATIONS.kind)
+        {
+            let router = frr::Stored::read(stored).router;
+            let serves = |(endpoint, _): &PeerKey| {
+                world.ec2.endpoints[endpoint]
+                    .address
+                    .is_some_and(|address| {
+                        router
+                            .neighbors
+                            .iter()
+                            .any(|neighbor| neighbor.address == address)
+                    })
+            };
+            let as_wanted =
+                router.asn == Some(spec.local_asn) && self.wanted_since.keys().any(serves);
+            self.require(
+                config.deleting || !as_wanted || !self.must_have_seen(self.plan_changed, now),
+                format_args!("{key} is wanted, and was deleted"),
+            );
+        }
+    }
+
+    pub(super) fn check_finalizer_removal(
+        &mut self,
+        world: &World,
+        key: &ObjectKey,
+        stored: &Object,
+    ) {
+        let api = self.api;
+        if !stored.deleting || Metadata::of(stored).is_set(ORPHAN) || self.restored {
+            return;
+        }
+        if *key == expected::config_key(api) {
+            // The operator can find a peer that it did not create only if it has been configured
+            // with the peer's region.
+            let content = stored.content.as_str();
+            let knows_region = content.contains(REGION)
+                || (content.contains("region")
+                    && self.must_have_seen(self.plan_changed, world.now));
+            let findable = |peer: &&PeerRow| {
+                expected::is_ours(peer, api)
+                    && (knows_region || peer.id.as_str().starts_with("rsp-new"))
+            };
+            let peer = world.ec2.live_peers().find(findable);
+            // If a create was lost with the journal while spec.aws was being removed, the operator
+            // can never find that peer.
+            let journal_was_lost = self.lost_creates_until > Time::default();
+            let forgotten =
+                world.now < self.lost_creates_until || (journal_was_lost && !knows_region);
+            self.require(
+                peer.is_none() || forgotten,
+                format_args!("the finalizer went before {peer:?}"),
+            );
+            let object = expected::managed_objects(world, FRR_CONFIGURATIONS.kind, api)
+                .next()
+                .map(|(key, _)| key);
+            self.require(
+                object.is_none(),
+                format_args!("the finalizer went before {object:?}"),
+            );
+        } else {
+            let network = expected::managed_objects(world, CUDNS.kind, api).find(|(_, network)| {
+                network
+                    .content
+                    .as_str()
+                    .contains(&format!("\"{}\"", stored.uid))
+            });
+            self.require(
+                network.is_none(),
+                format_args!("the finalizer of {key} went before its network"),
+            );
+        }
+    }
+
+    pub(super) fn check_cloud_write(&mut self, world: &World, write: &Write) {
+        let (api, now) = (self.api, world.now);
+        match write {
+            Write::CreatePeer {
+                endpoint, address, ..
+            } => {
+                // A node that has just taken over an address may get the peer that was meant for
+                // the last one.
+                let at_address = || {
+                    self.placements
+                        .iter()
+                        .filter(|(_, placement)| placement.address == *address)
+                };
+                let unready = at_address().find(|(key, placement)| {
+                    let instance = expected::instance_of(key);
+                    world.ec2.instances.contains_key(&instance)
+                        && !self.forwarding_enabled.contains(&instance)
+                        && (at_address().count() == 1 || self.must_have_seen(placement.joined, now))
+                });
+                let unready = unready.map(|(key, _)| key.clone());
+                self.require(
+                    unready.is_none(),
+                    format_args!("a peer came before the SourceDestCheck of {unready:?}"),
+                );
+                let duplicate = world.ec2.live_peers().find(|peer| {
+                    (&peer.endpoint, peer.address) == (endpoint, *address)
+                        && peer.id.as_str().starts_with("rsp-new")
+                });
+                self.require(
+                    duplicate.is_none() || now < self.lost_creates_until,
+                    format_args!("a second peer was created beside {duplicate:?}"),
+                );
+            }
+            Write::DeletePeer { peer, .. } => {
+                let Some(peer) = world.ec2.peers.get(peer).map(|peer| &peer.row) else {
+                    return;
+                };
+                self.require(
+                    expected::is_ours(peer, api),
+                    format_args!("{peer:?} is not ours, and was deleted"),
+                );
+                let wanted = self
+                    .wanted_since
+                    .get(&(peer.endpoint.clone(), peer.address))
+                    .is_some_and(|since| self.must_have_seen(*since, now));
+                let spec = expected::config(world, api).filter(|(config, _)| {
+                    !config.deleting && self.must_have_seen(self.plan_changed, now)
+                });
+                let options_match = spec.is_some_and(|(_, spec)| {
+                    peer.options
+                        == Some(PeerOptions {
+                            asn: spec.local_asn,
+                            liveness: spec.liveness,
+                        })
+                });
+                // A duplicate that was only just deleted may still have been listed.
+                let has_duplicate = world.ec2.peers.values().any(|other| {
+                    (&other.row.endpoint, other.row.address) == (&peer.endpoint, peer.address)
+                        && other.row.id != peer.id
+                        && (other.row.state.is_alive()
+                            || !self
+                                .must_have_seen(other.settles_at + Duration::from_secs(60), now))
+                });
+                self.require(
+                    !(wanted && options_match && peer.state == State::Available && !has_duplicate),
+                    format_args!("{peer:?} is wanted, and was deleted"),
+                );
+            }
+            Write::TagPeer { peer, .. } => {
+                let foreign = world.ec2.peers.get(peer).is_some_and(|peer| {
+                    peer.row.tag.is_some() && !expected::is_ours(&peer.row, api)
+                });
+                self.require(
+                    !foreign,
+                    format_args!("{peer} is someone else's, and was retagged"),
+                );
+            }
+            Write::DisableSourceDestCheck { .. } => {}
+        }
+    }
+
+    pub(super) fn check_disruption_budget(&mut self, world: &mut World) {
+        let Some((budget, had_session)) = &self.disruption_budget else {
+            return;
+        };
+        let up = expected::nodes_with_a_session(world);
+        let disconnected: Vec<_> = self
+            .placements
+            .iter()
+            .filter(|(key, _)| had_session.contains(key.name()) && !up.contains(key.name()))
+            .collect();
+        let endpoints = |address: Ipv4Addr| {
+            self.wanted_since
+                .keys()
+                .filter(|peer_key| peer_key.1 == address)
+                .count()
+        };
+        let allowed = match budget {
+            DisruptionBudget::NoNodes => disconnected.is_empty(),
+            DisruptionBudget::OneSingleHomedNode => {
+                disconnected.len() <= 1
+                    && disconnected
+                        .iter()
+                        .all(|(_, placement)| endpoints(placement.address) == 1)
+            }
+            DisruptionBudget::OneZone => disconnected
+                .iter()
+                .all(|(_, placement)| placement.zone == disconnected[0].1.zone),
+        };
+        let rule = (!allowed).then(|| {
+            format!("an edit with budget {budget:?} left {disconnected:?} without a session")
+        });
+        self.violation = self.violation.take().or(rule);
+    }
+}
