@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use super::World;
 use crate::{
-    Time,
     cloud::{
         CloudError,
         aws::{Page, Query, Region},
@@ -53,11 +52,8 @@ pub trait Faults {
         Duration::from_millis(if kind == DelayKind::Mailbox { 0 } else { 5 })
     }
 
-    /// Called as a machine is about to take a step.
-    fn before_step<M: Machine>(&mut self, _: &M::Key, _: &M, _now: Time, _: &[M::Event]) {}
-
-    /// Called after a machine's step, with its new state and its commands.
-    fn after_step<M: Machine>(&mut self, _: &M, _: &[M::Command]) {}
+    /// Called after a machine's step, with its new state.
+    fn after_step<M: Machine>(&mut self, _: &M) {}
 
     /// Whether a watch delivers the next event twice.
     fn duplicates_event(&mut self) -> bool {

@@ -50,9 +50,8 @@ impl<M: Machine> Machines<M> {
             return (Vec::new(), None);
         };
         let events = running.mailbox.drain();
-        faults.before_step(key, &running.machine, now, &events);
         let commands = running.machine.step(now, events);
-        faults.after_step(&running.machine, &commands);
+        faults.after_step(&running.machine);
         let deadline = running.machine.deadline();
         let scheduled = std::mem::replace(&mut running.timer, deadline).filter(|_| timer.is_none());
         if running.machine.is_spent() {

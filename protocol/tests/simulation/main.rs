@@ -13,7 +13,6 @@
 mod chaos;
 mod end_state;
 mod expected;
-mod hashes;
 mod invariants;
 mod scenario;
 
@@ -103,6 +102,15 @@ fn every_seed_keeps_the_promises() {
             and a foreign FRRConfiguration stops the advertisement"]
 fn every_seed_keeps_the_promises_with_the_known_faults() {
     check_seeds(KnownFaults::Included);
+}
+
+#[test]
+fn every_state_survives_a_snapshot() {
+    for seed in 0..8 {
+        let mut scenario = Scenario::new(seed, KnownFaults::Avoided, false);
+        scenario.harness.faults.checks_snapshots = true;
+        run_scenario(&mut scenario).unwrap();
+    }
 }
 
 fn check_seeds(known_faults: KnownFaults) {

@@ -9,10 +9,11 @@
 //! | [`routers`] | The router nodes, and the sessions that each should have |
 //! | [`groups`] | The FRRConfigurations that are wanted, with [`asn_rollout`] |
 //! | [`frr`] | The writes that lead there without a gap |
-//! | [`peers`] | The desired peers and forwarding, with [`replacement`] |
+//! | [`peers`] | The desired peers, with [`replacement`] |
 //! | [`status`] | The conditions |
 //!
-//! [`plan`] joins the four steps in the middle, or calls [`cleanup`] in their place.
+//! [`plan`] joins the four steps in the middle and lists the nodes that must forward. For a
+//! configuration that is being deleted, it calls [`cleanup`] in their place.
 
 mod asn_rollout;
 mod cleanup;

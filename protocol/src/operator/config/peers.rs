@@ -1,4 +1,4 @@
-//! Step 6: which peers each set should have, which it may lose, and which nodes must forward.
+//! Step 6: which peers each set should have, and which it may lose.
 
 use std::{
     collections::{BTreeMap, BTreeSet},

@@ -24,10 +24,7 @@ use peerkeeper_protocol::{
 };
 pub use rules::DisruptionBudget;
 
-use crate::{
-    expected::{PeerKey, Placement},
-    hashes::Tape,
-};
+use crate::expected::{PeerKey, Placement};
 
 const INJECTED_ERRORS: [&str; 3] = [
     "RequestLimitExceeded",
@@ -57,7 +54,8 @@ pub struct InvariantChecker {
     pub tracing: bool,
     /// The first invariant that was violated.
     pub violation: Option<String>,
-    pub tape: Option<Tape>,
+    /// Whether to check that each state survives a journal's snapshot. That is slow.
+    pub checks_snapshots: bool,
 
     /// The chance of a fault in each call, in percent.
     pub fault_rate: u8,
@@ -104,7 +102,7 @@ impl InvariantChecker {
             trace: Vec::new(),
             tracing,
             violation: None,
-            tape: None,
+            checks_snapshots: false,
             fault_rate: 0,
             max_lag_ms: 20,
             api_down_until: never,
@@ -143,9 +141,6 @@ impl InvariantChecker {
     }
 
     pub fn forget_calls(&mut self) {
-        if let Some(tape) = &mut self.tape {
-            tape.run += 1;
-        }
         self.in_flight.clear();
         self.forget_versions();
     }
@@ -196,21 +191,11 @@ impl Faults for InvariantChecker {
         Duration::from_millis(self.rng.u64(0..=longest))
     }
 
-    fn before_step<M: Machine>(
-        &mut self,
-        key: &M::Key,
-        machine: &M,
-        now: Time,
-        events: &[M::Event],
-    ) {
-        if let Some(tape) = &mut self.tape {
-            tape.before(key, machine, now, events);
-        }
-    }
-
-    fn after_step<M: Machine>(&mut self, machine: &M, commands: &[M::Command]) {
-        if let Some(tape) = &mut self.tape {
-            tape.after(machine, commands);
+    fn after_step<M: Machine>(&mut self, machine: &M) {
+        if self.checks_snapshots {
+            let snapshot = serde_json::to_string(machine).unwrap();
+            let restored: M = serde_json::from_str(&snapshot).unwrap();
+            assert_eq!(serde_json::to_string(&restored).unwrap(), snapshot);
         }
     }
 
