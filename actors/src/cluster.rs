@@ -42,4 +42,9 @@ pub trait Cluster: 'static {
 
     /// Whether the kind is served at all. Unlike a list, this needs no RBAC permission.
     fn serves<'a>(&'a self, source: &'a Source) -> LocalBoxFuture<'a, Result<bool, ReadError>>;
+
+    /// What is left of the wait that the server asked for, in its last `Retry-After` about this kind.
+    fn retry_after(&self, _source: &Source) -> Duration {
+        Duration::ZERO
+    }
 }

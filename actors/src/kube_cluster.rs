@@ -1,12 +1,20 @@
 //! Implements [`Cluster`] with HTTP requests to a real API server.
 
-use std::{error::Error, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeMap,
+    error::Error,
+    sync::{Arc, Mutex, PoisonError},
+    time::{Duration, Instant},
+};
 
 use futures::{
     AsyncBufReadExt, FutureExt, StreamExt, TryFutureExt, TryStreamExt, future::LocalBoxFuture,
     stream::LocalBoxStream,
 };
-use http::{Method, header::CONTENT_TYPE};
+use http::{
+    Method,
+    header::{CONTENT_TYPE, RETRY_AFTER},
+};
 use peerkeeper_protocol::{
     object::{Json, Object, ObjectKey, Reply, Request},
     runtime::Source,
@@ -16,13 +24,14 @@ use serde_json::json;
 
 use crate::{Cluster, ReadError};
 
-/// Small, because a whole page is in memory while it is decoded, and one Node can be 50 kB.
-const PAGE_SIZE: &str = "200";
+const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(300);
 
 /// A real API server.
 pub struct KubeCluster {
     client: kube::Client,
     manager: String,
+    /// For each kind, the end of the wait that the server last asked for.
+    not_before: Mutex<BTreeMap<&'static str, Instant>>,
 }
 
 impl KubeCluster {
@@ -33,11 +42,13 @@ impl KubeCluster {
         Ok(Self {
             client: config.try_into()?,
             manager: manager.to_owned(),
+            not_before: Mutex::default(),
         })
     }
 
     async fn send(
         &self,
+        source: &Source,
         method: Method,
         uri: String,
         content_type: &str,
@@ -47,13 +58,34 @@ impl KubeCluster {
             .method(method)
             .uri(uri)
             .header(CONTENT_TYPE, content_type)
-            .body(body)
+            .body(body.into())
             .map_err(|error| transport_error(&error))?;
-        self.client.request_text(request).await.map_err(read_error)
+        let (head, body) = self
+            .client
+            .send(request)
+            .await
+            .map_err(read_error)?
+            .into_parts();
+        let seconds = head
+            .headers
+            .get(RETRY_AFTER)
+            .and_then(|value| value.to_str().ok()?.parse().ok());
+        if let Some(wait) = seconds.map(Duration::from_secs) {
+            let mut not_before = self
+                .not_before
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner);
+            not_before.insert(source.kind, Instant::now() + wait.min(LONGEST_RETRY_AFTER));
+        }
+        let body = body.collect_bytes().await.map_err(read_error)?;
+        if !head.status.is_success() {
+            return Err(refusal(head.status.as_u16(), &body));
+        }
+        String::from_utf8(body.into()).map_err(|error| transport_error(&error))
     }
 
-    async fn get(&self, uri: String) -> Result<String, ReadError> {
-        self.send(Method::GET, uri, JSON, Vec::new()).await
+    async fn get(&self, source: &Source, uri: String) -> Result<String, ReadError> {
+        self.send(source, Method::GET, uri, JSON, Vec::new()).await
     }
 
     fn decode(&self, text: &str, source: &Source, request: &Request) -> Reply {
@@ -107,7 +139,46 @@ fn with_identity(body: &Json, source: &Source, key: &ObjectKey) -> Vec<u8> {
     object["apiVersion"] = source.api_version.into();
     object["kind"] = source.kind.into();
     object["metadata"]["name"] = key.name().into();
-    object.to_string().into()
+    escape_for_yaml(&object.to_string()).into()
+}
+
+/// An apply is parsed as YAML, which refuses or alters some characters that JSON leaves bare. They
+/// occur only within strings, where both languages read the same escape.
+fn escape_for_yaml(json: &str) -> String {
+    let mut escaped = String::with_capacity(json.len());
+    for character in json.chars() {
+        match character {
+            '\u{7f}'..='\u{9f}'
+            | '\u{2028}'
+            | '\u{2029}'
+            | '\u{feff}'
+            | '\u{fffe}'
+            | '\u{ffff}' => {
+                escaped.push_str(&format!("\\u{:04x}", u32::from(character)));
+            }
+            _ => escaped.push(character),
+        }
+    }
+    escaped
+}
+
+/// The body is a Status, unless a proxy sent it.
+fn refusal(code: u16, body: &[u8]) -> ReadError {
+    #[derive(Deserialize)]
+    struct Status {
+        message: String,
+    }
+    let message = match serde_json::from_slice::<Status>(body) {
+        Ok(status) => status.message,
+        Err(_) => format!(
+            "HTTP {code}: {}",
+            String::from_utf8_lossy(&body[..body.len().min(200)]).trim()
+        ),
+    };
+    ReadError {
+        code: Some(code),
+        message,
+    }
 }
 
 fn transport_error(error: &dyn Error) -> ReadError {
@@ -183,7 +254,7 @@ impl Cluster for KubeCluster {
             ),
         };
         async move {
-            match self.send(method, uri, content_type, body).await {
+            match self.send(source, method, uri, content_type, body).await {
                 Ok(text) => self.decode(&text, source, request),
                 Err(ReadError {
                     code: Some(404), ..
@@ -206,11 +277,9 @@ impl Cluster for KubeCluster {
         source: &'a Source,
         page: Option<&'a str>,
     ) -> LocalBoxFuture<'a, Result<String, ReadError>> {
-        self.get(list_uri(
-            source,
-            &[("limit", Some(PAGE_SIZE)), ("continue", page)],
-        ))
-        .boxed_local()
+        let limit = source.page_size.to_string();
+        let uri = list_uri(source, &[("limit", Some(&limit)), ("continue", page)]);
+        self.get(source, uri).boxed_local()
     }
 
     fn watch<'a>(
@@ -263,6 +332,19 @@ impl Cluster for KubeCluster {
             }) => Ok(false),
             reply => reply.and_then(served),
         };
-        self.get(group_path(source)).map(answer).boxed_local()
+        self.get(source, group_path(source))
+            .map(answer)
+            .boxed_local()
+    }
+
+    fn retry_after(&self, source: &Source) -> Duration {
+        let not_before = self
+            .not_before
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
+        let until = not_before.get(source.kind);
+        until.map_or(Duration::ZERO, |until| {
+            until.saturating_duration_since(Instant::now())
+        })
     }
 }

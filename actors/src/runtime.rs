@@ -17,7 +17,7 @@ use peerkeeper_protocol::{
 use tokio::{
     sync::{Notify, watch},
     task::{AbortHandle, spawn_local},
-    time::timeout,
+    time::{sleep, timeout},
 };
 
 use crate::{
@@ -186,6 +186,10 @@ impl Runtime {
     ) {
         let cluster = self.0.cluster.clone();
         let call = async move {
+            if !cluster.retry_after(&source).is_zero() {
+                let message = "the API server has asked us to wait".into();
+                return Reply::Refused { code: 429, message };
+            }
             let reply = timeout(DEADLINE, cluster.call(&source, &key, &request))
                 .await
                 .unwrap_or_else(|_| Reply::Failed("no answer in time".into()));
@@ -194,8 +198,18 @@ impl Runtime {
         };
         // A cancelled call still needs a reply. The fence may open again, and an owner makes no
         // other call until this one is answered.
-        self.fenced(call, |reply| {
-            on_done(reply.unwrap_or_else(|| Reply::Failed("this process may not write".into())))
+        let cluster = self.0.cluster.clone();
+        self.fenced(call, move |reply| {
+            let reply = reply.unwrap_or_else(|| Reply::Failed("this process may not write".into()));
+            let wait = cluster.retry_after(&source);
+            if wait.is_zero() || !matches!(reply, Reply::Refused { .. } | Reply::Failed(_)) {
+                return on_done(reply);
+            }
+            // The reply is held back, and not the retry, so that the caller then decides afresh.
+            spawn_local(async move {
+                sleep(wait).await;
+                on_done(reply);
+            });
         });
     }
 

@@ -117,6 +117,7 @@ pub fn with_peers(endpoints: usize, listed: usize) -> Stage {
             Some(format!("{}/bench", API.names().manager)),
         );
         Row::Peer(PeerRow {
+            server: None,
             id: id.into(),
             endpoint: format!("rse-{endpoint}").into(),
             address,
@@ -169,6 +170,7 @@ pub fn with_peers(endpoints: usize, listed: usize) -> Stage {
                 id: format!("eni-{number}").into(),
                 address: Some(*address),
                 blocks_forwarding: false,
+                details: Default::default(),
             },
         ));
     }

@@ -40,3 +40,7 @@ pub use pace::Backoff;
 #[doc(hidden)]
 pub use text::printable;
 pub use time::Time;
+
+/// Tells apart two builds whose decisions may differ.
+#[doc(hidden)]
+pub const BUILD: &str = concat!(env!("CARGO_PKG_VERSION"), "+", env!("SOURCE_HASH"));

@@ -35,7 +35,7 @@ async fn review(client: &kube::Client, right: Right) -> (Right, Option<bool>) {
         resource: Some(source.plural.into()),
         subresource: right.subresource.map(Into::into),
         namespace: right.namespace.clone(),
-        name: source.name.map(Into::into),
+        name: right.name.clone(),
         verb: Some(right.verb.into()),
         ..Default::default()
     };

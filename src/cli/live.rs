@@ -44,7 +44,7 @@ impl Live {
             .enable_all()
             .build()?;
         let (connection, api, cluster, client) = runtime.block_on(async {
-            let connection = flags.connect(impersonate).await?;
+            let connection = flags.connect(impersonate)?;
             let api = choose_api_version(&connection, flags.api, resources, need_crds).await?;
             let (cluster, client) = (
                 snapshot(&connection.cluster, api).await,

@@ -1,11 +1,12 @@
 //! The command line. No subcommand changes the cluster or AWS.
 
 mod doctor;
-mod journal;
+mod history;
 mod live;
 mod manifests;
 mod output;
 mod plan;
+mod replay;
 mod resources;
 #[cfg_attr(not(feature = "sandbox"), path = "no_sandbox.rs")]
 mod sandbox;
@@ -189,12 +190,12 @@ fn run(
         }) => {
             return doctor::run(&cluster, &files.paths, impersonate.as_deref(), output);
         }
-        Some(Command::Replay(output)) => return journal::replay(&journal, output),
+        Some(Command::Replay(output)) => return replay::replay(&journal, output),
         Some(Command::History {
             subject,
             since,
             output,
-        }) => journal::history(&journal, subject.as_deref(), since, output)?,
+        }) => history::history(&journal, subject.as_deref(), since, output)?,
         Some(Command::Convert { files, output }) => resources::convert(&files.paths, output)?,
         Some(Command::Crds) => resources::print_yaml(&api.crds())?,
         Some(Command::Sandbox(arguments)) => sandbox::run(arguments, api)?,

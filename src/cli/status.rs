@@ -99,7 +99,10 @@ fn session_rows(live: &Live, router: &RouterNode) -> Vec<SessionRow> {
 
 fn prefix_rows(routers: &[RouterNode], view: &NetworkView) -> Vec<PrefixRow> {
     let row = |prefix, route: Option<&Route>| {
-        let (hop, route_tables) = if let Some(Route::Installed { next_hop, tables }) = route {
+        let (hop, route_tables) = if let Some(Route::Installed {
+            next_hop, tables, ..
+        }) = route
+        {
             (*next_hop, tables.clone())
         } else {
             Default::default()

@@ -3,7 +3,7 @@
 use std::{path::PathBuf, time::Duration};
 
 use clap::{ArgAction::Set, builder::BoolishValueParser};
-use peerkeeper_protocol::cloud::aws::OWNER_TAG;
+use peerkeeper_protocol::{cloud::aws::OWNER_TAG, lease::Timings};
 use tracing::level_filters::LevelFilter;
 
 use super::http::{self, BindAddress, CertificateFiles};
@@ -35,6 +35,15 @@ pub(crate) struct Flags {
     #[arg(default_value = "false", default_missing_value = "true")]
     #[arg(value_name = "BOOL", value_parser = BoolishValueParser::new())]
     pub leader_elect: bool,
+    /// How long others wait for a leader that has stopped renewing
+    #[arg(long, default_value = "15s", value_name = "DURATION", value_parser = values::duration)]
+    leader_elect_lease_duration: Duration,
+    /// How long a leader that cannot renew goes on before it exits
+    #[arg(long, default_value = "10s", value_name = "DURATION", value_parser = values::duration)]
+    leader_elect_renew_deadline: Duration,
+    /// How often a leader renews
+    #[arg(long, default_value = "2s", value_name = "DURATION", value_parser = values::duration)]
+    leader_elect_retry_period: Duration,
     /// Where /healthz and /readyz are served; 0 for nowhere
     #[arg(long, default_value = ":8081", value_name = "ADDRESS")]
     health_probe_bind_address: BindAddress,
@@ -111,6 +120,20 @@ impl Ignored {
 }
 
 impl Flags {
+    pub fn lease_timings(&self) -> anyhow::Result<Timings> {
+        let timings = Timings {
+            lease_duration: self.leader_elect_lease_duration,
+            renew_deadline: self.leader_elect_renew_deadline,
+            retry_period: self.leader_elect_retry_period,
+        };
+        anyhow::ensure!(
+            timings.are_safe(),
+            "--leader-elect-retry-period must be shorter than --leader-elect-renew-deadline, \
+             and that shorter than --leader-elect-lease-duration in whole seconds"
+        );
+        Ok(timings)
+    }
+
     pub fn http(&self) -> http::Settings {
         let directory = self
             .metrics_cert_path

@@ -8,21 +8,17 @@ use k8s_openapi::api::coordination::v1::Lease;
 use kube::api::{Api, PostParams};
 use peerkeeper_actors::Fence;
 use peerkeeper_protocol::Time;
-use peerkeeper_protocol::lease::{Call, Election, Ending, LEASE_NAME, RENEW_DEADLINE, Reply, Step};
+use peerkeeper_protocol::lease::{
+    Call, Election, Ending, LEASE_NAME, Predecessor, Reply, Step, Timings,
+};
 use tokio::time::{sleep_until, timeout_at};
-
-/// How the lease was won.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Acquired {
-    /// It was taken from a holder that did not release it.
-    pub(crate) after_expiry: bool,
-}
 
 /// This process's part in the election. All its methods are cancel-safe.
 pub(crate) struct Elector {
     leases: Api<Lease>,
     namespace: String,
     election: Election,
+    timings: Timings,
     fence: Fence,
     origin: Instant,
     failures: FailureLog,
@@ -34,13 +30,15 @@ impl Elector {
         client: kube::Client,
         namespace: &str,
         identity: String,
+        timings: Timings,
         fence: Fence,
     ) -> Self {
         export_leadership(false);
         Self {
             leases: Api::namespaced(client, namespace),
             namespace: namespace.to_owned(),
-            election: Election::new(identity),
+            election: Election::new(identity, timings),
+            timings,
             fence,
             origin: Instant::now(),
             failures: FailureLog::default(),
@@ -49,16 +47,16 @@ impl Elector {
 
     /// Waits for the lease, and opens the fence. Fails only on a misconfiguration, which retrying
     /// cannot fix.
-    pub(crate) async fn acquire(&mut self) -> anyhow::Result<Acquired> {
+    pub(crate) async fn acquire(&mut self) -> anyhow::Result<Predecessor> {
         let mut logged_holder: Option<String> = None;
         loop {
             if let Some(ending) = self.step().await {
                 return Err(self.explain(ending));
             }
             if let Some(term) = self.election.term() {
-                let after_expiry = term.after_expiry;
+                let after_expiry = term.predecessor == Predecessor::Expired;
                 tracing::info!(lease = LEASE_NAME, after_expiry, "became the leader");
-                return Ok(Acquired { after_expiry });
+                return Ok(term.predecessor);
             }
             if let Some(holder) = self.election.holder()
                 && logged_holder.as_deref() != Some(holder)
@@ -152,7 +150,7 @@ impl Elector {
             Ending::DeadlinePassed => {
                 anyhow!(
                     "could not renew {lease} within {} s{cause}",
-                    RENEW_DEADLINE.as_secs()
+                    self.timings.renew_deadline.as_secs_f32()
                 )
             }
             Ending::Refused => anyhow!(

@@ -2,29 +2,33 @@
 
 mod flags;
 mod http;
+mod leadership;
 mod lease;
+mod rivals;
 mod telemetry;
 
-use std::{
-    cell::OnceCell, convert::Infallible, future::pending, path::Path, sync::Arc, time::Duration,
-};
+use std::{cell::OnceCell, convert::Infallible, path::Path, sync::Arc, time::Duration};
 
 use anyhow::Result;
 pub(crate) use flags::Flags;
+use leadership::Leadership;
 use lease::Elector;
 use metrics_exporter_prometheus::PrometheusHandle;
 use peerkeeper_actors::{
     Fence, Journal, Runtime,
     operator::{Aws, Operator},
 };
-use peerkeeper_protocol::operator::Settings;
+use peerkeeper_protocol::{ApiVersion, lease::Predecessor, operator::Settings};
+use rivals::RivalWatch;
 use telemetry::Health;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::{
     cloud::aws::Ec2,
-    connection::{ClusterFlags, variable},
+    connection::{ClusterFlags, Connection, Unreachable, variable},
 };
+
+const API_RETRY_PAUSE: Duration = Duration::from_secs(2);
 
 struct Signals([Signal; 2]);
 
@@ -50,17 +54,16 @@ pub(crate) fn run(flags: &Flags, cluster: &ClusterFlags, journal: &Path) -> Resu
     result
 }
 
+type Running = OnceCell<(Operator<Aws<Ec2>>, Runtime)>;
+
 async fn serve(flags: &Flags, cluster: &ClusterFlags, journal: &Path) -> Result<()> {
-    let mut signals = Signals([
+    flags.lease_timings()?;
+    let signals = Signals([
         signal(SignalKind::terminate())?,
         signal(SignalKind::interrupt())?,
     ]);
-    let connection = cluster.connect(None).await?;
-    let api = tokio::select! {
-        api = connection.installed_api_version(cluster.api) => api?,
-        () = signals.received() => return Ok(()),
-    };
-    let metrics = telemetry::start_metrics(api)?;
+    let connection = cluster.connect(None)?;
+    let metrics = telemetry::start_metrics()?;
     let health = Arc::new(Health::new());
     let for_scrapes = metrics.clone();
     let for_probes = health.clone();
@@ -70,84 +73,134 @@ async fn serve(flags: &Flags, cluster: &ClusterFlags, journal: &Path) -> Result<
         Arc::new(move || for_scrapes.render()),
         Arc::new(move |probe| for_probes.answer(probe)),
     )?;
-    tracing::info!(version = env!("CARGO_PKG_VERSION"), %api, "starting");
 
-    let client = connection.client()?;
-    let settings = cluster.settings(api);
-    let running = OnceCell::new();
-    let lead = async {
+    let running = Running::new();
+    let work = async {
+        let mut process = Process {
+            flags,
+            connection,
+            signals,
+        };
+        let api = tokio::select! {
+            api = await_api_server(&process.connection, cluster.api) => api?,
+            () = process.signals.received() => return Ok(()),
+        };
+        peerkeeper_actors::operator::describe_metrics(api.names().routing_kind);
+        health.mark_started();
+        tracing::info!(version = env!("CARGO_PKG_VERSION"), %api, "starting");
+        process.lead(cluster.settings(api), journal, &running).await
+    };
+    tokio::select! {
+        result = work => result,
+        never = run_housekeeping(&running, &metrics, &health) => match never {},
+    }
+}
+
+/// Exiting would only add a crash loop's delay to the API server's outage.
+async fn await_api_server(
+    connection: &Connection,
+    asked: Option<ApiVersion>,
+) -> Result<ApiVersion> {
+    let mut was_logged = false;
+    loop {
+        match connection.installed_api_version(asked).await {
+            Err(error) if error.is::<Unreachable>() => {
+                if !std::mem::replace(&mut was_logged, true) {
+                    tracing::warn!("{error}; waiting for it");
+                }
+                tokio::time::sleep(API_RETRY_PAUSE).await;
+            }
+            result => return result,
+        }
+    }
+}
+
+struct Process<'a> {
+    flags: &'a Flags,
+    connection: Connection,
+    signals: Signals,
+}
+
+impl Process<'_> {
+    /// Waits until this process is in charge, and then runs the operator until it has to stop.
+    async fn lead(mut self, settings: Settings, journal: &Path, running: &Running) -> Result<()> {
+        let (flags, namespace) = (self.flags, &settings.namespace);
+        let client = self.connection.client()?;
         let fence = if flags.leader_elect {
             Fence::closed()
         } else {
             Fence::open()
         };
-        let mut elector = flags.leader_elect.then(|| {
-            Elector::new(
-                client.clone(),
-                &settings.namespace,
-                lease_identity(),
-                fence.clone(),
-            )
-        });
-        let after_expiry = match &mut elector {
-            Some(elector) => tokio::select! {
-                acquired = elector.acquire() => acquired?.after_expiry,
-                () = signals.received() => {
-                    elector.release().await;
-                    return Ok(());
-                }
-            },
-            None => false,
+        let timings = flags.lease_timings()?;
+        let mut leadership = Leadership {
+            elector: flags.leader_elect.then(|| {
+                Elector::new(
+                    client.clone(),
+                    namespace,
+                    lease_identity(),
+                    timings,
+                    fence.clone(),
+                )
+            }),
+            rivals: RivalWatch::start(
+                self.connection.new_cluster()?,
+                flags.leader_elect.then(|| namespace.clone()),
+            ),
+            fence: fence.clone(),
+        };
+        let predecessor = tokio::select! {
+            acquired = leadership.acquire() => acquired?,
+            () = self.signals.received() => {
+                leadership.release().await;
+                return Ok(());
+            }
         };
         metrics::gauge!("peerkeeper_leader").set(1);
 
-        let journal = Journal::open(journal, flags.journal_max_size).unwrap_or_else(|error| {
-            tracing::warn!(
-                path = %journal.display(),
-                %error,
-                "going on without a journal, so there will be no history"
-            );
-            Journal::disabled()
-        });
-        let runtime = Runtime::new(connection.cluster, &journal, fence);
-        let cloud = Ec2::new(
+        let journal = open_journal(journal, flags.journal_max_size);
+        let runtime = Runtime::new(self.connection.cluster, &journal, fence);
+        let cloud = Aws(Ec2::new(
             client,
-            settings.namespace.clone(),
+            namespace.clone(),
             flags.peer_tags.0.clone(),
-        );
+        ));
+        let started = peerkeeper_actors::now();
         let settings = Settings {
             resync: flags.resync_interval,
-            started: peerkeeper_actors::now(),
-            after_expiry,
+            started,
+            after_expiry: predecessor == Predecessor::Expired,
+            journal_lost_at: (journal.is_new() && predecessor != Predecessor::Released)
+                .then_some(started),
             ..settings
         };
         let (operator, _) = running.get_or_init(|| {
             (
-                Operator::start(runtime.clone(), journal.clone(), Aws(cloud), settings),
+                Operator::start(runtime.clone(), journal.clone(), cloud, settings),
                 runtime,
             )
         });
-        let result = lead_until_stopped(operator, elector, &mut signals).await;
+        let result = lead_until_stopped(operator, leadership, &mut self.signals).await;
         journal.flush().await;
         result
-    };
-    tokio::select! {
-        result = lead => result,
-        never = run_housekeeping(&running, &metrics, &health) => match never {},
     }
+}
+
+fn open_journal(directory: &Path, max_size: u64) -> Journal {
+    Journal::open(directory, max_size).unwrap_or_else(|error| {
+        tracing::warn!(
+            path = %directory.display(),
+            %error,
+            "going on without a journal, so there will be no history"
+        );
+        Journal::disabled()
+    })
 }
 
 async fn lead_until_stopped(
     operator: &Operator<Aws<Ec2>>,
-    mut elector: Option<Elector>,
+    mut leadership: Leadership,
     signals: &mut Signals,
 ) -> Result<()> {
-    let lost = async {
-        match &mut elector {
-            Some(elector) => elector.hold().await,
-            None => pending().await,
-        }
-    };
     let stopped = async {
         signals.received().await;
         tracing::info!("stopping");
@@ -155,22 +208,22 @@ async fn lead_until_stopped(
     };
     let no_create_pending = tokio::select! {
         biased;
-        error = lost => return Err(error),
+        error = leadership.hold() => return Err(error),
         no_create_pending = stopped => no_create_pending,
     };
-    match &mut elector {
-        Some(elector) if no_create_pending => elector.release().await,
-        Some(_) => tracing::info!(
+    if no_create_pending {
+        leadership.release().await;
+    } else if leadership.elector.is_some() {
+        tracing::info!(
             "a create is unresolved, so the lease is left to expire: \
              the next leader then waits for its peer"
-        ),
-        None => {}
+        );
     }
     Ok(())
 }
 
 async fn run_housekeeping(
-    running: &OnceCell<(Operator<Aws<Ec2>>, Runtime)>,
+    running: &Running,
     metrics: &PrometheusHandle,
     health: &Health,
 ) -> Infallible {

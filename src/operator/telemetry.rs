@@ -8,7 +8,6 @@ use std::{
 
 use anyhow::Result;
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
-use peerkeeper_protocol::ApiVersion;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::{Layer, filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
 
@@ -43,11 +42,10 @@ pub(super) fn start_logging(format: LogFormat, level: LevelFilter) {
     }));
 }
 
-pub(super) fn start_metrics(api: ApiVersion) -> Result<PrometheusHandle> {
+pub(super) fn start_metrics() -> Result<PrometheusHandle> {
     let handle = PrometheusBuilder::new()
         .set_buckets(&BUCKETS)?
         .install_recorder()?;
-    peerkeeper_actors::operator::describe_metrics(api.names().routing_kind);
     metrics::describe_gauge!(
         "peerkeeper_build_info",
         "Always 1, with the version as a label."
@@ -63,6 +61,7 @@ pub(super) struct Health(Mutex<Heartbeat>);
 struct Heartbeat {
     at: Instant,
     locked_out: bool,
+    has_started: bool,
 }
 
 impl Health {
@@ -70,22 +69,32 @@ impl Health {
         Self(Mutex::new(Heartbeat {
             at: Instant::now(),
             locked_out: false,
+            has_started: false,
         }))
     }
 
     pub fn heartbeat(&self, locked_out: bool) {
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = Heartbeat {
-            at: Instant::now(),
-            locked_out,
-        };
+        let mut heartbeat = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        heartbeat.at = Instant::now();
+        heartbeat.locked_out = locked_out;
     }
 
-    /// A probe fails only for a problem that a restart could fix. Readiness needs no check of its
-    /// own, because the probes are served only once the CRDs have been found.
+    /// The API server has answered, and the CRDs are there.
+    pub fn mark_started(&self) {
+        self.0
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .has_started = true;
+    }
+
+    /// Liveness fails only for a problem that a restart could fix.
     pub fn answer(&self, probe: Probe) -> Result<(), String> {
         let heartbeat = *self.0.lock().unwrap_or_else(PoisonError::into_inner);
         if heartbeat.at.elapsed() > STALLED_AFTER {
             return Err("the actors' thread has stalled".into());
+        }
+        if probe == Probe::Ready && !heartbeat.has_started {
+            return Err("waiting for the API server".into());
         }
         if probe == Probe::Live && heartbeat.locked_out {
             return Err(

@@ -129,7 +129,7 @@ pub async fn a_new_asn_is_rolled_out_without_loss() -> Result<()> {
     .await
 }
 
-pub async fn a_new_asn_that_announces_nothing_stops_at_one_zone() -> Result<()> {
+pub async fn a_new_asn_that_announces_nothing_stops_at_one_node() -> Result<()> {
     Rig::run_without_loss(Release::UpTo4_22, Liveness::BgpKeepalive, async |rig| {
         let moved = || {
             rig.peers()
@@ -139,14 +139,14 @@ pub async fn a_new_asn_that_announces_nothing_stops_at_one_zone() -> Result<()> 
         rig.openshift
             .turn(|knobs| knobs.asns_without_routes.insert(Asn(NEW_ASN)));
         rig.edit_bgp(json!({"localASN": NEW_ASN})).await?;
-        until("one zone has sessions with it", async || {
+        until("one node has sessions with it", async || {
             moved().filter(|peer| peer.is_established()).count() >= 2
         })
         .await?;
         rig.ec2.await_listings(15).await?;
         ensure!(
             moved().count() == 2,
-            "the rollout went on, though the first zone announces nothing"
+            "the rollout went on, though the first node announces nothing"
         );
         Ok(())
     })

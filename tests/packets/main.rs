@@ -1,7 +1,7 @@
 //! Real BGP and real packets: the operator against FRR, in the sandbox's packet lab.
 //!
 //! On a machine that cannot run the lab, every test shows as ignored, with what is missing. With
-//! `REQUIRE_PACKET_LAB=1`, that is a failure. `--ignored` runs the tests of known faults.
+//! `REQUIRE_PACKET_LAB=1`, that is a failure.
 
 mod command;
 #[path = "../common/mod.rs"]
@@ -19,17 +19,6 @@ use tokio::runtime::Runtime;
 struct Test {
     name: &'static str,
     run: fn() -> Result<()>,
-    /// Why the operator fails it.
-    known_fault: Option<&'static str>,
-}
-
-impl Test {
-    fn known_fault(self, reason: &'static str) -> Self {
-        Self {
-            known_fault: Some(reason),
-            ..self
-        }
-    }
 }
 
 macro_rules! test {
@@ -37,13 +26,11 @@ macro_rules! test {
         Test {
             name: stringify!($function),
             run: || Runtime::new()?.block_on($function()),
-            known_fault: None,
         }
     };
 }
 
 fn tests() -> Vec<Test> {
-    const WEBHOOK: &str = "the operator retries an edit of BFD that this webhook always refuses";
     vec![
         test!(command::once_tells_the_story_and_leaves_nothing),
         test!(command::the_ping_fails_without_forwarding_and_sigkill_leaves_nothing),
@@ -53,18 +40,13 @@ fn tests() -> Vec<Test> {
         test!(loss::a_node_is_added_and_removed_without_loss),
         test!(loss::traffic_leaves_a_node_that_dies_silently),
         test!(loss::bfd_goes_on_without_loss_after_4_22),
-        test!(loss::bfd_goes_off_without_loss_after_4_22).known_fault(
-            "the nodes drop BFD before their peers do, which ends every session at once",
-        ),
-        test!(loss::bfd_goes_on_without_loss_up_to_4_22).known_fault(WEBHOOK),
-        test!(loss::bfd_goes_off_without_loss_up_to_4_22).known_fault(WEBHOOK),
+        test!(loss::bfd_goes_off_without_loss_after_4_22),
+        test!(loss::bfd_goes_on_without_loss_up_to_4_22),
+        test!(loss::bfd_goes_off_without_loss_up_to_4_22),
         test!(loss::a_new_asn_is_rolled_out_without_loss),
-        test!(loss::a_new_asn_that_announces_nothing_stops_at_one_zone)
-            .known_fault("the rollout moves on when sessions are up, without looking for routes"),
+        test!(loss::a_new_asn_that_announces_nothing_stops_at_one_node),
         test!(loss::a_foreign_configuration_with_a_neighbor_costs_nothing),
-        test!(loss::a_foreign_configuration_without_a_neighbor_costs_nothing).known_fault(
-            "the advertisement selects every FRRConfiguration, so OVN stops updating its copies",
-        ),
+        test!(loss::a_foreign_configuration_without_a_neighbor_costs_nothing),
     ]
 }
 
@@ -77,21 +59,14 @@ fn main() -> Result<ExitCode> {
         checked => checked.err().map(|error| format!("{error:#}")),
     };
 
-    // A trial that is flagged as ignored shows no reason, so the flag is only set for `--ignored` to select by.
-    let runs_known_faults = arguments.ignored || arguments.include_ignored;
     let trials = tests().into_iter().map(|test| {
-        let known_fault = test
-            .known_fault
-            .filter(|_| !runs_known_faults)
-            .map(str::to_owned);
-        let reason_to_ignore = unavailable.clone().or(known_fault);
-        let trial = Trial::ignorable_test(test.name, move || match reason_to_ignore {
+        let reason_to_ignore = unavailable.clone();
+        Trial::ignorable_test(test.name, move || match reason_to_ignore {
             Some(reason) => Ok(Completion::ignored_with(reason)),
             None => (test.run)()
                 .map(|()| Completion::Completed)
                 .map_err(|error| format!("{error:#}").into()),
-        });
-        trial.with_ignored_flag(runs_known_faults && test.known_fault.is_some())
+        })
     });
     Ok(libtest_mimic::run(&arguments, trials.collect()).exit_code())
 }

@@ -10,9 +10,15 @@ use peerkeeper_protocol::{
 };
 use serde::Deserialize;
 use serde_json::value::RawValue;
-use tokio::{sync::Notify, time::timeout};
+use tokio::{
+    sync::Notify,
+    time::{sleep, timeout},
+};
 
-use crate::{Cluster, ReadError, cluster::DEADLINE};
+use crate::{Cluster, ReadError, cluster::DEADLINE, now};
+
+/// Far more than any cluster has of one kind. It ends a list whose pages never would.
+const MOST_PAGES: usize = 5000;
 
 /// Where a feed's objects go.
 pub(crate) trait Sink {
@@ -91,7 +97,7 @@ pub(crate) async fn list<T>(
     let mut items = BTreeMap::new();
     let mut seen = Versions::default();
     let mut next: Option<String> = None;
-    loop {
+    for _ in 0..MOST_PAGES {
         let text = match with_timeout(cluster.list(source, next.as_deref())).await {
             // RBAC is checked first, so a kind that is not installed can also give a 403.
             Err(ReadError {
@@ -119,6 +125,7 @@ pub(crate) async fn list<T>(
             return Ok(Some(Listing { items, position }));
         }
     }
+    Err(malformed("its pages do not end"))
 }
 
 type ListCallback = dyn Fn(Option<&ReadError>);
@@ -141,6 +148,7 @@ impl<S: Sink> FeedTask<S> {
             self.wake.notified().await;
         }
         loop {
+            sleep(self.cluster.retry_after(&self.source)).await;
             let decode = |key: &ObjectKey, text: &str| {
                 self.sink.decode(text).unwrap_or_else(|why| {
                     log_undecodable(key, &why);
@@ -173,20 +181,20 @@ impl<S: Sink> FeedTask<S> {
     }
 
     fn failed(&mut self, error: &ReadError) {
-        let failure = self.policy.failed(error);
+        let (failure, availability) = self.policy.failed(error, now());
+        if let Some(availability) = availability {
+            self.sink.list_failed(availability);
+        }
         if failure == ListFailure::Transient {
             return tracing::debug!(kind = self.source.kind, %error, "cannot list just now");
         }
         metrics::counter!("peerkeeper_errors_total").increment(1);
-        if let ListFailure::New(message, availability) = failure {
+        if let ListFailure::New(message) = failure {
             tracing::error!(
                 kind = self.source.kind,
                 error = message,
                 "cannot list; trying again until it works"
             );
-            if let Some(availability) = availability {
-                self.sink.list_failed(availability);
-            }
         }
     }
 

@@ -119,6 +119,7 @@ struct Writer {
     shared: Arc<Shared>,
     largest_snapshot: usize,
     notes: Vec<(String, Time)>,
+    is_first_run: bool,
 }
 
 impl Writer {
@@ -138,6 +139,7 @@ impl Journal {
     pub fn open(directory: &Path, max_size: u64) -> Result<Self, JournalError> {
         let shared = Arc::new(Shared::default());
         let (store, notes) = store::Store::open(directory, max_size, shared.clone())?;
+        let is_first_run = store.run == 1;
         let (queue, messages) = sync_channel(QUEUE_MESSAGES);
         std::thread::Builder::new()
             .name("journal".into())
@@ -150,12 +152,19 @@ impl Journal {
             shared,
             largest_snapshot,
             notes,
+            is_first_run,
         }))))
     }
 
     /// Waits, briefly, until all that was appended is written.
     pub async fn flush(&self) {
         self.send_and_wait(Message::Flush).await;
+    }
+
+    /// Whether it holds nothing of any earlier run.
+    #[doc(hidden)]
+    pub fn is_new(&self) -> bool {
+        self.0.as_ref().is_none_or(|writer| writer.is_first_run)
     }
 
     /// The notes that earlier runs did not delete, each with the time it was added. A note is a

@@ -1,8 +1,11 @@
 //! Reads a journal, even while it is being written, and replays it through the machines.
 
-use std::{collections::HashMap, path::Path};
+use std::{
+    collections::{BTreeSet, HashMap},
+    path::Path,
+};
 
-use peerkeeper_protocol::{Time, runtime::Machine};
+use peerkeeper_protocol::{BUILD, Time, runtime::Machine};
 use rusqlite::{Connection, OpenFlags};
 use serde_json::Value;
 
@@ -48,6 +51,16 @@ impl Reader {
             }
             error => Err(error),
         })
+    }
+
+    /// The runs that this very build recorded.
+    pub fn own_runs(&self) -> Result<BTreeSet<i64>, JournalError> {
+        if !self.0.table_exists(None::<&str>, "builds")? {
+            return Ok(BTreeSet::new());
+        }
+        let mut statement = self.0.prepare("SELECT run FROM builds WHERE build = ?")?;
+        let runs = statement.query_map([BUILD], |row| row.get(0))?;
+        Ok(runs.collect::<Result<_, _>>()?)
     }
 
     /// Calls `visit` with each record that exists now, oldest first, until it returns false.

@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use peerkeeper_protocol::Time;
+use peerkeeper_protocol::{BUILD, Time};
 use rusqlite::{Connection, params};
 
 use super::{FILE, FORMAT, JournalError, Message, Shared};
@@ -24,16 +24,24 @@ const SCHEMA: &str = "
         sequence INTEGER NOT NULL, at INTEGER NOT NULL, snapshot TEXT, \
         events TEXT NOT NULL, commands TEXT NOT NULL);";
 
+/// Which build wrote each run. A journal of format 1 may lack this table, and its readers ignore it.
+const BUILDS: &str = "
+    CREATE TABLE IF NOT EXISTS builds (run INTEGER PRIMARY KEY, build TEXT NOT NULL);
+    DELETE FROM builds WHERE run < coalesce((SELECT run FROM records ORDER BY id LIMIT 1), 1e18);";
+const BUSY_TIMEOUT: Duration = Duration::from_secs(1);
+
 type Notes = Vec<(String, Time)>;
 
 pub(super) struct Store {
     connection: Connection,
     file: PathBuf,
-    run: i64,
+    pub run: i64,
     max_size: u64,
     shared: Arc<Shared>,
     written_this_epoch: u64,
     failing: bool,
+    /// A reader keeps the write-ahead log from being emptied, so records are being dropped.
+    is_held_up: bool,
 }
 
 fn sibling(file: &Path, suffix: &str) -> PathBuf {
@@ -76,7 +84,7 @@ pub(super) fn prepare_tables(connection: &Connection, own_format: i32) -> Result
 fn connect(file: &Path, max_size: u64) -> Result<(Connection, i64, Notes), JournalError> {
     refuse_newer(file)?;
     let connection = Connection::open(file)?;
-    connection.busy_timeout(Duration::from_secs(1))?;
+    connection.busy_timeout(BUSY_TIMEOUT)?;
     prepare_tables(&connection, FORMAT)?;
     let log_size = (max_size / 16).min(4 << 20);
     connection.execute_batch(&format!(
@@ -86,6 +94,11 @@ fn connect(file: &Path, max_size: u64) -> Result<(Connection, i64, Notes), Journ
         (log_size / PAGE_SIZE).max(1)
     ))?;
     let run = connection.last_insert_rowid();
+    connection.execute_batch(BUILDS)?;
+    connection.execute(
+        "INSERT OR REPLACE INTO builds VALUES (?, ?)",
+        params![run, BUILD],
+    )?;
     connection.query_row("SELECT max(id) FROM records", [], |_| Ok(()))?;
     let note = |row: &rusqlite::Row| {
         Ok((
@@ -133,6 +146,7 @@ impl Store {
                 shared,
                 written_this_epoch: 0,
                 failing: false,
+                is_held_up: false,
             },
             notes,
         ))
@@ -181,7 +195,15 @@ impl Store {
     }
 
     fn write(&mut self, batch: &[Message], bytes: usize) -> Result<(), JournalError> {
-        self.prune(bytes as u64)?;
+        self.check_log()?;
+        let largest_record = if self.is_held_up {
+            // A replay cannot cross the gap.
+            self.shared.epoch.fetch_add(1, Relaxed);
+            0
+        } else {
+            self.prune(bytes as u64)?;
+            self.max_size / 2
+        };
         let durable = batch
             .iter()
             .any(|message| matches!(message, Message::AddNote(..)));
@@ -193,7 +215,7 @@ impl Store {
         let transaction = self.connection.transaction()?;
         for message in batch {
             match message {
-                Message::Append(record) if record.size() as u64 <= self.max_size / 2 => transaction
+                Message::Append(record) if record.size() as u64 <= largest_record => transaction
                     .prepare_cached("INSERT INTO records VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)")?
                     .execute(params![
                         self.run,
@@ -216,6 +238,33 @@ impl Store {
             };
         }
         Ok(transaction.commit()?)
+    }
+
+    fn log_is_too_large(&self) -> bool {
+        fs::metadata(sibling(&self.file, "-wal")).is_ok_and(|log| log.len() > self.max_size / 6)
+    }
+
+    /// Empties a write-ahead log that has grown too large, and notes whether a reader prevents that.
+    fn check_log(&mut self) -> rusqlite::Result<()> {
+        if self.log_is_too_large() {
+            // A short read is waited for once. After that, waiting would only delay the notes.
+            self.connection.busy_timeout(if self.is_held_up {
+                Duration::ZERO
+            } else {
+                BUSY_TIMEOUT
+            })?;
+            let emptied = self
+                .connection
+                .query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |_| Ok(()));
+            self.connection.busy_timeout(BUSY_TIMEOUT)?;
+            emptied?;
+        }
+        let is_held_up = self.log_is_too_large();
+        if is_held_up && !self.is_held_up {
+            tracing::warn!("a reader holds the journal open, so no history is kept until it ends");
+        }
+        self.is_held_up = is_held_up;
+        Ok(())
     }
 
     fn pages(&self, pragma: &str) -> rusqlite::Result<u64> {

@@ -16,6 +16,7 @@ use super::{
     cloud::Cloud,
     gauges::{self, Operation},
 };
+use crate::now;
 
 /// For credentials and the call together. The adapter has a shorter one for each.
 const CALL_DEADLINE: Duration = Duration::from_secs(25);
@@ -43,7 +44,7 @@ impl<E: Ec2Api> Cloud for Aws<E> {
         while let Some((query, token)) = survey.next_call() {
             let read = self.0.read(survey.region(), query, token);
             let reply = call(query.action(), read).await;
-            survey.accept(reply);
+            survey.accept(reply, now());
         }
         survey.finish(self.0.credentials())
     }
@@ -85,6 +86,7 @@ fn operation(action: Action) -> Operation {
         Action::DescribeRouteServers
         | Action::DescribeRouteServerEndpoints
         | Action::DescribeSubnets
+        | Action::DescribeVpcs
         | Action::GetRouteServerRoutingDatabase
         | Action::GetRouteServerPropagations
         | Action::GetRouteServerAssociations => Operation::Discover,

@@ -18,11 +18,12 @@ pub use gauges::describe_metrics;
 use peerkeeper_protocol::{
     ApiVersion, Time,
     cloud::{CloudError, SurveyPlan, Written, aws::Intent},
+    cluster::CRDS,
     model::ApiServer,
     object::{Object, ObjectKey, Reply, Request},
     operator::{
         Actor, Address, CloudWrite, Command, Event, Reading, Settings, inputs,
-        messages::KubernetesEvent, messages::Metrics,
+        messages::{KubernetesEvent, Metrics, Reader},
     },
     printable,
     runtime::{Availability, Source},
@@ -34,6 +35,8 @@ use crate::{Cluster, Journal, Registry, Runtime, clock::now, feed};
 
 /// By then, a peer that a create made is in every listing.
 const INTENT_LIFE: Duration = Duration::from_secs(600);
+/// The note of a run that began without knowing which creates the last one had sent.
+const UNKNOWN_PAST: &str = "unknown past";
 const EVENTS: Source = Source::new("v1", "Event", "events");
 
 /// The running operator.
@@ -64,8 +67,17 @@ impl<C: Cloud> Operator<C> {
                 Ok(intent) if settings.started.since(*at) < INTENT_LIFE => {
                     settings.unfinished.push(intent)
                 }
+                _ if text == UNKNOWN_PAST
+                    && settings.started.since(*at) < Settings::LISTING_LAG =>
+                {
+                    settings.journal_lost_at.get_or_insert(*at);
+                }
                 _ => journal.strike(text.clone()),
             }
+        }
+        if settings.after_expiry || settings.journal_lost_at == Some(settings.started) {
+            let (journal, started) = (journal.clone(), settings.started);
+            spawn_local(async move { journal.note(UNKNOWN_PAST.into(), started).await });
         }
         let wiring = Rc::new(Wiring {
             api: settings.api,
@@ -132,6 +144,7 @@ impl<C: Cloud> Wiring<C> {
                 self.runtime.wish(&sender.contributor(), &key, contribution)
             }
             Command::Watch(kind) => self.runtime.watch(kind.as_str()),
+            Command::Read(reader, key) => self.read(reader, key, actors.clone()),
             Command::Tell(event) => tell(actors, [event]),
             Command::Survey(plan) => _ = spawn_local(self.clone().survey(plan, actors.clone())),
             Command::Write(order) => {
@@ -157,6 +170,18 @@ impl<C: Cloud> Wiring<C> {
                 gauges::set(&metrics);
             }
         }
+    }
+
+    fn read(&self, reader: Reader, key: ObjectKey, actors: Registry<Actor>) {
+        let names = self.api.names();
+        let mut resources = [names.configs(), names.routings()].into_iter();
+        let source = resources
+            .find(|source| source.kind == key.kind())
+            .unwrap_or(CRDS);
+        self.runtime
+            .call(source, key.clone(), Request::Read, move |reply| {
+                tell(&actors, [Event::read(reader, key, reply)])
+            });
     }
 
     async fn survey(self: Rc<Self>, plan: SurveyPlan, actors: Registry<Actor>) {

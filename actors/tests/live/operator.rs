@@ -150,6 +150,7 @@ fn a_cloud_write_that_the_fence_cuts_short_is_tried_again_once_it_opens() {
             id: "eni-1".into(),
             address: None,
             blocks_forwarding: true,
+            details: Default::default(),
         };
         cluster
             .world

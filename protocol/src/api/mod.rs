@@ -7,10 +7,12 @@ mod spec;
 mod v1alpha1;
 mod v1beta1;
 
-use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
+    CustomResourceDefinition, JSON,
+};
 use kube::CustomResourceExt;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 pub use convert::{Resource, convert};
 pub use names::*;
@@ -59,7 +61,7 @@ impl ApiVersion {
     }
 
     pub fn crds(self) -> Vec<CustomResourceDefinition> {
-        match self {
+        let crds = match self {
             Self::V1alpha1 => vec![
                 v1alpha1::CUDNBgpConfig::crd(),
                 v1alpha1::CUDNBgpRouting::crd(),
@@ -68,7 +70,8 @@ impl ApiVersion {
                 v1beta1::BGPCloudConfiguration::crd(),
                 v1beta1::BGPRouting::crd(),
             ],
-        }
+        };
+        crds.into_iter().map(with_default_status).collect()
     }
 
     pub fn config_spec(self, spec: &Value) -> Result<ConfigSpec, Invalid> {
@@ -89,6 +92,19 @@ impl ApiVersion {
             Self::V1beta1 => v1beta1::config_fields(status, details, stored),
         }
     }
+}
+
+/// Generic health checks pass a resource that has no status. With this default, one that the
+/// operator has yet to see is plainly behind its spec.
+fn with_default_status(mut crd: CustomResourceDefinition) -> CustomResourceDefinition {
+    let schemas = crd.spec.versions.iter_mut().filter_map(|version| {
+        let root = version.schema.as_mut()?.open_api_v3_schema.as_mut()?;
+        root.properties.as_mut()?.get_mut("status")
+    });
+    for status in schemas {
+        status.default = Some(JSON(json!({"observedGeneration": -1})));
+    }
+    crd
 }
 
 /// Where a configuration's spec says that its peers are. The rest of it need not be valid.

@@ -9,6 +9,8 @@ pub const CONFIG_NAME: &str = "cluster";
 pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 pub const PAUSED: &str = "peerkeeper.io/paused";
 pub const ORPHAN: &str = "peerkeeper.io/orphan";
+/// On the configuration: `"false"` leaves it to the selectors which nodes forward.
+pub const AUTO_FORWARDING: &str = "peerkeeper.io/auto-forwarding";
 /// On the configuration: where its peers are, so that they are found after `spec.aws` is removed.
 pub const REGION: &str = "peerkeeper.io/region";
 /// On a network: the routing that holds it.

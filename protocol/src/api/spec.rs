@@ -104,23 +104,7 @@ pub(crate) struct Details<'a> {
 
 /// What was enabled in the network operator before we first looked.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-#[serde(from = "(bool, bool)", into = "(bool, bool)")]
 pub(crate) struct FoundEnabled {
     pub frr: bool,
     pub advertisements: bool,
-}
-
-impl From<(bool, bool)> for FoundEnabled {
-    fn from((frr, advertisements): (bool, bool)) -> Self {
-        Self {
-            frr,
-            advertisements,
-        }
-    }
-}
-
-impl From<FoundEnabled> for (bool, bool) {
-    fn from(found: FoundEnabled) -> Self {
-        (found.frr, found.advertisements)
-    }
 }

@@ -89,6 +89,11 @@ impl Failure {
         matches!(self.kind(), FailureKind::Timeout | FailureKind::Unreachable)
     }
 
+    /// Whether the cloud refused this very request, and not any request of ours just now.
+    pub fn is_about_the_request(&self) -> bool {
+        !self.is_unanswered() && !self.is_bad_credentials() && self.kind() != FailureKind::Throttled
+    }
+
     /// Whether what the call was about has gone, or is changing.
     pub fn lost_a_race(&self) -> bool {
         matches!(self.kind(), FailureKind::NotFound | FailureKind::WrongState)

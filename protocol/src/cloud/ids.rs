@@ -1,6 +1,7 @@
 //! The IDs of things in a cloud.
 
 name_type!(Zone);
+name_type!(SubnetId);
 name_type!(RouteTableId);
 name_type!(PeerId);
 name_type!(InstanceId);

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use super::ids::{PeerSetId, RouteServerId, Zone};
+use super::ids::{PeerSetId, RouteServerId, SubnetId, Zone};
 use crate::bgp::{Asn, Neighbor};
 
 /// The peers that one writer owns. A node that has a peer in the set has a session with each of
@@ -14,6 +14,8 @@ pub struct PeerSet {
     pub id: PeerSetId,
     pub server: RouteServerId,
     pub zone: Option<Zone>,
+    /// If it is set, only a node in this subnet can open a session.
+    pub subnet: Option<SubnetId>,
     pub addresses: Vec<IpAddr>,
     pub state: SetState,
 }

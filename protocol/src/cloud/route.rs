@@ -1,11 +1,14 @@
 //! What the cloud does with the prefixes that the nodes announce.
 
-use std::{collections::BTreeMap, net::Ipv4Addr};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::Ipv4Addr,
+};
 
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use super::ids::{RouteServerId, RouteTableId};
+use super::ids::{PeerId, RouteServerId, RouteTableId};
 
 /// The most prefixes that a route server of every supported cloud takes.
 pub const ROUTES_PER_SERVER: usize = 100;
@@ -18,6 +21,9 @@ pub enum Route {
     Installed {
         next_hop: Option<Ipv4Addr>,
         tables: Vec<RouteTableId>,
+        /// The other tables that refuse it, each with its reason.
+        #[serde(default)]
+        rejected: Vec<(RouteTableId, String)>,
     },
     Rejected {
         table: RouteTableId,
@@ -29,4 +35,35 @@ pub enum Route {
     Learned,
     /// The installed route goes to this next hop, which is someone else's.
     Elsewhere(Option<Ipv4Addr>),
+}
+
+/// The prefixes that the route servers have learned from each of our nodes' peers, installed or not.
+///
+/// Most peers announce the same prefixes, so those that do share one entry.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Announcements(Vec<(BTreeSet<IpNet>, BTreeSet<PeerId>)>);
+
+impl Announcements {
+    pub fn has(&self, peer: &PeerId, prefix: &IpNet) -> bool {
+        let mut entries = self.0.iter();
+        entries.any(|(prefixes, peers)| peers.contains(peer) && prefixes.contains(prefix))
+    }
+
+    pub fn any_peer_has(&self, prefix: &IpNet) -> bool {
+        self.0.iter().any(|(prefixes, _)| prefixes.contains(prefix))
+    }
+}
+
+impl FromIterator<(PeerId, IpNet)> for Announcements {
+    fn from_iter<I: IntoIterator<Item = (PeerId, IpNet)>>(paths: I) -> Self {
+        let mut by_peer: BTreeMap<PeerId, BTreeSet<IpNet>> = BTreeMap::new();
+        for (peer, prefix) in paths {
+            by_peer.entry(peer).or_default().insert(prefix);
+        }
+        let mut by_prefixes: BTreeMap<BTreeSet<IpNet>, BTreeSet<PeerId>> = BTreeMap::new();
+        for (peer, prefixes) in by_peer {
+            by_prefixes.entry(prefixes).or_default().insert(peer);
+        }
+        Self(by_prefixes.into_iter().collect())
+    }
 }

@@ -16,7 +16,7 @@ use super::{
     peer::{OwnerTag, Peer},
     peer_set::PeerSet,
     provider::{CredentialSource, Location},
-    route::Routes,
+    route::{Announcements, Routes},
 };
 use crate::Time;
 
@@ -29,6 +29,9 @@ pub struct SurveyPlan {
     pub tag: OwnerTag,
     pub servers: Vec<RouteServerId>,
     pub topology: bool,
+    /// The cloud network's address blocks, if they were read lately and need not be read again.
+    #[serde(default)]
+    pub known_blocks: Option<Vec<IpNet>>,
     pub instances: Vec<InstanceId>,
     pub routes: bool,
     /// A route to one of these addresses is ours, whoever owns the peer that it came by.
@@ -45,6 +48,9 @@ pub struct SurveyResult {
     pub peers: Result<Peers, CloudError>,
     pub instances: Option<Result<Instances, CloudError>>,
     pub routes: Option<Result<Routes, CloudError>>,
+    /// It is empty unless the routes were read.
+    #[serde(default)]
+    pub announcements: Announcements,
 }
 
 impl SurveyResult {
@@ -94,7 +100,15 @@ impl Topology {
         }
     }
 
-    /// The cloud network's own ranges, which no advertised network may overlap.
+    /// The cloud network's address blocks, which no advertised network may overlap. They are empty
+    /// if we may not read them, and `None` if the read failed.
+    pub fn blocks(&self) -> Option<&[IpNet]> {
+        match self {
+            Self::Aws(topology) => topology.vpc_blocks.as_deref(),
+        }
+    }
+
+    /// The parts of those blocks that are in use.
     pub fn subnets(&self) -> &[IpNet] {
         match self {
             Self::Aws(topology) => &topology.vpc_subnets,

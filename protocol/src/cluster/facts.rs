@@ -8,10 +8,11 @@ use std::{
 use serde::{Deserialize, Serialize};
 use strum::IntoEnumIterator;
 
+use super::SessionSettings;
 use crate::{
     api::NetworkName,
     cloud::{ClusterId, InstanceId, Provider, Zone},
-    labels::{Labels, ZONE_LABEL},
+    labels::{HOSTNAME_LABEL, Labels, ZONE_LABEL},
     text::clip,
 };
 
@@ -24,6 +25,10 @@ pub enum Fact {
     Session(Session),
     /// A node's FRR could not take its configuration, for this reason.
     ReloadFailed(String),
+    /// What a node's FRR runs, if it has taken its configuration.
+    Running(Arc<SessionSettings>),
+    /// A pod that is on the pod network and has not finished, with its node once it is scheduled.
+    Workload(Option<NodeName>),
     Cluster(ClusterId),
     /// A namespace that can join this network.
     Namespace(NetworkName),
@@ -40,9 +45,19 @@ pub struct Node {
     pub labels: Labels,
     pub addresses: Vec<Ipv4Addr>,
     pub instance: Option<InstanceId>,
+    /// Its Ready condition is False or Unknown, so what it reports may be out of date.
+    #[serde(default)]
+    pub not_ready: bool,
 }
 
 impl Node {
+    /// The value by which a selector can pick this node alone.
+    pub fn hostname<'a>(&'a self, name: &'a NodeName) -> &'a str {
+        self.labels
+            .get(HOSTNAME_LABEL)
+            .map_or(name.as_str(), String::as_str)
+    }
+
     pub fn zone(&self) -> Option<Zone> {
         self.labels
             .get(ZONE_LABEL)
@@ -97,6 +112,8 @@ impl Fact {
             | Self::FrrPodRunning
             | Self::Session(_)
             | Self::ReloadFailed(_)
+            | Self::Running(_)
+            | Self::Workload(_)
             | Self::Cluster(_) => None,
         }
     }
@@ -110,6 +127,13 @@ impl Fact {
         #[derive(Default, Deserialize)]
         struct Status {
             addresses: Option<Vec<Address>>,
+            conditions: Option<Vec<Condition>>,
+        }
+        #[derive(Default, Deserialize)]
+        #[serde(default)]
+        struct Condition {
+            r#type: String,
+            status: String,
         }
         #[derive(Deserialize)]
         struct Address {
@@ -117,6 +141,9 @@ impl Fact {
             address: String,
         }
         let (meta, spec, status): (_, Spec, Status) = parts(text)?;
+        let mut conditions = status.conditions.into_iter().flatten();
+        let not_ready =
+            conditions.any(|condition| condition.r#type == "Ready" && condition.status != "True");
         let internal = status
             .addresses
             .into_iter()
@@ -128,6 +155,7 @@ impl Fact {
                 .filter_map(|address| address.address.parse().ok())
                 .collect(),
             instance: spec.provider_id.as_deref().and_then(instance_id),
+            not_ready,
         }))))
     }
 
@@ -138,6 +166,32 @@ impl Fact {
         }
         let (_, _, status): (_, Ignored, Status) = parts(text)?;
         Ok((status.phase.as_deref() == Some("Running")).then_some(Self::FrrPodRunning))
+    }
+
+    pub fn workload(text: &str) -> serde_json::Result<Option<Self>> {
+        #[derive(Default, Deserialize)]
+        #[serde(default)]
+        struct Pod {
+            spec: Spec,
+            status: Status,
+        }
+        #[derive(Default, Deserialize)]
+        #[serde(default, rename_all = "camelCase")]
+        struct Spec {
+            node_name: String,
+            host_network: bool,
+        }
+        #[derive(Default, Deserialize)]
+        #[serde(default)]
+        struct Status {
+            phase: String,
+        }
+        let Pod { spec, status } = serde_json::from_str(text)?;
+        if spec.host_network || matches!(status.phase.as_str(), "Succeeded" | "Failed") {
+            return Ok(None);
+        }
+        let node = Some(spec.node_name).filter(|name| !name.is_empty());
+        Ok(Some(Self::Workload(node.map(Into::into))))
     }
 
     pub fn session(text: &str) -> serde_json::Result<Option<Self>> {
@@ -176,20 +230,24 @@ impl Fact {
         struct Status {
             last_conversion_result: String,
             last_reload_result: String,
+            running_config: String,
         }
         let (_, _, status): (_, Ignored, Status) = parts(text)?;
         let mut results = [status.last_conversion_result, status.last_reload_result].into_iter();
         let failure = results.find(|result| !result.is_empty() && result.trim() != "success");
-        // FRR quotes the line that it could not load, which may be another consumer's password.
-        Ok(failure.map(|failure| {
-            Self::ReloadFailed(clip(
-                failure
-                    .split_inclusive("password")
-                    .next()
-                    .unwrap_or_default(),
+        if let Some(failure) = failure {
+            // FRR quotes the line that it could not load, which may be another consumer's password.
+            let harmless = failure.split_inclusive("password").next();
+            return Ok(Some(Self::ReloadFailed(clip(
+                harmless.unwrap_or_default(),
                 160,
-            ))
-        }))
+            ))));
+        }
+        if status.running_config.is_empty() {
+            return Ok(None);
+        }
+        let settings = SessionSettings::of_running_config(&status.running_config);
+        Ok(Some(Self::Running(Arc::new(settings))))
     }
 
     pub fn infrastructure(text: &str) -> serde_json::Result<Option<Self>> {
@@ -238,6 +296,19 @@ mod tests {
             Fact::node(&node("1").to_string()).unwrap(),
             Fact::node(&node("2").to_string()).unwrap()
         );
+    }
+
+    #[test]
+    fn a_finished_pod_or_one_on_the_hosts_network_is_no_workload() {
+        let workload = |pod: serde_json::Value| Fact::workload(&pod.to_string()).unwrap();
+        let scheduled = json!({"spec": {"nodeName": "n"}, "status": {"phase": "Pending"}});
+        assert_eq!(workload(scheduled), Some(Fact::Workload(Some("n".into()))));
+        assert_eq!(workload(json!({"spec": {}})), Some(Fact::Workload(None)));
+        assert_eq!(
+            workload(json!({"spec": {"nodeName": "n", "hostNetwork": true}})),
+            None
+        );
+        assert_eq!(workload(json!({"status": {"phase": "Succeeded"}})), None);
     }
 
     #[test]

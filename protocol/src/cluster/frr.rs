@@ -1,19 +1,21 @@
 //! FRRConfigurations: ours, OVN's copies of them, and other people's.
 
-use std::net::IpAddr;
+use std::{collections::BTreeSet, net::IpAddr};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Selector, items, managed_by};
+use super::{NeighborSettings, Selector, SessionSettings, items, managed_by};
 use crate::{
     api::MANAGED_BY,
     bgp::{Asn, Liveness, Neighbor},
-    labels::Labels,
-    object::{Object, Shape, Trouble},
+    labels::{HOSTNAME_LABEL, Labels},
+    object::{Object, Shape},
 };
 
 const BFD_PROFILE: &str = "default";
+/// No node has this label, so a selector that asks for it selects nothing.
+const NO_NODE_LABEL: &str = "peerkeeper.io/no-node";
 pub const COPY_ANNOTATION: &str = "k8s.ovn.org/route-advertisements";
 
 /// Fields that we never set and that change what FRR does, so that finding one set is drift.
@@ -47,6 +49,8 @@ pub struct Wanted {
     pub asn: Asn,
     pub liveness: Liveness,
     pub neighbors: Vec<Neighbor>,
+    /// The hostnames of nodes that match the selector, and that it must not select yet.
+    pub except: BTreeSet<String>,
 }
 
 impl Wanted {
@@ -60,6 +64,10 @@ impl Wanted {
         let mut spec = json!({"nodeSelector": {}, "bgp": {"routers": [{"asn": self.asn, "neighbors": neighbors.collect::<Vec<_>>()}]}});
         if !self.selector.is_empty() {
             spec["nodeSelector"]["matchLabels"] = json!(self.selector);
+        }
+        if !self.except.is_empty() {
+            spec["nodeSelector"]["matchExpressions"] =
+                json!([{"key": HOSTNAME_LABEL, "operator": "NotIn", "values": self.except}]);
         }
         if bfd {
             spec["bgp"]["bfdProfiles"] = json!([{"name": BFD_PROFILE, "receiveInterval": 300, "transmitInterval": 300, "detectMultiplier": 3}]);
@@ -82,6 +90,17 @@ impl Wanted {
     }
 }
 
+/// Leaves an object's settings as they are, for the nodes with these hostnames only.
+pub fn narrowing_shape(hostnames: &BTreeSet<String>) -> Shape {
+    // `In` needs at least one value.
+    let expression = if hostnames.is_empty() {
+        json!({"key": NO_NODE_LABEL, "operator": "Exists"})
+    } else {
+        json!({"key": HOSTNAME_LABEL, "operator": "In", "values": hostnames})
+    };
+    Shape::amend(&json!({"spec": {"nodeSelector": {"matchExpressions": [expression]}}}))
+}
+
 /// What frr-k8s would merge of a configuration's default VRF.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Router {
@@ -90,6 +109,8 @@ pub struct Router {
     pub neighbors: Vec<Neighbor>,
     /// Neighbors with settings that ours never have, and that frr-k8s will not merge with ours.
     peculiar: Vec<IpAddr>,
+    /// The neighbors that use BFD.
+    bfd: Vec<IpAddr>,
     /// The BFD profile of the name that we use.
     bfd_profile: Option<Value>,
 }
@@ -134,14 +155,48 @@ impl Router {
                 .filter(is_peculiar)
                 .filter_map(address)
                 .collect(),
+            bfd: neighbors()
+                .filter(|neighbor| {
+                    neighbor["bfdProfile"]
+                        .as_str()
+                        .is_some_and(|name| !name.is_empty())
+                })
+                .filter_map(address)
+                .collect(),
             bfd_profile: items(&spec["bgp"]["bfdProfiles"])
                 .find(|profile| profile["name"] == BFD_PROFILE)
                 .cloned(),
         }
     }
 
-    /// Whether frr-k8s would refuse the two on one node.
+    pub fn settings(&self) -> SessionSettings {
+        let settings = |neighbor: &Neighbor| {
+            let settings = NeighborSettings {
+                asn: Some(neighbor.asn),
+                multihop: neighbor.multihop,
+                bfd: self.bfd.contains(&neighbor.address),
+            };
+            (neighbor.address, settings)
+        };
+        SessionSettings {
+            asn: self.asn,
+            neighbors: self.neighbors.iter().map(settings).collect(),
+        }
+    }
+
+    /// Whether frr-k8s would refuse the two on one node. After OpenShift 4.22 it takes BFD in one of
+    /// them only.
     pub fn clashes_with(&self, other: &Self) -> bool {
+        self.clashes_apart_from_bfd(other) || self.lacks_bfd_of(other) || other.lacks_bfd_of(self)
+    }
+
+    /// Whether one of its neighbors uses BFD in `other` and not here.
+    pub fn lacks_bfd_of(&self, other: &Self) -> bool {
+        let mut addresses = self.neighbors.iter().map(|neighbor| &neighbor.address);
+        addresses.any(|address| other.bfd.contains(address) && !self.bfd.contains(address))
+    }
+
+    pub fn clashes_apart_from_bfd(&self, other: &Self) -> bool {
         fn differ<T: PartialEq>(a: &Option<T>, b: &Option<T>) -> bool {
             a.is_some() && b.is_some() && a != b
         }
@@ -165,6 +220,8 @@ pub struct Stored {
     pub manager: Option<String>,
     /// For one of OVN's copies, the name of its source.
     pub copy_of: Option<String>,
+    /// For one of OVN's copies, the RouteAdvertisements that it was made for.
+    pub copied_for: Option<String>,
     pub router: Router,
 }
 
@@ -176,28 +233,15 @@ impl Stored {
     pub fn read(object: &Object) -> Self {
         let content = object.content.value();
         let metadata = &content["metadata"];
+        let origin = metadata["annotations"][COPY_ANNOTATION].as_str();
+        let origin_part = |index| Some(origin?.split('/').nth(index)?.to_owned());
         Self {
             manager: metadata["labels"][MANAGED_BY].as_str().map(str::to_owned),
-            copy_of: metadata["annotations"][COPY_ANNOTATION]
-                .as_str()
-                .and_then(|origin| origin.split('/').nth(1))
-                .map(str::to_owned),
+            copy_of: origin_part(1),
+            copied_for: origin_part(0),
             router: Router::read(&content["spec"]),
         }
     }
-}
-
-/// Whether it was frr-k8s's webhook that said no, and not RBAC or some other policy.
-pub fn is_webhook_refusal(trouble: &Trouble) -> bool {
-    let message = trouble.message.to_lowercase();
-    trouble.is_rejection()
-        && [
-            "frrconfigurationsvalidationwebhook",
-            "invalid for node",
-            " asn",
-        ]
-        .iter()
-        .any(|sign| message.contains(sign))
 }
 
 /// Blanks passwords and raw configuration, which may be secret, and drops the prefixes of OVN's copies, which are many.

@@ -3,23 +3,46 @@
 mod facts;
 pub mod frr;
 pub mod ovn;
+mod running;
 mod selector;
 
 pub use facts::*;
+pub use running::{NeighborSettings, SessionSettings};
 pub use selector::Selector;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::{
-    api::MANAGED_BY, cloud::aws::CREDENTIALS_REQUEST, labels::Labels, object::Object,
+    api::MANAGED_BY,
+    cloud::aws::CREDENTIALS_REQUEST,
+    labels::Labels,
+    object::{Object, ObjectKey},
     runtime::Source,
+    text::clip,
 };
 
 pub const FRR_NAMESPACE: &str = "openshift-frr-k8s";
 
 const FRR_API: &str = "frrk8s.metallb.io/v1beta1";
 
-pub const NODES: Source = Source::new("v1", "Node", "nodes");
+/// One Node can be 50 kB.
+pub const NODES: Source = Source {
+    page_size: 50,
+    ..Source::new("v1", "Node", "nodes")
+};
+/// Every pod, since no selector can name those of our networks. Its kind is made up, because
+/// [`FRR_PODS`] has the real one.
+pub const WORKLOADS: Source = Source {
+    on_demand: true,
+    page_size: 100,
+    ..Source::new("v1", "Workload", "pods")
+};
+/// It is never followed. Ours are read when a resource is deleted.
+pub const CRDS: Source = Source::new(
+    "apiextensions.k8s.io/v1",
+    "CustomResourceDefinition",
+    "customresourcedefinitions",
+);
 pub const NAMESPACES: Source = Source {
     labels: Some("cluster-udn,k8s.ovn.org/primary-user-defined-network"),
     ..Source::new("v1", "Namespace", "namespaces")
@@ -33,7 +56,11 @@ pub const SESSIONS: Source = Source {
     namespace: Some(FRR_NAMESPACE),
     ..Source::new(FRR_API, "BGPSessionState", "bgpsessionstates")
 };
-pub const NODE_STATES: Source = Source::new(FRR_API, "FRRNodeState", "frrnodestates");
+/// Each holds a whole running configuration, which grows with the networks.
+pub const NODE_STATES: Source = Source {
+    page_size: 10,
+    ..Source::new(FRR_API, "FRRNodeState", "frrnodestates")
+};
 pub const INFRASTRUCTURE: Source = Source {
     name: Some("cluster"),
     ..Source::new(
@@ -49,6 +76,7 @@ pub const NETWORK: Source = Source {
 };
 pub const FRR_CONFIGURATIONS: Source = Source {
     namespace: Some(FRR_NAMESPACE),
+    page_size: 25,
     trim: Some(frr::trim),
     ..Source::new(FRR_API, "FRRConfiguration", "frrconfigurations")
 };
@@ -98,10 +126,26 @@ impl Metadata {
     }
 
     pub fn is_set(&self, annotation: &str) -> bool {
-        self.annotations
-            .get(annotation)
-            .is_some_and(|value| value.trim().eq_ignore_ascii_case("true"))
+        self.flag(annotation) == Some(Ok(true))
     }
+
+    /// `None` if it is absent. An error holds a value that is neither true nor false.
+    pub fn flag(&self, annotation: &str) -> Option<Result<bool, String>> {
+        let value = self.annotations.get(annotation)?;
+        Some(
+            value
+                .trim()
+                .to_ascii_lowercase()
+                .parse()
+                .map_err(|_| clip(value, 40)),
+        )
+    }
+}
+
+/// The key of the CRD that defines a kind.
+pub fn crd_of(source: &Source) -> ObjectKey {
+    let group = source.api_version.split('/').next().unwrap_or_default();
+    CRDS.key(&format!("{}.{group}", source.plural))
 }
 
 pub(crate) fn items(list: &Value) -> impl Iterator<Item = &Value> {

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::{Metadata, Selector, items, managed_by};
 use crate::{
-    api::{MANAGED_BY, NetworkName, ROUTING_UID},
+    api::{ApiVersion, MANAGED_BY, NetworkName, ROUTING_UID},
     labels::Labels,
     object::{Condition, ConditionStatus, Object, Shape, Uid},
     text::clip,
@@ -28,6 +28,7 @@ pub enum Reserved {
     Masquerade,
     Transit,
     Vpc,
+    VpcBlock,
 }
 
 impl fmt::Display for Reserved {
@@ -39,6 +40,7 @@ impl fmt::Display for Reserved {
             Self::Masquerade => "OVN's masquerade subnet",
             Self::Transit => "OVN's transit subnet",
             Self::Vpc => "the VPC's subnet",
+            Self::VpcBlock => "the VPC's CIDR block",
         })
     }
 }
@@ -78,6 +80,8 @@ pub struct NetworkOperator {
     pub advertisements_enabled: bool,
     pub unmanaged: bool,
     pub reserved: Vec<(IpNet, Reserved)>,
+    /// Whether ovnkube-node is being restarted. `None` if the status does not say.
+    pub restarts_ovn: Option<bool>,
 }
 
 impl NetworkOperator {
@@ -96,7 +100,14 @@ impl NetworkOperator {
                 what,
             )
         });
+        let progressing = conditions(object)
+            .into_iter()
+            .find(|condition| condition.kind == "Progressing");
         Self {
+            restarts_ovn: progressing.map(|condition| {
+                condition.status == ConditionStatus::True
+                    && condition.message.contains("ovnkube-node")
+            }),
             frr_enabled: items(&spec["additionalRoutingCapabilities"]["providers"])
                 .any(|provider| provider == "FRR"),
             advertisements_enabled: ovn["routeAdvertisements"] == "Enabled",
@@ -125,7 +136,16 @@ pub(super) fn trim_operator(content: &mut Value) {
     );
 }
 
-/// OVN's word on an object.
+fn conditions(object: &Object) -> Vec<Condition> {
+    #[derive(Default, Deserialize)]
+    #[serde(default)]
+    struct Status {
+        conditions: Vec<Condition>,
+    }
+    object.status.lenient::<Status>().conditions
+}
+
+/// What OVN says of an object.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Verdict {
     Awaited,
@@ -137,18 +157,12 @@ pub enum Verdict {
 
 impl Verdict {
     fn of(object: &Object, kind: &str) -> Self {
-        #[derive(Default, Deserialize)]
-        #[serde(default)]
-        struct Status {
-            conditions: Vec<Condition>,
-        }
         let current = |condition: &Condition| {
             condition
                 .observed_generation
                 .is_none_or(|seen| seen >= object.generation)
         };
-        let conditions = object.status.lenient::<Status>().conditions;
-        let Some(condition) = conditions
+        let Some(condition) = conditions(object)
             .into_iter()
             .find(|condition| condition.kind == kind)
             .filter(current)
@@ -253,21 +267,42 @@ impl Network {
     }
 }
 
-pub fn advertisement_shape(manager: &str) -> Shape {
+/// It selects only our own FRRConfigurations, since one of anyone else's that has no neighbor would
+/// make OVN stop updating every copy. If it `is_wide`, it starts out selecting all, and the user may
+/// narrow it.
+pub fn advertisement_shape(manager: &str, is_wide: bool) -> Shape {
+    let managers = ApiVersion::ALL.map(|api| api.names().manager);
     let advertised: Labels = [(ADVERTISE_LABEL.to_owned(), "true".to_owned())].into();
-    Shape::create(&json!({
+    let mut content = json!({
         "metadata": {"labels": managed_by(manager)},
         "spec": {
             "nodeSelector": {},
-            "frrConfigurationSelector": {},
             "advertisements": ["PodNetwork"],
             "networkSelectors": [{
                 "networkSelectionType": "ClusterUserDefinedNetworks",
                 "clusterUserDefinedNetworkSelector": {"networkSelector": {"matchLabels": advertised}},
             }],
         },
-    }))
-    .exact(&["spec.nodeSelector", "spec.frrConfigurationSelector", "spec.networkSelectors", "spec.targetVRF"])
+    });
+    let mut exact = vec![
+        "spec.nodeSelector",
+        "spec.networkSelectors",
+        "spec.targetVRF",
+    ];
+    if is_wide {
+        let every_source = json!({"spec": {"frrConfigurationSelector": {}}});
+        return Shape::amend(&content).seeded(&every_source).exact(&exact);
+    }
+    content["spec"]["frrConfigurationSelector"] =
+        json!({"matchExpressions": [{"key": MANAGED_BY, "operator": "In", "values": managers}]});
+    exact.push("spec.frrConfigurationSelector");
+    Shape::create(&content).exact(&exact)
+}
+
+/// Whether a RouteAdvertisements selects FRRConfigurations whatever their labels.
+pub fn selects_every_source(object: &Object) -> bool {
+    Selector::read(&object.content.value()["spec"]["frrConfigurationSelector"])
+        == Selector::default()
 }
 
 pub fn advertisement_verdict(object: &Object) -> Verdict {

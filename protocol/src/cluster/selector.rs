@@ -1,3 +1,5 @@
+//! Label selectors.
+
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -37,6 +39,10 @@ impl Selector {
             }
         };
         selects(&self.match_labels, labels) && self.match_expressions.iter().all(holds)
+    }
+
+    pub fn has_expressions(&self) -> bool {
+        !self.match_expressions.is_empty()
     }
 
     pub fn keys(&self) -> impl Iterator<Item = &String> {

@@ -57,6 +57,7 @@ pub fn probes(spec: &CloudSpec, tag: &OwnerTag, inspection: &Inspection) -> Vec<
             Action::DescribeRouteServerEndpoints => Probe::Read(Query::Endpoints),
             Action::DescribeRouteServerPeers => Probe::Read(Query::Peers),
             Action::DescribeSubnets => Probe::Read(Query::Subnets(vec![made_up("vpc").into()])),
+            Action::DescribeVpcs => Probe::Read(Query::Vpcs(vec![made_up("vpc").into()])),
             Action::DescribeInstances => Probe::Read(Query::Instances(vec![instance.clone()])),
             Action::GetRouteServerRoutingDatabase => Probe::Read(Query::Routes(server.clone())),
             Action::GetRouteServerPropagations => Probe::Read(Query::Propagations(server.clone())),
@@ -199,12 +200,12 @@ fn action_check(answer: &Failure) -> Check {
             "Try again once the resources that it acts on exist.",
         )
     } else if answer.action.is_optional() {
-        Check::new(
-            &name,
-            Outcome::Warn,
-            "denied; it is optional, and only lets routes be seen",
-            &answer.remedy(),
-        )
+        let detail = if answer.action == Action::DescribeVpcs.into() {
+            "denied; new networks are checked against the VPC's subnets, and not its CIDR blocks"
+        } else {
+            "denied; it is optional, and only lets routes be seen"
+        };
+        Check::new(&name, Outcome::Warn, detail, &answer.remedy())
     } else {
         Check::new(&name, Outcome::Fail, "denied", &answer.remedy())
     }

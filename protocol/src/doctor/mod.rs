@@ -134,7 +134,10 @@ impl Evidence<'_> {
             let Some(why) = &router.ineligible else {
                 continue;
             };
-            let list = if matches!(why, Ineligible::NoEndpoint(_)) {
+            let list = if matches!(
+                why,
+                Ineligible::NoEndpoint(_) | Ineligible::NoEndpointInSubnet(_)
+            ) {
                 &mut without_endpoint
             } else {
                 &mut unfit
@@ -155,13 +158,14 @@ impl Evidence<'_> {
         )];
 
         let remote_asns: Vec<Asn> = match (spec.cloud(), &self.inspection.topology) {
-            (Some(_), None) => return checks,
+            // A declared neighbor may share the local ASN, as a route reflector does.
+            (Some(_), None) | (None, _) => return checks,
             (Some(_), Some(Topology::Aws(topology))) => {
                 checks.push(
-                    Check::pass("endpoints", "each router's zone has one").unless(
+                    Check::pass("endpoints", "each router's subnet has one").unless(
                         without_endpoint,
                         Outcome::Fail,
-                        "Create a route server endpoint in that zone.",
+                        "Create a route server endpoint in that node's subnet.",
                     ),
                 );
                 checks.push(Check::pass("quotas", "within AWS's defaults").unless(
@@ -170,13 +174,6 @@ impl Evidence<'_> {
                     "Use fewer router nodes or networks, or ask AWS for more.",
                 ));
                 topology.servers.values().map(|server| server.asn).collect()
-            }
-            (None, _) => {
-                let neighbors = spec
-                    .declared_groups()
-                    .iter()
-                    .flat_map(|group| &group.neighbors);
-                neighbors.map(|neighbor| neighbor.asn).collect()
             }
         };
         let local = spec.local_asn;

@@ -3,7 +3,9 @@
 use super::check::{Check, Outcome};
 use crate::{
     ApiVersion,
-    cluster::{ADVERTISEMENTS, CUDNS, FRR_CONFIGURATIONS, NODE_STATES, SESSIONS},
+    cluster::{
+        ADVERTISEMENTS, CRDS, CUDNS, FRR_CONFIGURATIONS, NODE_STATES, SESSIONS, WORKLOADS, crd_of,
+    },
     lease::LEASE_NAME,
     operator::{Input, Reading, inputs},
     runtime::Source,
@@ -14,6 +16,7 @@ use crate::{
 pub struct Right {
     pub source: Source,
     pub namespace: Option<String>,
+    pub name: Option<String>,
     pub subresource: Option<&'static str>,
     pub verb: &'static str,
     /// Without it the operator sees or says less, or cannot elect a leader, and still works.
@@ -22,8 +25,9 @@ pub struct Right {
 
 /// `namespace` is the operator's own.
 pub fn rights(api: ApiVersion, namespace: &str) -> Vec<Right> {
-    let optional = |source, namespace: &str, verb| Right {
+    let optional = |source: Source, namespace: &str, verb| Right {
         source,
+        name: source.name.map(str::to_owned),
         namespace: Some(namespace.to_owned()),
         subresource: None,
         verb,
@@ -40,7 +44,21 @@ pub fn rights(api: ApiVersion, namespace: &str) -> Vec<Right> {
         optional(our_lease, namespace, "get"),
         optional(our_lease, namespace, "update"),
     ];
-    for input in inputs(api).iter().filter(|input| !input.source.on_demand) {
+    let cluster_wide = |source, name: &str, verb| Right {
+        source,
+        namespace: None,
+        name: Some(name.to_owned()),
+        subresource: None,
+        verb,
+        optional: false,
+    };
+    rights.extend(["list", "watch"].map(|verb| cluster_wide(leases, LEASE_NAME, verb)));
+    for kind in [api.names().configs(), api.names().routings()] {
+        rights.push(cluster_wide(CRDS, crd_of(&kind).name(), "get"));
+    }
+    let is_always_needed =
+        |input: &&Input| !input.source.on_demand || input.source.kind == WORKLOADS.kind;
+    for input in inputs(api).iter().filter(is_always_needed) {
         rights.extend(rights_on(api, input));
     }
     rights
@@ -52,6 +70,7 @@ fn rights_on(api: ApiVersion, input: &Input) -> Vec<Right> {
     let right = |verb| Right {
         source,
         namespace: source.namespace.map(str::to_owned),
+        name: source.name.map(str::to_owned),
         subresource: None,
         verb,
         optional: is_one_of(&[SESSIONS, NODE_STATES]),

@@ -2,13 +2,15 @@
 //!
 //! # Guarantees
 //! - Every write is a compare-and-swap on the version last seen.
-//! - A term ends [`RENEW_DEADLINE`] after the last successful write was *sent*. No other candidate
-//!   can have seen that write, and begun to count [`LEASE_DURATION`], any earlier.
+//! - A term ends [`Timings::renew_deadline`] after the last successful write was *sent*. No other candidate
+//!   can have seen that write, and begun to count [`Timings::lease_duration`], any earlier.
 //! - Another holder's lease expires once it has been unchanged for the duration that it records.
 //!   Its timestamps are never compared with our clock, so skew does not matter.
 //!
 //! # Assumptions
 //! No other process uses the same identity, and all clocks run at about the same rate.
+
+mod rivals;
 
 use std::time::Duration;
 
@@ -16,16 +18,45 @@ use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 
+pub use rivals::{Holder, LEASES, Rivals, Standing};
+
 use crate::Time;
 
 /// The name of the Lease. It is bgp-cloud-connector's, so that the two never run together.
 pub const LEASE_NAME: &str = "5914cf41.openshift.io";
-/// How long other candidates must wait after our last change to the Lease.
-pub const LEASE_DURATION: Duration = Duration::from_secs(15);
-/// How long a leader may act after sending its last successful renewal.
-pub const RENEW_DEADLINE: Duration = Duration::from_secs(10);
 
-const RENEW_PERIOD: Duration = Duration::from_secs(2);
+/// The periods of an election, as client-go names them.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Timings {
+    /// How long other candidates must wait after our last change to the Lease.
+    pub lease_duration: Duration,
+    /// How long a leader may act after sending its last successful renewal.
+    pub renew_deadline: Duration,
+    /// How often a leader renews.
+    pub retry_period: Duration,
+}
+
+impl Timings {
+    /// Those of controller-runtime.
+    pub const DEFAULT: Self = Self {
+        lease_duration: Duration::from_secs(15),
+        renew_deadline: Duration::from_secs(10),
+        retry_period: Duration::from_secs(2),
+    };
+
+    /// Whether a leader renews before its deadline, and stops before another can take over.
+    pub fn are_safe(&self) -> bool {
+        self.retry_period < self.renew_deadline && self.renew_deadline < self.recorded_duration()
+    }
+
+    /// A Lease holds whole seconds.
+    fn recorded_duration(&self) -> Duration {
+        Duration::from_secs(self.lease_duration.as_secs())
+    }
+}
+
+/// How soon a call that failed is tried again, however long the retry period is.
+const FAILURE_PAUSE: Duration = Duration::from_secs(2);
 const STANDBY_PERIOD: Duration = Duration::from_secs(1);
 const CONFLICT_PAUSE: Duration = Duration::from_millis(100);
 /// Short enough that a renewal which hangs leaves time for another.
@@ -76,7 +107,7 @@ pub enum Reply {
 pub enum Ending {
     /// The Lease names this other holder, or none.
     Lost(Option<String>),
-    /// No renewal succeeded within [`RENEW_DEADLINE`].
+    /// No renewal succeeded within [`Timings::renew_deadline`].
     DeadlinePassed,
     /// The API server keeps refusing our calls before we have become the leader.
     Refused,
@@ -91,8 +122,19 @@ pub enum Ending {
 pub struct Term {
     /// When it ends, unless renewed.
     pub until: Time,
-    /// The previous holder did not release the Lease, so its last calls may still take effect.
-    pub after_expiry: bool,
+    /// How the term before it ended.
+    pub predecessor: Predecessor,
+}
+
+/// What the Lease says of its previous holder.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Predecessor {
+    /// There was no Lease.
+    Unknown,
+    /// It released the Lease, so all its calls are accounted for.
+    Released,
+    /// It did not, so its last calls may still take effect.
+    Expired,
 }
 
 #[derive(Debug)]
@@ -121,13 +163,14 @@ enum Sent {
 #[derive(Debug)]
 pub struct Election {
     identity: String,
+    timings: Timings,
     role: Role,
     lease: Option<Lease>,
     /// Whether `lease` is recent enough to base a write on.
     lease_is_fresh: bool,
     other_holder: Option<OtherHolder>,
-    /// `None` until we try to acquire the Lease. Then, whether we took it from an expired holder.
-    after_expiry: Option<bool>,
+    /// `None` until we try to acquire the Lease.
+    predecessor: Option<Predecessor>,
     sent: Option<Sent>,
     next_call: Time,
     refusals: u8,
@@ -135,14 +178,15 @@ pub struct Election {
 
 impl Election {
     /// A candidate that has not yet seen the Lease.
-    pub fn new(identity: String) -> Self {
+    pub fn new(identity: String, timings: Timings) -> Self {
         Self {
             identity,
+            timings,
             role: Role::Candidate,
             lease: None,
             lease_is_fresh: false,
             other_holder: None,
-            after_expiry: None,
+            predecessor: None,
             sent: None,
             next_call: Time::from_millis(0),
             refusals: 0,
@@ -156,7 +200,7 @@ impl Election {
         };
         Some(Term {
             until,
-            after_expiry: self.after_expiry.unwrap_or(true),
+            predecessor: self.predecessor.unwrap_or(Predecessor::Expired),
         })
     }
 
@@ -172,7 +216,7 @@ impl Election {
         let (limit, period) = match &self.role {
             Role::Ended(ending) => return Step::End(ending.clone()),
             Role::Candidate => (now + CALL_TIMEOUT, STANDBY_PERIOD),
-            Role::Leader { until } => (*until, RENEW_PERIOD),
+            Role::Leader { until } => (*until, self.timings.retry_period),
             Role::Resigning { until } => (*until, STANDBY_PERIOD),
         };
         if now < self.next_call {
@@ -204,7 +248,9 @@ impl Election {
                     self.end(Ending::Refused);
                 }
             }
-            (_, Reply::Refused | Reply::Failed) => {}
+            (_, Reply::Refused | Reply::Failed) => {
+                self.next_call = self.next_call.min(now + FAILURE_PAUSE)
+            }
         }
     }
 
@@ -213,7 +259,7 @@ impl Election {
         if matches!(self.role, Role::Ended(_) | Role::Resigning { .. }) {
             return;
         }
-        let never_tried_to_acquire = self.after_expiry.is_none();
+        let never_tried_to_acquire = self.predecessor.is_none();
         if never_tried_to_acquire {
             self.end(Ending::Released);
             return;
@@ -286,13 +332,13 @@ impl Election {
 
     fn on_written(&mut self, now: Time, sent: Time, lease: Lease) {
         self.observe(now, Some(lease));
-        let until = sent + RENEW_DEADLINE;
+        let until = sent + self.timings.renew_deadline;
         if matches!(self.role, Role::Resigning { .. }) {
             self.end(Ending::Released);
         } else if now < until && self.is_ours() {
             self.role = Role::Leader { until };
             self.lease_is_fresh = true;
-            self.next_call = sent + RENEW_PERIOD;
+            self.next_call = sent + self.timings.retry_period;
         }
     }
 
@@ -313,14 +359,18 @@ impl Election {
             spec.lease_duration_seconds = Some(1);
         } else {
             spec.holder_identity = Some(self.identity.clone());
-            spec.lease_duration_seconds = i32::try_from(LEASE_DURATION.as_secs()).ok();
+            spec.lease_duration_seconds = i32::try_from(self.timings.lease_duration.as_secs()).ok();
         }
         if matches!(self.role, Role::Candidate) {
             // If the Lease already names us, an earlier attempt succeeded but its reply was lost.
-            self.after_expiry = Some(if self.is_ours() {
-                self.after_expiry.unwrap_or(true)
+            self.predecessor = Some(if self.is_ours() {
+                self.predecessor.unwrap_or(Predecessor::Expired)
+            } else if self.other_holder.is_some() {
+                Predecessor::Expired
+            } else if self.lease.is_some() {
+                Predecessor::Released
             } else {
-                self.other_holder.is_some()
+                Predecessor::Unknown
             });
         }
         match self.lease {
@@ -334,7 +384,7 @@ fn recorded_duration(lease: &Lease) -> Duration {
     let spec = lease.spec.as_ref();
     match spec.and_then(|spec| spec.lease_duration_seconds) {
         Some(seconds) if seconds > 0 => Duration::from_secs(seconds.unsigned_abs().into()),
-        _ => LEASE_DURATION,
+        _ => Timings::DEFAULT.lease_duration,
     }
 }
 

@@ -97,13 +97,16 @@ impl World {
 }
 
 fn candidate(identity: &str) -> Election {
-    Election::new(identity.to_owned())
+    Election::new(identity.to_owned(), Timings::DEFAULT)
 }
 
 #[test]
 fn a_missing_or_released_lease_is_taken_at_once() {
     for mut world in [World::default(), World::held_by("", 1)] {
-        assert!(!world.win(&mut candidate("a")).after_expiry);
+        assert_ne!(
+            world.win(&mut candidate("a")).predecessor,
+            Predecessor::Expired
+        );
         assert_eq!(world.now, 0);
         assert_eq!(world.spec().lease_duration_seconds, Some(15));
     }
@@ -112,7 +115,10 @@ fn a_missing_or_released_lease_is_taken_at_once() {
 #[test]
 fn a_silent_holder_is_given_the_duration_that_it_recorded() {
     let mut world = World::held_by("original", 40);
-    assert!(world.win(&mut candidate("a")).after_expiry);
+    assert_eq!(
+        world.win(&mut candidate("a")).predecessor,
+        Predecessor::Expired
+    );
     assert_eq!(world.now, 40_000);
     assert_eq!(world.spec().lease_transitions, Some(5));
 }
@@ -147,7 +153,7 @@ fn a_deleted_lease_is_waited_out_by_a_standby() {
     let (mut world, mut standby) = (World::held_by("a", 15), candidate("b"));
     world.exchange(&mut standby).unwrap();
     world.lease = None;
-    assert!(world.win(&mut standby).after_expiry);
+    assert_eq!(world.win(&mut standby).predecessor, Predecessor::Expired);
     assert_eq!(world.now, 16_000);
 }
 
@@ -218,4 +224,27 @@ fn terms_never_overlap_whatever_is_lost_or_frozen() {
         }
     }
     assert!(takeovers > 0);
+}
+
+#[test]
+fn longer_timings_lengthen_the_term_and_the_wait_of_others() {
+    let seconds = Duration::from_secs;
+    let timings = Timings {
+        lease_duration: seconds(137),
+        renew_deadline: seconds(107),
+        retry_period: seconds(26),
+    };
+    let mut world = World::default();
+    let term = world.win(&mut Election::new("a".into(), timings));
+    assert_eq!(term.until, world.time() + seconds(107));
+    assert_eq!(world.spec().lease_duration_seconds, Some(137));
+
+    assert!(timings.are_safe());
+    assert!(
+        !Timings {
+            lease_duration: Duration::from_millis(107_900),
+            ..timings
+        }
+        .are_safe()
+    );
 }

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use crate::{
     Time,
-    cluster::Fact,
+    cluster::{CRDS, Fact},
     object::{Json, Object, ObjectKey, Reply, Request, Sighting, Version},
     runtime::Availability,
 };
@@ -30,6 +30,8 @@ pub struct ApiServer {
     pub facts: BTreeMap<ObjectKey, Fact>,
     /// The kinds that cannot be listed.
     pub unlisted: BTreeMap<String, Availability>,
+    /// The CRDs that are being deleted. Any other is taken to exist.
+    pub deleting_crds: BTreeSet<ObjectKey>,
     /// The latest resource version.
     pub version: u64,
     /// How many UIDs have been issued.
@@ -150,6 +152,12 @@ impl ApiServer {
         now: Time,
         admit: impl FnOnce(&Self, &Arc<Object>) -> Result<(), String>,
     ) -> Reply {
+        if key.kind() == CRDS.kind {
+            return Reply::Object(Arc::new(Object {
+                deleting: self.deleting_crds.contains(key),
+                ..self.new_object(&json!({}), now)
+            }));
+        }
         let existing = self.objects.get(key).cloned();
         let uid_differs =
             |body: &Value, existing: &Object| body["metadata"]["uid"] != existing.uid.as_str();

@@ -1,6 +1,9 @@
 //! An in-memory EC2 region, with eventually consistent listings of peers.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use ipnet::IpNet;
 
@@ -8,8 +11,8 @@ use crate::{
     Time,
     cloud::{
         CloudError, CredentialSource, InstanceId, Interface, PeerId, PeerSetId, RouteServerId,
-        State, Written, Zone,
-        aws::{Action, EndpointRow, Page, PeerRow, Query, RouteRow, Row, Server, SubnetId, Write},
+        State, SubnetId, Written, Zone,
+        aws::{Action, EndpointRow, Page, PeerRow, Query, RouteRow, Row, Server, Write},
     },
 };
 
@@ -29,6 +32,9 @@ pub struct Ec2 {
     pub subnets: BTreeMap<SubnetId, (Zone, Vec<IpNet>)>,
     pub peers: BTreeMap<PeerId, ModelPeer>,
     pub instances: BTreeMap<InstanceId, Interface>,
+    /// The instances that are terminated, and still listed.
+    pub terminated: BTreeSet<InstanceId>,
+    pub vpc_blocks: Vec<IpNet>,
     pub routes: Vec<(RouteServerId, RouteRow)>,
     /// Actions that always fail.
     pub failing: BTreeMap<Action, CloudError>,
@@ -59,6 +65,8 @@ impl Ec2 {
                 )
             }
             Row::Instance(id, interface) => _ = self.instances.insert(id, interface),
+            Row::Terminated(id) => _ = self.terminated.insert(id),
+            Row::VpcBlocks(blocks) => self.vpc_blocks.extend(blocks),
             Row::Route(_) | Row::Propagation(_) | Row::Association(_) => {}
         }
     }
@@ -123,16 +131,14 @@ impl Ec2 {
                     ranges: ranges.clone(),
                 })
                 .collect(),
+            Query::Vpcs(_) => vec![Row::VpcBlocks(self.vpc_blocks.clone())],
             Query::Peers => self
                 .peers
                 .values()
                 .filter_map(listed)
                 .map(Row::Peer)
                 .collect(),
-            Query::Instances(ids) => ids
-                .iter()
-                .filter_map(|id| Some(Row::Instance(id.clone(), self.instances.get(id)?.clone())))
-                .collect(),
+            Query::Instances(ids) => ids.iter().filter_map(|id| self.instance_row(id)).collect(),
             Query::Routes(server) => self
                 .routes
                 .iter()
@@ -155,6 +161,13 @@ impl Ec2 {
             rows: rows.drain(start..end).collect(),
             next,
         })
+    }
+
+    fn instance_row(&self, id: &InstanceId) -> Option<Row> {
+        match self.instances.get(id) {
+            Some(interface) => Some(Row::Instance(id.clone(), interface.clone())),
+            None => self.terminated.get(id).cloned().map(Row::Terminated),
+        }
     }
 
     pub fn write(&mut self, write: &Write, now: Time) -> Written {
@@ -193,6 +206,10 @@ impl Ec2 {
                     (endpoint.clone(), Some(*options), Some(tag.clone()));
                 let row = PeerRow {
                     id: id.clone(),
+                    server: self
+                        .endpoints
+                        .get(&endpoint)
+                        .map(|endpoint| endpoint.server.clone()),
                     endpoint,
                     address: *address,
                     state: State::Pending,

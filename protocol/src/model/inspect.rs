@@ -21,7 +21,9 @@ use crate::{
 };
 
 /// Longer than any wait between two steps of a rollout.
-const QUIET_PERIOD: Duration = Duration::from_secs(45);
+const QUIET_PERIOD: Duration = Duration::from_secs(180);
+/// Long enough for a stored condition that cannot be verified to be given up.
+const INSPECTION_TIME: Duration = Duration::from_secs(60);
 const MAX_PLAN_DURATION: Duration = Duration::from_secs(3600);
 
 /// Reads one page from the live cloud.
@@ -71,8 +73,12 @@ struct ReadOnly<'a> {
 }
 
 impl Faults for ReadOnly<'_> {
-    fn api_call(&mut self, _: &mut World, _: &ObjectKey, _: &Request) -> CallOutcome {
-        CallOutcome::Withheld
+    fn api_call(&mut self, _: &mut World, _: &ObjectKey, request: &Request) -> CallOutcome {
+        if *request == Request::Read {
+            CallOutcome::Answered
+        } else {
+            CallOutcome::Withheld
+        }
     }
 
     fn cloud_write(&mut self, _: &mut World, _: &CloudWrite) -> CallOutcome {
@@ -224,7 +230,7 @@ impl Inspection {
         );
         harness.controllers_paused = true;
         harness.start(false);
-        harness.run_for(QUIET_PERIOD);
+        harness.run_for(INSPECTION_TIME);
 
         let (peering, topology) = match harness.actor(&Address::Config) {
             Some(Actor::Config(config)) => (config.overview().clone(), config.topology().cloned()),

@@ -22,6 +22,14 @@ pub enum Sighting {
 }
 
 impl Sighting {
+    /// The object, if it is seen being deleted with the propagation policy Orphan.
+    pub(super) fn orphaning(&self) -> Option<&Object> {
+        match self {
+            Self::Changed(seen) | Self::Listed(Some(seen)) if seen.is_orphaning() => Some(seen),
+            _ => None,
+        }
+    }
+
     /// Turns a complete list into news for the contributors and a sighting for each owner. Deliver
     /// the news first.
     ///
@@ -50,9 +58,7 @@ impl Sighting {
 /// Marks an object as deleted, so that a lagging watch cannot bring it back.
 #[derive(Debug, Serialize, Deserialize)]
 struct Tombstone {
-    #[serde(rename = "last")]
     last_version: Version,
-    #[serde(rename = "until")]
     expires: Time,
 }
 
@@ -61,16 +67,12 @@ struct Tombstone {
 pub(super) struct CachedObject {
     pub object: Option<Arc<Object>>,
     /// The cache may be wrong, so the owner must GET the object before it writes.
-    #[serde(rename = "doubted")]
     pub needs_read: bool,
-    #[serde(rename = "buried")]
     tombstones: BTreeMap<Uid, Tombstone>,
     /// Whether the feed has updated the cache since the call in flight was sent.
-    #[serde(rename = "overtaken")]
     updated_during_call: bool,
     /// The latest sighting, if it looked stale and came during a call. It is tried again after the
     /// reply: an etcd restore lowers versions, so it may be the newer of the two.
-    #[serde(rename = "dropped")]
     deferred_sighting: Option<Sighting>,
 }
 

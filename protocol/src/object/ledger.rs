@@ -36,6 +36,8 @@ struct Entry {
     object: Option<Arc<Object>>,
     wished: Option<Contribution>,
     settled: bool,
+    #[serde(default)]
+    orphaning: bool,
     trouble: Option<Trouble>,
 }
 
@@ -100,6 +102,7 @@ impl Ledger {
                 .contains(&(self.contributor.clone(), wished.revision))
         });
         entry.object = report.object;
+        entry.orphaning = report.orphaning;
         entry.settled = answered && report.settled;
         entry.trouble = report.trouble.filter(|_| answered);
         if let Some(Contribution { wish, .. }) = &entry.wished {
@@ -189,6 +192,11 @@ impl Ledger {
         self.entries
             .get(key)
             .is_none_or(|entry| entry.wished.is_none() || entry.settled)
+    }
+
+    /// Whether the object is being deleted with the propagation policy Orphan.
+    pub(crate) fn is_orphaning(&self, key: &ObjectKey) -> bool {
+        self.entries.get(key).is_some_and(|entry| entry.orphaning)
     }
 
     /// The current wish for the object.

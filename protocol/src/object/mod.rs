@@ -67,6 +67,12 @@ pub struct Object {
 }
 
 impl Object {
+    /// Whether it is being deleted as `kubectl delete --cascade=orphan` deletes. That shows only
+    /// until the garbage collector has taken its own finalizer off.
+    fn is_orphaning(&self) -> bool {
+        self.deleting && self.has_finalizer("orphan")
+    }
+
     /// Whether it carries this finalizer.
     pub fn has_finalizer(&self, finalizer: &str) -> bool {
         self.finalizers.iter().any(|name| name == finalizer)

@@ -52,6 +52,9 @@ pub struct Report {
     pub object: Option<Arc<Object>>,
     /// Why the last write failed. Status writes do not count.
     pub trouble: Option<Trouble>,
+    /// It is being deleted with the propagation policy Orphan.
+    #[serde(default)]
+    pub(crate) orphaning: bool,
     /// The revision of each contributor's wish that the owner has seen.
     pub(crate) revisions: Vec<(Contributor, u64)>,
     /// Apart from status, nothing is left to write, and no call is in flight or has an unknown

@@ -127,6 +127,14 @@ impl Shape {
         }
     }
 
+    /// Leaves an object that is absent so.
+    pub(crate) fn without_create(self) -> Self {
+        Self {
+            create_fields: None,
+            ..self
+        }
+    }
+
     /// Removes extra fields at and below these paths, unless they are empty or false.
     pub fn exact(self, paths: &[&str]) -> Self {
         Self {

@@ -11,6 +11,7 @@ use super::{
     networks::Networks,
     peer_sync::PeerSync,
     settings::Settings,
+    workloads::WorkloadIndex,
 };
 use crate::{
     Time,
@@ -22,12 +23,12 @@ use crate::{
 pub enum Actor {
     Config(Box<Config>),
     Networks(Box<Networks>),
+    Workloads(Box<WorkloadIndex>),
     PeerSync(Box<PeerSync>),
     /// AWS's peer writer.
     Endpoint(Box<Endpoint>),
     Forwarding(Box<Forwarding>),
     Throttle(Throttle),
-    #[serde(rename = "Announcer")]
     EventRecorder(EventRecorder),
 }
 
@@ -36,6 +37,7 @@ impl Actor {
         match address {
             Address::Config => Self::Config(Config::new(settings.clone()).into()),
             Address::Networks => Self::Networks(Networks::new(settings.api).into()),
+            Address::Workloads => Self::Workloads(Box::default()),
             Address::PeerSync => Self::PeerSync(PeerSync::new(settings.resync).into()),
             Address::PeerWriter(id) => match Provider::of_peer_set(id) {
                 Provider::Aws => Self::Endpoint(Endpoint::new(id.clone(), settings).into()),
@@ -71,6 +73,11 @@ impl Machine for Actor {
                     machine.fold(now, event);
                 }
             }
+            Self::Workloads(machine) => {
+                if let Event::Workloads(observed) = event {
+                    machine.fold(observed);
+                }
+            }
             Self::PeerSync(machine) => {
                 if let Event::PeerSync(event) = event {
                     machine.fold(now, event);
@@ -103,6 +110,7 @@ impl Machine for Actor {
         match self {
             Self::Config(machine) => machine.decide(now),
             Self::Networks(machine) => machine.decide(now),
+            Self::Workloads(machine) => machine.decide(),
             Self::PeerSync(machine) => machine.decide(now),
             Self::Endpoint(machine) => machine.decide(now),
             Self::Forwarding(machine) => machine.decide(now),
@@ -118,7 +126,10 @@ impl Machine for Actor {
             Self::PeerSync(machine) => machine.deadline(),
             Self::Throttle(machine) => machine.deadline(),
             // These wait for events, never for a time.
-            Self::Endpoint(_) | Self::Forwarding(_) | Self::EventRecorder(_) => None,
+            Self::Workloads(_)
+            | Self::Endpoint(_)
+            | Self::Forwarding(_)
+            | Self::EventRecorder(_) => None,
         }
     }
 
@@ -127,6 +138,7 @@ impl Machine for Actor {
             Self::Endpoint(machine) => machine.is_spent(),
             Self::Config(_)
             | Self::Networks(_)
+            | Self::Workloads(_)
             | Self::PeerSync(_)
             | Self::Forwarding(_)
             | Self::Throttle(_)
@@ -143,7 +155,8 @@ impl Machine for Actor {
             Self::PeerSync(machine) => events
                 .iter()
                 .all(|event| matches!(event, Event::PeerSync(event) if machine.is_routine(event))),
-            Self::Throttle(_) => true,
+            // Every pod in the cluster would flood the journal. What matters is recorded where it is told.
+            Self::Workloads(_) | Self::Throttle(_) => true,
             Self::Networks(_)
             | Self::Endpoint(_)
             | Self::Forwarding(_)

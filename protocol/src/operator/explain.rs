@@ -3,7 +3,6 @@
 use serde_json::{Value, json};
 
 use crate::{
-    ApiVersion,
     cluster::{ADVERTISEMENTS, CUDNS, FRR_CONFIGURATIONS, NETWORK, frr, items},
     object::{Object, ObjectKey, Request},
     text::few,
@@ -70,15 +69,14 @@ fn why_update(key: &ObjectKey, mut patch: Value, stored: Option<&Object>) -> Str
 }
 
 fn why_delete(key: &ObjectKey) -> &'static str {
-    let has_our_prefix = |api: ApiVersion| key.name().starts_with(api.names().frr_prefix);
     if key.kind() == CUDNS.kind {
         "its routing is being deleted"
     } else if key.kind() == ADVERTISEMENTS.kind {
         "no network of ours needs it"
-    } else if ApiVersion::ALL.into_iter().any(has_our_prefix) {
-        "it is no longer wanted, or frr-k8s will not let it change in place"
+    } else if key.kind() == FRR_CONFIGURATIONS.kind {
+        "no node needs it any more"
     } else {
-        "it has our label, and no group"
+        "the configuration that needed it is being deleted"
     }
 }
 
@@ -95,6 +93,17 @@ fn describe_frr(spec: &Value) -> String {
     let router = frr::Router::read(spec);
     let labels = router.selector.match_labels.iter();
     let nodes = few(labels.map(|(key, value)| format!("{key}={value}")), ",");
+    let nodes = match spec.pointer("/nodeSelector/matchExpressions/0") {
+        None => format!("nodes with {nodes} are"),
+        Some(expression) => {
+            let names = few(items(&expression["values"]).filter_map(Value::as_str), ", ");
+            match expression["operator"].as_str() {
+                Some("In") => format!("only {names} are still"),
+                Some("NotIn") => format!("nodes with {nodes} other than {names} are"),
+                Some(_) | None => "no node is any longer".to_owned(),
+            }
+        }
+    };
     let neighbors = few(
         router.neighbors.iter().map(|neighbor| neighbor.address),
         ", ",
@@ -108,5 +117,5 @@ fn describe_frr(spec: &Value) -> String {
     } else {
         ""
     };
-    format!("nodes with {nodes} are to peer with {neighbors}{asn}{bfd}")
+    format!("{nodes} to peer with {neighbors}{asn}{bfd}")
 }

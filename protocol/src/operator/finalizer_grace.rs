@@ -19,7 +19,6 @@ const GRACE: Duration = Duration::from_secs(10);
 pub(super) enum FinalizerGrace {
     #[default]
     Over,
-    #[serde(rename = "Unguarded")]
     NoFinalizerYet,
     Until(Time),
 }

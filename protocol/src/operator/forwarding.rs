@@ -6,12 +6,12 @@ use serde::{Deserialize, Serialize};
 
 use super::messages::{
     Address, CloudWrite, Command, ConfigEvent, DesiredForwarding, Event, ForwardingEvent,
-    ForwardingReport, ForwardingState, InstanceListing, ListingRequest, PeerSyncEvent,
-    RecorderEvent, WriteReason, Writer, if_changed,
+    ForwardingReport, ForwardingState, InstanceListing, InstanceReport, ListingRequest,
+    PeerSyncEvent, RecorderEvent, WriteReason, Writer, if_changed,
 };
 use crate::{
     Backoff, Time,
-    cloud::{Failure, InstanceId, Interface, Write},
+    cloud::{Failure, Instance, InstanceId, Interface, Write},
 };
 
 const MOST_IN_FLIGHT: usize = 4;
@@ -27,13 +27,10 @@ const RETRY: Backoff = Backoff {
 /// **Assumes** that a write which the cloud accepts has taken effect.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Forwarding {
-    #[serde(rename = "orders")]
     desired: DesiredForwarding,
     listing: Option<InstanceListing>,
     attempts: BTreeMap<InstanceId, Attempts>,
-    #[serde(rename = "asked")]
     awaits_turn: bool,
-    #[serde(rename = "sent_waiting")]
     sent_request: ListingRequest,
     sent_report: ForwardingReport,
     #[serde(skip)]
@@ -47,9 +44,7 @@ pub struct Forwarding {
 struct Attempts {
     count: u32,
     /// Only a listing that began at this time or later can call for another write.
-    #[serde(rename = "look_from")]
     listing_from: Time,
-    #[serde(rename = "flight")]
     in_flight: Option<CloudWrite>,
     outcome: Option<Result<(), Failure>>,
 }
@@ -159,20 +154,27 @@ impl Forwarding {
                 review.listings_needed.push(attempts.listing_from);
                 continue;
             };
-            let Some(interface) = listed else {
-                review
-                    .report
-                    .insert(id.clone(), (ForwardingState::NoInstance, None));
+            let Some(Instance::Alive(interface)) = listed else {
+                let state = match listed {
+                    Some(_) => ForwardingState::Terminated,
+                    None => ForwardingState::NoInstance,
+                };
+                review.report.insert(id.clone(), state.into());
                 continue;
             };
-            review.report.insert(
-                id.clone(),
-                (attempts.state(interface, is_fresh), interface.address),
-            );
+            let report = InstanceReport {
+                state: attempts.state(interface, is_fresh),
+                address: interface.address,
+                details: interface.details.clone(),
+            };
+            review.report.insert(id.clone(), report);
 
             if !interface.blocks_forwarding {
                 attempts.count = 0;
                 attempts.outcome = None;
+                continue;
+            }
+            if self.desired.read_only.contains(id) {
                 continue;
             }
             let (Some(location), None) = (&self.desired.location, &attempts.in_flight) else {

@@ -21,6 +21,7 @@ pub enum Reading {
 enum Listener {
     Config,
     Networks,
+    Workloads,
 }
 
 #[derive(Clone)]
@@ -34,10 +35,12 @@ impl Input {
     /// One event for each machine that listens.
     pub fn news(&self, news: &News) -> Vec<Event> {
         let event = |listener: &Listener| match listener {
-            Listener::Config => ConfigEvent::News(news.clone()).into(),
-            Listener::Networks => NetworksEvent::News(news.clone()).into(),
+            Listener::Config => Some(ConfigEvent::News(news.clone()).into()),
+            Listener::Networks => Some(NetworksEvent::News(news.clone()).into()),
+            // It has no ledger.
+            Listener::Workloads => None,
         };
-        self.listeners.iter().map(event).collect()
+        self.listeners.iter().filter_map(event).collect()
     }
 
     /// One event for each machine that listens.
@@ -45,6 +48,7 @@ impl Input {
         let event = |listener: &Listener| match listener {
             Listener::Config => ConfigEvent::Observed(observed.clone()).into(),
             Listener::Networks => NetworksEvent::Observed(observed.clone()).into(),
+            Listener::Workloads => Event::Workloads(observed.clone()),
         };
         self.listeners.iter().map(event).collect()
     }
@@ -79,7 +83,16 @@ pub fn inputs(api: ApiVersion) -> Vec<Input> {
         (served.routings(), Owned, NETWORKS),
         (cluster::CUDNS, Owned, NETWORKS),
         (cluster::ADVERTISEMENTS, Owned, NETWORKS),
-        (cluster::NAMESPACES, Facts(Fact::namespace), NETWORKS),
+        (
+            cluster::NAMESPACES,
+            Facts(Fact::namespace),
+            &[Listener::Networks, Listener::Workloads],
+        ),
+        (
+            cluster::WORKLOADS,
+            Facts(Fact::workload),
+            &[Listener::Workloads],
+        ),
         (
             on_demand(other.routings()),
             Facts(Fact::other_version),

@@ -12,6 +12,7 @@ mod finalizer_grace;
 mod forwarding;
 mod history;
 mod inputs;
+mod live_reads;
 pub mod messages;
 pub mod networks;
 mod peer_sync;
@@ -19,6 +20,7 @@ mod resource;
 #[cfg(test)]
 mod samples;
 mod settings;
+mod workloads;
 
 pub use actor::Actor;
 pub use explain::explain;

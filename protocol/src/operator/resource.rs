@@ -21,7 +21,6 @@ pub(super) struct Lifecycle {
     pub created: Time,
     pub generation: i64,
     pub deleting: bool,
-    #[serde(rename = "finalized")]
     pub has_finalizer: bool,
     pub paused: bool,
     pub orphan: bool,

@@ -76,6 +76,7 @@ pub fn store(ledger: &mut Ledger, key: &ObjectKey, object: Option<Arc<Object>>) 
         key: key.clone(),
         object,
         trouble: None,
+        orphaning: false,
         revisions: Vec::new(),
         settled: true,
     }));
@@ -92,6 +93,7 @@ pub fn refuse(ledger: &mut Ledger, key: &ObjectKey, wish: Wish, message: &str) {
             code: Some(403),
             message: message.into(),
         }),
+        orphaning: false,
         revisions: sent
             .map(|contribution| ("test".into(), contribution.revision))
             .collect(),

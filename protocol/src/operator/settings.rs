@@ -19,17 +19,20 @@ pub struct Settings {
     pub cluster_id: Option<ClusterId>,
     pub namespace: String,
     /// The cloud identity that a CredentialsRequest asks to assume.
-    #[serde(rename = "role_arn")]
     pub cloud_role: Option<String>,
     pub started: Time,
     /// The creates that an earlier run may have sent, according to its journal.
     pub unfinished: Vec<Intent>,
     /// The last leader did not release its lease, so it may have sent any create.
     pub after_expiry: bool,
+    /// The journal goes back only to this time, and nothing else says how the run before it ended.
+    pub journal_lost_at: Option<Time>,
 }
 
 impl Settings {
     pub const DEFAULT_NAMESPACE: &str = "openshift-bgp-cloud-connector";
+    /// The longest that any cloud takes to list a peer that it has made.
+    pub const LISTING_LAG: Duration = LISTING_LAG;
 
     pub fn new(api: ApiVersion, started: Time) -> Self {
         Self {
@@ -41,6 +44,7 @@ impl Settings {
             started,
             unfinished: Vec::new(),
             after_expiry: false,
+            journal_lost_at: None,
         }
     }
 

@@ -26,6 +26,8 @@ pub struct Source {
     pub name: Option<&'static str>,
     /// Do not list or watch until a machine asks for this kind.
     pub on_demand: bool,
+    /// How many objects to ask for at a time. A whole page is in memory while it is decoded.
+    pub page_size: u32,
     /// Removes fields from an owned object's content that must not be cached or journalled.
     pub trim: Option<fn(&mut Value)>,
 }
@@ -41,6 +43,7 @@ impl Source {
             labels: None,
             name: None,
             on_demand: false,
+            page_size: 200,
             trim: None,
         }
     }
@@ -65,9 +68,9 @@ pub enum Availability {
     /// Not read yet.
     #[default]
     Unknown,
-    /// No list has succeeded yet. This is the error.
+    /// No list has succeeded yet, or none has for a while. This is the error.
     Failing(String),
-    /// No list has succeeded yet, because RBAC forbids it.
+    /// Likewise, because RBAC forbids it.
     Forbidden,
     /// The API server does not serve the kind, so there are no such objects.
     Missing,

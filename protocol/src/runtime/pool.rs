@@ -54,10 +54,8 @@ pub enum PoolEvent {
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Pool {
     /// Numbers the requests, so that each lane is first come, first served.
-    #[serde(rename = "asked")]
     last_ticket: u64,
     queue: BTreeSet<(Lane, u64, ObjectKey)>,
-    #[serde(rename = "places")]
     positions: BTreeMap<ObjectKey, (Lane, u64)>,
     granted: BTreeMap<ObjectKey, Lane>,
     progress: Bucket,

@@ -27,6 +27,8 @@ const SHORTEST_WATCH: Duration = Duration::from_secs(2);
 /// After this many failures in a row, which take most of a minute, an error is no longer treated as
 /// transient.
 const MAX_TRANSIENT_FAILURES: u32 = 10;
+/// How long lists must keep failing before the last good one no longer counts.
+const STALE_AFTER: Duration = Duration::from_secs(15);
 /// How long authentication must keep failing before a restart is worth trying.
 const LOCKOUT_AFTER: Duration = Duration::from_secs(120);
 
@@ -42,7 +44,8 @@ pub struct ReadError {
 
 impl ReadError {
     /// Whether the server rejected our credentials, or we rejected its certificate.
-    fn is_authentication_failure(&self) -> bool {
+    #[doc(hidden)]
+    pub fn is_authentication_failure(&self) -> bool {
         match self.code {
             Some(code) => code == 401,
             None => self.message.contains("certificate"),
@@ -57,9 +60,8 @@ pub enum ListFailure {
     Transient,
     /// The same error as last time, which was already logged.
     Repeated,
-    /// A new error to log, and the availability to announce. That is `None` if an earlier list
-    /// succeeded, because its result stays valid.
-    New(String, Option<Availability>),
+    /// A new error to log.
+    New(String),
 }
 
 /// What to do after the server ends a watch.
@@ -97,6 +99,8 @@ pub struct WatchPolicy {
     failed_lists: u32,
     listed: bool,
     last_error: Option<String>,
+    failing_since: Option<Time>,
+    has_announced_failure: bool,
 }
 
 impl Default for WatchPolicy {
@@ -113,6 +117,8 @@ impl WatchPolicy {
             failed_lists: 0,
             listed: false,
             last_error: None,
+            failing_since: None,
+            has_announced_failure: false,
         }
     }
 
@@ -149,26 +155,33 @@ impl WatchPolicy {
         *self = Self::new(self.watch_timeout);
     }
 
-    pub fn failed(&mut self, error: &ReadError) -> ListFailure {
+    /// Also returns the availability to announce, if it has changed. After a good list that waits a
+    /// little, so that a brief outage disturbs no machine.
+    pub fn failed(&mut self, error: &ReadError, now: Time) -> (ListFailure, Option<Availability>) {
         self.failed_lists = self.failed_lists.saturating_add(1);
+        let is_stale = now.since(*self.failing_since.get_or_insert(now)) >= STALE_AFTER;
         // A CRD that was just installed is briefly not found, or not ready.
-        if matches!(error.code, Some(404 | 410 | 429)) && self.failed_lists < MAX_TRANSIENT_FAILURES
-        {
-            return ListFailure::Transient;
-        }
+        let is_transient = matches!(error.code, Some(404 | 410 | 429))
+            && self.failed_lists < MAX_TRANSIENT_FAILURES;
         let message = printable(&error.message);
-        if self.last_error.as_ref() == Some(&message) {
-            return ListFailure::Repeated;
-        }
-        self.last_error = Some(message.clone());
-        let availability = if self.listed {
-            None
-        } else if error.code == Some(403) {
-            Some(Availability::Forbidden)
+
+        let availability = if error.code == Some(403) {
+            Availability::Forbidden
         } else {
-            Some(Availability::Failing(message.clone()))
+            Availability::Failing(message.clone())
         };
-        ListFailure::New(message, availability)
+        // Only the first error is announced, since the text may differ each time.
+        let is_due = !self.has_announced_failure && (is_stale || !(self.listed || is_transient));
+        self.has_announced_failure |= is_due;
+
+        let failure = if is_transient {
+            ListFailure::Transient
+        } else if self.last_error.replace(message.clone()).as_ref() == Some(&message) {
+            ListFailure::Repeated
+        } else {
+            ListFailure::New(message)
+        };
+        (failure, is_due.then_some(availability))
     }
 
     /// Records that a watch ended and will not be resumed. A bookmark counts as an event.
@@ -299,30 +312,31 @@ mod tests {
     }
 
     #[test]
-    fn an_error_is_reported_once_and_a_listed_kind_stays_listed() {
+    fn an_error_is_reported_once_and_a_listed_kind_stays_listed_for_a_while() {
         let mut policy = WatchPolicy::default();
-        assert_eq!(
-            policy.failed(&error(403, "no")),
-            ListFailure::New("no".into(), Some(Availability::Forbidden))
-        );
-        assert_eq!(policy.failed(&error(403, "no")), ListFailure::Repeated);
+        let (denied, forbidden) = (error(403, "no"), Some(Availability::Forbidden));
+        let new = || ListFailure::New("no".into());
+        assert_eq!(policy.failed(&denied, at(0)), (new(), forbidden.clone()));
+        assert_eq!(policy.failed(&denied, at(1)), (ListFailure::Repeated, None));
         policy.listed();
+        assert_eq!(policy.failed(&denied, at(100)), (new(), None));
         assert_eq!(
-            policy.failed(&error(403, "no")),
-            ListFailure::New("no".into(), None)
+            policy.failed(&denied, at(115)),
+            (ListFailure::Repeated, forbidden)
         );
     }
 
     #[test]
     fn throttling_is_no_error_until_it_lasts() {
         let mut policy = WatchPolicy::default();
+        let busy = error(429, "busy");
         for _ in 1..MAX_TRANSIENT_FAILURES {
-            assert_eq!(policy.failed(&error(429, "busy")), ListFailure::Transient);
+            assert_eq!(policy.failed(&busy, at(0)), (ListFailure::Transient, None));
         }
         let failing = Some(Availability::Failing("busy".into()));
         assert_eq!(
-            policy.failed(&error(429, "busy")),
-            ListFailure::New("busy".into(), failing)
+            policy.failed(&busy, at(0)),
+            (ListFailure::New("busy".into()), failing)
         );
     }
 

@@ -9,7 +9,8 @@ use crate::{
     api::{Invalid, NetworkName},
     bgp::{Asn, Liveness},
     cloud::{
-        Failure, FailureKind, InstanceId, Location, PeerId, PeerSetId, Route, RouteServerId, Zone,
+        Failure, FailureKind, InstanceId, Location, PeerId, PeerSetId, Route, RouteServerId,
+        RouteTableId, SubnetId, Zone,
     },
     cluster::{NodeName, ovn::Reserved},
     object::ObjectKey,
@@ -22,11 +23,26 @@ pub enum Ineligible {
     NoZone,
     NoProviderId,
     NoInstance(InstanceId),
+    Terminated(InstanceId),
+    /// Its one address is on no interface of its instance that forwards.
+    AddressNotForwarding(Ipv4Addr),
     /// Of its several addresses, none is its primary interface's.
     NoPrimaryAddress,
     NoEndpoint(Zone),
+    /// Its zone has endpoints, but in other subnets.
+    NoEndpointInSubnet(SubnetId),
     /// Two declared groups select it, and give this neighbor different settings.
     GroupsClash(IpAddr),
+}
+
+/// Why a node that runs a network's pod drops that pod's packets.
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+pub enum NotForwarding {
+    Pending,
+    Failed(Failure),
+    /// No selector names it, and nodes are not made to forward for their pods' sake.
+    NotSelected,
+    Ineligible(Ineligible),
 }
 
 /// A limit of the cloud that the spec would exceed.
@@ -84,12 +100,19 @@ pub enum Cause {
         neighbor: IpAddr,
     },
     SelectorHeld,
+    /// `moving` have new settings and are not back yet. `waiting` still have the old ones.
     Rollout {
-        asn: Asn,
-        waiting: Vec<String>,
-        behind: Vec<String>,
+        moving: Vec<NodeName>,
+        waiting: Vec<NodeName>,
     },
-    Recreating(String),
+    /// No other node would carry the traffic of these.
+    RolloutUncovered(Vec<NodeName>),
+    RolloutUnobservable,
+    /// Each node has this FRRConfiguration, which we may not change and the new settings clash with.
+    ClashingObjects(Vec<(NodeName, String)>),
+    NotLoaded(Vec<NodeName>),
+    OvnRestarting,
+    BadAnnotation(&'static str, String),
     ReloadFailed(Vec<(NodeName, String)>),
     NoRouterNodes,
     Ungrouped(Vec<NodeName>),
@@ -111,6 +134,7 @@ pub enum Cause {
         reloading: bool,
     },
     SessionsAwaited(Vec<(NodeName, IpAddr)>),
+    NodesNotReady(Vec<NodeName>),
     NoSessionExpected,
     NoSessionSource,
     RoutingsRemain(Vec<String>, usize),
@@ -131,6 +155,18 @@ pub enum Cause {
     NoSessions,
     RouteMissing(IpNet, Option<Route>),
     RoutesUnreadable(Failure),
+    /// The prefix is installed in other tables, but not in these.
+    RouteRejected(IpNet, Vec<(RouteTableId, String)>),
+    /// No neighbor is of this subnet's family, and the network has no other subnet that one is of.
+    NoNeighbor(IpNet),
+    /// Likewise, but the other subnet can be announced.
+    SubnetNotRouted(IpNet),
+    /// The advertisement selects every FRRConfiguration, for the sake of these.
+    WideAdvertisement(Vec<String>),
+    NodesNotForwarding(Vec<(NodeName, NotForwarding)>),
+    /// The first few pods, and whether there are more.
+    UsedByPods(Vec<String>, bool),
+    HandingOver(String),
     NoCloud,
     NoIpv4Subnet,
     NetworkInUse(String, Option<String>),
@@ -174,7 +210,17 @@ impl Cause {
             Self::InvalidSpec(_) | Self::SameAsn(_) | Self::ClashingGroups { .. } => {
                 Reason::ApplyFailed
             }
-            Self::Rollout { .. } | Self::Recreating(_) => Reason::RolloutInProgress,
+            Self::Rollout { .. } | Self::RolloutUncovered(_) | Self::RolloutUnobservable => {
+                Reason::RolloutInProgress
+            }
+            Self::ClashingObjects(_) => Reason::ApplyFailed,
+            Self::NotLoaded(_) => Reason::Applying,
+            Self::OvnRestarting => Reason::WaitingForOVN,
+            Self::RouteRejected(..) | Self::SubnetNotRouted(_) => Reason::Installed,
+            Self::NoNeighbor(_) => Reason::NoNeighborForFamily,
+            Self::WideAdvertisement(_) => Reason::Created,
+            Self::NodesNotForwarding(_) => Reason::NodeNotForwarding,
+            Self::UsedByPods(..) => Reason::NetworkInUse,
             Self::ReloadFailed(_) => Reason::ReloadFailed,
             Self::NoRouterNodes | Self::SelectorHeld => Reason::NoRouterNodes,
             Self::Ungrouped(_) => Reason::Complete,
@@ -186,15 +232,18 @@ impl Cause {
             | Self::Replacing(_)
             | Self::Removing(_)
             | Self::PeersKept => Reason::PeersPending,
-            Self::Quota(_) => Reason::Reconciled,
-            Self::SessionsDown { .. } | Self::SessionsAwaited(_) | Self::NoSessionExpected => {
-                Reason::SessionNotEstablished
-            }
+            Self::Quota(_) | Self::BadAnnotation(..) => Reason::Reconciled,
+            Self::SessionsDown { .. }
+            | Self::SessionsAwaited(_)
+            | Self::NodesNotReady(_)
+            | Self::NoSessionExpected => Reason::SessionNotEstablished,
             Self::NoSessionSource | Self::NoCloud | Self::NoIpv4Subnet => Reason::NotObservable,
             Self::RoutesUnreadable(failure) if failure.is_denied() => Reason::NotObservable,
             Self::RoutesUnreadable(_) => Reason::Observing,
             Self::RoutingsRemain(..) => Reason::RoutingCRsExist,
-            Self::CleaningUp | Self::Released | Self::NetworkInUse(..) => Reason::Deleting,
+            Self::CleaningUp | Self::HandingOver(_) | Self::Released | Self::NetworkInUse(..) => {
+                Reason::Deleting
+            }
             Self::NoConfiguration | Self::NotApplied => Reason::WaitingForConfig,
             Self::InvalidNetwork(_) => Reason::InvalidNetwork,
             Self::Duplicate(..) => Reason::DuplicateNetwork,
@@ -217,6 +266,7 @@ impl Cause {
                 reloading: false,
                 ..
             } | Self::NoSessions
+                | Self::NodesNotReady(_)
                 | Self::RouteMissing(..)
         )
     }

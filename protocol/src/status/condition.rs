@@ -1,12 +1,12 @@
 //! One topic's condition, from what was found and what is stored.
 
-use std::{cmp::Reverse, time::Duration};
+use std::cmp::Reverse;
 
 use strum::IntoEnumIterator;
 
 use super::{
     cause::Cause,
-    reason::{Phase, Reason, Severity, Topic},
+    reason::{Reason, Severity, Topic},
     stored::{StoredCondition, StoredStatus},
 };
 use crate::{
@@ -16,15 +16,14 @@ use crate::{
     text::clip,
 };
 
-/// How long something may be in progress before that is a failure.
-pub(super) const PROGRESS_DEADLINE: Duration = Duration::from_secs(600);
 const MESSAGE_LIMIT: usize = 2000;
 
 /// What is known about one topic.
 #[derive(Clone, Debug)]
 pub(crate) enum Finding {
     Seen(Vec<Cause>),
-    /// Its inputs are unknown, so the stored condition stays. The cause is used if there is none.
+    /// Its inputs are unknown, so the stored condition stays for a while. The cause is used if there
+    /// is none, and after that while.
     Unknown(Cause),
 }
 
@@ -35,6 +34,19 @@ impl From<Cause> for Finding {
 }
 
 impl Finding {
+    /// Adds remarks that change nothing but the message.
+    pub fn with_notes(self, notes: impl IntoIterator<Item = Cause>) -> Self {
+        match self {
+            Self::Seen(causes) => Self::Seen(causes.into_iter().chain(notes).collect()),
+            Self::Unknown(_) => self,
+        }
+    }
+
+    pub fn bars_ready(&self) -> bool {
+        let is_a_problem = |cause: &Cause| cause.reason().severity() > Severity::Ignored;
+        matches!(self, Self::Seen(causes) if causes.iter().any(is_a_problem))
+    }
+
     /// The causes, or if there are none, that the condition is True.
     pub fn or_fine(causes: Vec<Cause>, fine: Reason) -> Self {
         if causes.is_empty() {
@@ -144,16 +156,12 @@ impl Subject {
             .unwrap_or(Severity::Failed)
     }
 
-    /// When a condition that is in progress will have been so for too long.
-    pub fn progress_deadline(&self, rated: &Rated) -> Option<Time> {
-        if rated.severity.phase() != Phase::Configuring {
-            return None;
-        }
+    /// Since when the stored condition has had the status that this one has.
+    pub fn unchanged_since(&self, rated: &Rated) -> Option<Time> {
         let stored = self.stored.get(&rated.condition.kind)?;
-        if stored.status != rated.condition.status {
-            return None;
-        }
-        Some(stored.since()? + PROGRESS_DEADLINE)
+        stored
+            .since()
+            .filter(|_| stored.status == rated.condition.status)
     }
 
     /// Whether it waits for something that every new installation waits for.

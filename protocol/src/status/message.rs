@@ -3,11 +3,11 @@
 use std::fmt::{self, Display, Formatter};
 
 use super::{
-    cause::{Cause, Ineligible, Overlapped, Quota},
+    cause::{Cause, Ineligible, NotForwarding, Overlapped, Quota},
     reason::Reason,
 };
 use crate::{
-    api::{ORPHAN, PAUSED},
+    api::{AUTO_FORWARDING, ORPHAN, PAUSED, REGION},
     bgp::Liveness,
     cloud::{ROUTES_PER_SERVER, Route},
     cluster::{FRR_NAMESPACE, ovn},
@@ -26,6 +26,15 @@ impl Display for Ineligible {
             Self::NoZone => write!(f, "has no label {ZONE_LABEL}"),
             Self::NoProviderId => f.write_str("has no providerID that names an EC2 instance"),
             Self::NoInstance(id) => write!(f, "is instance {id}, which EC2 does not list as alive"),
+            Self::Terminated(id) => write!(f, "is instance {id}, which is terminated"),
+            Self::AddressNotForwarding(address) => write!(
+                f,
+                "has the address {address}, which is on no interface of its instance that forwards"
+            ),
+            Self::NoEndpointInSubnet(subnet) => write!(
+                f,
+                "is in {subnet}, which has no available route server endpoint"
+            ),
             Self::NoPrimaryAddress => {
                 f.write_str("has several addresses, and none is that of its primary interface")
             }
@@ -36,6 +45,17 @@ impl Display for Ineligible {
             Self::GroupsClash(neighbor) => {
                 write!(f, "is in two groups that disagree about {neighbor}")
             }
+        }
+    }
+}
+
+impl Display for NotForwarding {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Pending => f.write_str("is about to forward"),
+            Self::Failed(failure) => write!(f, "cannot be made to forward: {failure}"),
+            Self::NotSelected => write!(f, "is in no selector, and {AUTO_FORWARDING} is false"),
+            Self::Ineligible(why) => why.fmt(f),
         }
     }
 }
@@ -85,6 +105,7 @@ fn fine(reason: Reason) -> &'static str {
         Reason::Established => "Every BGP session is up.",
         Reason::Created => "OVN has accepted it.",
         Reason::Installed => "The VPC routes the network to the cluster.",
+        Reason::Forwarded => "Every node that runs one of its pods forwards.",
         _ => "All is as it should be.",
     }
 }
@@ -137,7 +158,7 @@ impl Display for Cause {
             Self::PodsUnreadable(why) => write!(f, "Cannot list the pods in {FRR_NAMESPACE}: {why}"),
             Self::NotServed(_, kind) => write!(f, "The cluster does not serve {kind} yet. If that lasts, check `oc get clusteroperator network`."),
             Self::NoClusterId => f.write_str("Infrastructure/cluster gives no infrastructureName to tag peers with. Pass --cluster-id."),
-            Self::LocationChanged(region) => write!(f, "Peers of ours remain in {region}. Restore that region, or remove spec.aws until they are gone."),
+            Self::LocationChanged(region) => write!(f, "Peers of ours remain in {region}. Restore that region, or remove spec.aws until they are gone. To leave them there, remove the annotation {REGION}."),
             Self::Discovery(failure) => write!(f, "{failure}. {}", failure.remedy()),
             Self::ServersMissing(ids) => write!(f, "The region has no route server {}. Correct spec.aws; nothing is removed meanwhile.", list(ids)),
             Self::SameAsn(asn) => write!(f, "The local ASN {asn} equals the remote ASN. Choose another spec.bgp.localASN; nothing is changed meanwhile."),
@@ -145,14 +166,48 @@ impl Display for Cause {
                 write!(f, "Groups {first} and {second} both select {node} and disagree about {neighbor}. Make them agree, or narrow a selector.")
             }
             Self::SelectorHeld => f.write_str("The new selectors match no node, so the FRRConfigurations keep their old ones."),
-            Self::Rollout { asn, waiting, behind } if behind.is_empty() => write!(f, "Moving to ASN {asn} one zone at a time; next: {}.", list(waiting)),
-            Self::Rollout { asn, waiting, behind } => write!(
+            Self::Rollout { moving, waiting } if moving.is_empty() => write!(f, "Changing the BGP settings one node at a time; next: {}.", list(waiting)),
+            Self::Rollout { moving, waiting } if waiting.is_empty() => write!(f, "Waiting for {} to announce with the new BGP settings.", list(moving)),
+            Self::Rollout { moving, waiting } => write!(
                 f,
-                "Moving to ASN {asn} one zone at a time: {} will follow once every node of {} has a session. If none comes up, undo the edit.",
+                "Changing the BGP settings one node at a time: {} will follow once the sessions and routes of {} are back. If they stay down, undo the edit.",
                 list(waiting),
-                list(behind)
+                list(moving)
             ),
-            Self::Recreating(name) => write!(f, "frr-k8s refuses to change {name} while OVN has copies of it, so it is created again once they are gone."),
+            Self::RolloutUncovered(nodes) => write!(f, "The new BGP settings wait for another node to carry the traffic of {}.", list(nodes)),
+            Self::RolloutUnobservable => f.write_str("The new BGP settings wait, because sessions cannot be seen. Let the operator read BGPSessionStates."),
+            Self::ClashingObjects(nodes) => {
+                let nodes = list(nodes.iter().map(|(node, object)| format!("{object} on {node}")));
+                write!(f, "The new BGP settings clash with FRRConfiguration {nodes}. Make them agree; those nodes keep their settings meanwhile.")
+            }
+            Self::NotLoaded(nodes) => write!(f, "Waiting for FRR to load its new configuration on {}.", list(nodes)),
+            Self::OvnRestarting => f.write_str("OVN is restarting on the nodes to enable route advertisements. See `oc get clusteroperator network`."),
+            Self::BadAnnotation(name, value) => write!(f, "Warning: {name} is {value:?}, and must be true or false. Its last good value applies."),
+            Self::NodesNotReady(nodes) => write!(f, "BGP is down, or cannot be believed, on nodes that are not Ready: {}.", list(nodes)),
+            Self::RouteRejected(prefix, tables) => {
+                let tables = few(tables.iter().map(|(table, why)| format!("{table} ({why})")), "; ");
+                write!(f, "Warning: {prefix} is rejected by {tables}, and unreachable from there.")
+            }
+            Self::NoNeighbor(subnet) | Self::SubnetNotRouted(subnet) => {
+                let family = if subnet.addr().is_ipv4() { "IPv4" } else { "IPv6" };
+                write!(f, "{subnet} is not routed, because no BGP neighbor has an {family} address.")
+            }
+            Self::WideAdvertisement(sources) => write!(
+                f,
+                "It selects every FRRConfiguration, because the networks are also announced through {}. Give those a RouteAdvertisements of their own, and then narrow this one.",
+                list(sources)
+            ),
+            Self::NodesNotForwarding(nodes) => {
+                let nodes = few(nodes.iter().map(|(node, why)| format!("{node} {why}")), "; ");
+                write!(f, "The cloud drops the packets of pods on a node that does not forward: {nodes}.")
+            }
+            Self::UsedByPods(pods, has_more) => write!(
+                f,
+                "The network stays, and is routed, while pods use it: {}{}. To undo the deletion, annotate this routing {ORPHAN}=true and apply it again.",
+                pods.join(", "),
+                if *has_more { " and more" } else { "" }
+            ),
+            Self::HandingOver(routing) => write!(f, "Routing {routing} is taking the network over."),
             Self::ReloadFailed(nodes) => {
                 let nodes = few(nodes.iter().map(|(node, why)| format!("{node} ({why})")), "; ");
                 write!(f, "FRR did not take its configuration on {nodes}. See that node's FRRNodeState.")
@@ -185,7 +240,7 @@ impl Display for Cause {
                 write!(f, "BGP is down from {}. Check that security groups and ACLs pass TCP 179{bfd}, and the node's frr-k8s pod.", sessions(down))
             }
             Self::SessionsAwaited(awaited) => write!(f, "No session yet from {}.", sessions(awaited)),
-            Self::NoSessionExpected => f.write_str("No router node can be served, so there is no session."),
+            Self::NoSessionExpected => f.write_str("No router node can peer, so no session is expected."),
             Self::NoSessionSource => f.write_str("There is no cloud, and BGPSessionState cannot be read, so sessions cannot be seen."),
             Self::RoutingsRemain(names, count) => {
                 let rest = if *count > FEW { format!(" and {} more", count - FEW) } else { String::new() };

@@ -8,7 +8,8 @@ mod reason;
 mod stored;
 
 pub use assess::Problem;
-pub(crate) use assess::{Assessment, assess};
-pub use cause::{Cause, Ineligible, Overlapped, Quota};
+pub(crate) use assess::{Assessment, Timers, assess};
+pub use cause::{Cause, Ineligible, NotForwarding, Overlapped, Quota};
 pub(crate) use condition::Finding;
 pub use reason::{Phase, Reason, Topic};
+pub(crate) use stored::StoredStatus;

@@ -17,6 +17,7 @@ pub enum Topic {
     Network,
     Advertised,
     Routes,
+    Workloads,
     DeletionBlocked,
 }
 
@@ -33,6 +34,7 @@ impl Topic {
             Self::Network => names.network_created,
             Self::Advertised => "RouteAdvertisementsCreated",
             Self::Routes => "RoutesInstalled",
+            Self::Workloads => "WorkloadsForwarded",
             Self::DeletionBlocked => "DeletionBlocked",
         }
     }
@@ -106,6 +108,7 @@ pub enum Reason {
     Established,
     Created,
     Installed,
+    Forwarded,
     NotObservable,
     Observing,
     Applying,
@@ -117,6 +120,9 @@ pub enum Reason {
     SessionNotEstablished,
     RouteMissing,
     NoSessions,
+    NodeNotForwarding,
+    NoNeighborForFamily,
+    NetworkInUse,
     WaitingForFRR,
     WaitingForConfig,
     NoRouterNodes,
@@ -158,7 +164,7 @@ impl Reason {
         use Reason::*;
         match self {
             AsExpected | Patched | Ready | Discovered | Applied | Complete | Reconciled
-            | Established | Created | Installed => Severity::Fine,
+            | Established | Created | Installed | Forwarded => Severity::Fine,
             NotObservable | RoutingCRsExist => Severity::Ignored,
             Observing | Applying | WaitingForOVN => Severity::Unknown,
             Deleting
@@ -167,12 +173,15 @@ impl Reason {
             | PeersPending
             | SessionNotEstablished
             | RouteMissing
-            | NoSessions => Severity::InProgress,
+            | NoSessions
+            | NodeNotForwarding => Severity::InProgress,
             WaitingForFRR
             | WaitingForConfig
             | WaitingForCloudCredentials
             | NoRouterNodes
             | NamespaceNotReady
+            | NoNeighborForFamily
+            | NetworkInUse
             | Paused => Severity::Blocked,
             InvalidName
             | PlatformNotSupported

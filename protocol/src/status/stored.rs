@@ -12,7 +12,7 @@ pub(super) const READY: &str = "Ready";
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(super) struct StoredStatus {
+pub(crate) struct StoredStatus {
     phase: String,
     pub observed_generation: Option<i64>,
     conditions: Vec<StoredCondition>,
@@ -21,7 +21,7 @@ pub(super) struct StoredStatus {
 /// It repeats the fields of [`Condition`], because `flatten` makes decoding several times slower.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(super) struct StoredCondition {
+pub(crate) struct StoredCondition {
     r#type: String,
     pub status: ConditionStatus,
     pub reason: String,
@@ -47,6 +47,11 @@ impl StoredCondition {
 }
 
 impl StoredStatus {
+    /// Whether no operator has written it. The CRD's default has a negative generation.
+    pub fn is_blank(&self) -> bool {
+        self.phase.is_empty() && self.conditions.is_empty()
+    }
+
     pub fn is(&self, phase: Phase) -> bool {
         self.phase.parse() == Ok(phase)
     }

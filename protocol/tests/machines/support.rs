@@ -6,11 +6,11 @@ use peerkeeper_protocol::{
     ApiVersion, Time,
     bgp::{Asn, Liveness},
     cloud::{
-        CloudError, Interface, PeerOptions, State,
+        CloudError, InstanceDetails, Interface, PeerOptions, State,
         aws::{EndpointRow, Page, PeerRow, Query, Region, Row, Server, Write},
     },
     cluster::{FRR_CONFIGURATIONS, Fact, INFRASTRUCTURE, NAMESPACES, NETWORK, NODES, Node, frr},
-    labels::ZONE_LABEL,
+    labels::{HOSTNAME_LABEL, ZONE_LABEL},
     model::{CallOutcome, DelayKind, Faults, Harness, World},
     object::{ObjectKey, Request},
     operator::{CloudWrite, Settings},
@@ -100,11 +100,16 @@ pub fn edit_config(cluster: &mut Cluster, spec: &Value) {
 }
 
 pub fn add_router(cluster: &mut Cluster, zone: &str, address: Ipv4Addr) {
-    let labels = [(ZONE_LABEL.into(), zone.into())].into();
+    let labels = [
+        (ZONE_LABEL.into(), zone.into()),
+        (HOSTNAME_LABEL.into(), format!("router-{address}")),
+    ]
+    .into();
     let node = Node {
         labels,
         addresses: vec![address],
         instance: Some(format!("i-{address}").into()),
+        not_ready: false,
     };
     cluster.world.api.set_fact(
         &NODES.key(&format!("router-{address}")),
@@ -114,6 +119,7 @@ pub fn add_router(cluster: &mut Cluster, zone: &str, address: Ipv4Addr) {
         id: format!("eni-{address}").into(),
         address: Some(address),
         blocks_forwarding: true,
+        details: InstanceDetails::default(),
     };
     cluster
         .world
@@ -144,6 +150,7 @@ pub fn add_foreign_peer(cluster: &mut Cluster, bgp_up: bool) {
     cluster.world.ec2.import(Row::Peer(PeerRow {
         id: "rsp-foreign".into(),
         endpoint: "rse-0".into(),
+        server: Some("rs-1".into()),
         address: ROUTER,
         state: State::Available,
         options: Some(PeerOptions {

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use peerkeeper_protocol::{
     api::{ConfigSpec, Platform},
     cloud::{PeerOptions, State, aws::PeerRow},
-    cluster::{ADVERTISEMENTS, CUDNS, FRR_CONFIGURATIONS, Fact, NAMESPACES, ovn},
-    object::Object,
+    cluster::{ADVERTISEMENTS, CUDNS, FRR_CONFIGURATIONS, Fact, NAMESPACES, NODES, ovn},
+    object::{Object, ObjectKey},
 };
 
 use crate::{expected, invariants::PersistentFault, scenario::Scenario};
@@ -38,8 +38,7 @@ impl Scenario {
             }
             Some(_) => return Err("the configuration's deletion never finished".into()),
             None => {
-                let may_leak = self.harness.faults.restored
-                    || self.harness.faults.lost_creates_until > Default::default();
+                let may_leak = self.harness.faults.restored;
                 let peer = world.ec2.live_peers().find(|peer| {
                     expected::is_ours(peer, api) && peer.id.as_str().starts_with("rsp-new")
                 });
@@ -71,6 +70,15 @@ impl Scenario {
         }
         let persistent_faults = &self.harness.faults.persistent_faults;
         let has_broken_session = !world.openshift.broken_sessions.is_empty();
+        let has_dead_router =
+            expected::routers(world).any(|(key, _)| expected::is_dead(world, key));
+        // The last node that works keeps its settings while the others might come back.
+        let working_nodes: BTreeSet<_> = sessions
+            .iter()
+            .filter(|(_, up)| up.is_some())
+            .map(|((node, _), _)| node)
+            .collect();
+        let lacks_cover = has_dead_router && working_nodes.len() == 1;
         let (mut has_foreign_peer, mut blocked_by_fault) = (false, false);
         for (endpoint, address) in wanted_peers.keys() {
             let matching: Vec<_> = world
@@ -126,12 +134,16 @@ impl Scenario {
                 unwanted.is_none()
                     || !has_routers
                     || has_broken_session
+                    || lacks_cover
                     || has_foreign_peer
                     || self.is_blocked_by_quota(spec),
                 "{unwanted:?} is not wanted, and is still there"
             );
             for (key, _) in expected::routers(world) {
-                let interface = &world.ec2.instances[&expected::instance_of(key)];
+                let Some(interface) = world.ec2.instances.get(&expected::instance_of(key)) else {
+                    blocked_by_fault = true;
+                    continue;
+                };
                 let denied = persistent_faults.get(&interface.address.unwrap())
                     == Some(&PersistentFault::SourceDestCheckDenied);
                 require!(
@@ -143,15 +155,20 @@ impl Scenario {
         } else {
             let leaked = ours().find(|peer| peer.id.as_str().starts_with("rsp-new"));
             require!(
-                leaked.is_none()
-                    || self.harness.faults.lost_creates_until > Default::default()
-                    || self.harness.faults.restored,
+                leaked.is_none() || self.harness.faults.restored,
                 "{leaked:?} outlived spec.aws"
             );
         }
         let objects = expected::managed_objects(world, FRR_CONFIGURATIONS.kind, api).count();
+        let rollout_may_halt = lacks_cover
+            || has_broken_session
+            || has_foreign_peer
+            || self.is_blocked_by_quota(spec)
+            || !expected::sees_sessions(world, api);
         require!(
-            objects == self.zones || !has_routers,
+            objects == self.zones
+                || !has_routers
+                || (objects > self.zones && rollout_may_halt && !is_ready(config)?),
             "{objects} FRRConfigurations serve {} zones",
             self.zones
         );
@@ -161,13 +178,18 @@ impl Scenario {
         } else {
             expected::routers(world).count()
         };
+        // A zone's nodes are also given its endpoints in other subnets, where they have no peer.
+        let established = sessions.values().flatten().count();
         let working = has_routers
-            && sessions.len() == expected_sessions
-            && (sessions.values().all(Option::is_some) || !expected::sees_sessions(world, api))
+            && !has_dead_router
+            && objects == self.zones
+            && (established == expected_sessions || !expected::sees_sessions(world, api))
             && !has_foreign_peer
             && !blocked_by_fault;
         require!(
-            is_ready(config)? == working || (has_broken_session && unwanted.is_some() && working),
+            is_ready(config)? == working
+                || (has_broken_session && unwanted.is_some() && working)
+                || (rollout_may_halt && config.status.as_str().contains("RolloutInProgress")),
             "the peering works: {working}; but its status is {:?}",
             config.status
         );
@@ -201,11 +223,28 @@ impl Scenario {
             .any(|placement| only_liveness_is_left || whole_zone_fails(placement.zone))
     }
 
+    /// Whether the cloud, if there is one, lets the packets of a network's pods out.
+    fn forwards_every_pod(&self, network: &ObjectKey) -> bool {
+        let world = &self.harness.world;
+        let has_cloud = expected::config(world, self.api)
+            .is_some_and(|(_, spec)| matches!(spec.platform, Platform::Cloud(_)));
+        let nodes = expected::pods_of(world, network)
+            .filter_map(|(_, node)| Some(NODES.key(node?.as_str())));
+        let mut instances = nodes
+            .filter(|node| world.api.facts.contains_key(node))
+            .map(|node| world.ec2.instances.get(&expected::instance_of(&node)));
+        !has_cloud
+            || instances
+                .all(|interface| interface.is_some_and(|interface| !interface.blocks_forwarding))
+    }
+
     fn check_networks(&mut self) -> Result<(), String> {
         let (api, sessions) = (self.api, self.world().sessions());
         let (world, restored) = (&self.harness.world, self.harness.faults.restored);
-        let announced =
-            sessions.values().any(Option::is_some) || !expected::sees_sessions(world, api);
+        let has_live_router =
+            expected::routers(world).any(|(key, _)| !expected::is_dead(world, key));
+        let announced = sessions.values().any(Option::is_some)
+            || (!expected::sees_sessions(world, api) && has_live_router);
         let networks: Vec<_> = world
             .api
             .objects_of(CUDNS.kind)
@@ -224,12 +263,21 @@ impl Scenario {
                 .all(|peer| !wanted_peers.contains_key(&(peer.endpoint.clone(), peer.address)));
         let (mut holders, configured) = (BTreeSet::new(), expected::config(world, api).is_some());
         for (key, routing) in world.api.objects_of(api.names().routing_kind) {
-            require!(
-                !routing.deleting,
-                "the deletion of {key} never finished: {:?}",
-                routing.status
-            );
             holders.insert(&routing.uid);
+            let own_network = networks
+                .iter()
+                .find(|(_, network)| network.holder.as_ref() == Some(&routing.uid));
+            if routing.deleting {
+                let is_in_use = own_network.is_some_and(|(key, network)| {
+                    !network.deleting && expected::pods_of(world, key).next().is_some()
+                });
+                require!(
+                    is_in_use && routing.status.as_str().contains("NetworkInUse"),
+                    "the deletion of {key} never finished: {:?}",
+                    routing.status
+                );
+                continue;
+            }
             let Ok(spec) = api.routing_spec(&routing.content.value()["spec"]) else {
                 require!(
                     !is_ready(routing)? && routing.status.as_str().contains("InvalidNetwork"),
@@ -238,9 +286,6 @@ impl Scenario {
                 );
                 continue;
             };
-            let own_network = networks
-                .iter()
-                .find(|(_, network)| network.holder.as_ref() == Some(&routing.uid));
             let has_namespace = world
                 .api
                 .facts_of(NAMESPACES.kind)
@@ -250,8 +295,13 @@ impl Scenario {
                     && network.advertised
                     && !world.openshift.refused_networks.contains(key.name())
             });
-            let traffic_flows =
-                network_ok && has_namespace && advertisement && announced && configured;
+            let is_forwarded = own_network.is_none_or(|(key, _)| self.forwards_every_pod(key));
+            let traffic_flows = network_ok
+                && has_namespace
+                && advertisement
+                && announced
+                && configured
+                && is_forwarded;
             // With no cloud or no router there is no session that could be down. The
             // configuration's status reports what is missing.
             let unobservable =
@@ -282,6 +332,19 @@ impl Scenario {
                         .any(|reason| routing.status.as_str().contains(reason)),
                 "{key} has no network, and its status does not say why: {:?}",
                 routing.status
+            );
+        }
+        let busy = &world.ec2.instances[&expected::instance_of(&NODES.key(expected::WORKERS[0]))];
+        let is_peering = expected::config(world, api)
+            .is_some_and(|(_, spec)| matches!(spec.platform, Platform::Cloud(_)));
+        for (key, _) in networks
+            .iter()
+            .filter(|(_, network)| network.ours && is_peering)
+        {
+            let mut nodes = expected::pods_of(world, key).filter_map(|(_, node)| node);
+            require!(
+                !busy.blocks_forwarding || nodes.all(|node| node.as_str() != expected::WORKERS[0]),
+                "{key} has a pod on a node that does not forward"
             );
         }
         for (key, network) in networks.iter().filter(|_| !restored) {

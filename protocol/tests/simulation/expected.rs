@@ -10,14 +10,18 @@ use std::{
 use peerkeeper_protocol::{
     ApiVersion, Time,
     api::{ConfigSpec, Platform},
-    cloud::{InstanceId, PeerSetId, State, aws::PeerRow},
-    cluster::{Fact, Metadata, NODES, Node, SESSIONS},
+    cloud::{InstanceId, PeerSetId, State, SubnetId, aws::PeerRow},
+    cluster::{
+        Fact, Metadata, NAMESPACES, NODES, Node, NodeName, SESSIONS, WORKLOADS, ovn::NETWORK_PREFIX,
+    },
     model::World,
     object::{Object, ObjectKey},
 };
 use serde_json::{Value, json};
 
 pub const CLUSTER: &str = "sim";
+/// The nodes that are no routers. Only the first ever runs a pod of our networks.
+pub const WORKERS: [&str; 2] = ["busy", "idle"];
 /// Identifies a peer by its endpoint and its node's address.
 pub type PeerKey = (PeerSetId, Ipv4Addr);
 
@@ -73,6 +77,33 @@ pub fn instance_of(node: &ObjectKey) -> InstanceId {
     node.name().replace("router", "i").into()
 }
 
+/// The subnet that a zone's nodes are in.
+pub fn subnet_of(zone: &str) -> SubnetId {
+    format!("subnet-{zone}").into()
+}
+
+pub fn is_dead(world: &World, node: &ObjectKey) -> bool {
+    world.openshift.dead_nodes.contains(&node.name().into())
+}
+
+/// The pods of a ClusterUserDefinedNetwork, each with its node. A namespace has its network's name.
+pub fn pods_of<'a>(
+    world: &'a World,
+    network: &'a ObjectKey,
+) -> impl Iterator<Item = (&'a ObjectKey, Option<&'a NodeName>)> {
+    let namespace = network
+        .name()
+        .strip_prefix(NETWORK_PREFIX)
+        .filter(|name| world.api.facts.contains_key(&NAMESPACES.key(name)));
+    world
+        .api
+        .facts_of(WORKLOADS.kind)
+        .filter_map(move |(key, fact)| match fact {
+            Fact::Workload(node) if key.namespace() == namespace => Some((key, node.as_ref())),
+            _ => None,
+        })
+}
+
 pub fn routers(world: &World) -> impl Iterator<Item = (&ObjectKey, &Arc<Node>)> {
     world
         .api
@@ -110,8 +141,7 @@ pub fn wanted_peers(
         for endpoint in world.ec2.endpoints.values().filter(|endpoint| {
             endpoint.state == State::Available && aws.route_servers.contains(&endpoint.server)
         }) {
-            let (subnet_zone, _) = &world.ec2.subnets[endpoint.subnet.as_ref().unwrap()];
-            if subnet_zone.as_str() == *zone {
+            if endpoint.subnet == Some(subnet_of(zone)) {
                 wanted_peers.insert((endpoint.id.clone(), *address), key.clone());
             }
         }

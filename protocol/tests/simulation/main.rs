@@ -14,7 +14,9 @@ mod chaos;
 mod end_state;
 mod expected;
 mod invariants;
+mod populate;
 mod scenario;
+mod trials;
 
 use std::{
     panic::{AssertUnwindSafe, catch_unwind},
@@ -26,7 +28,7 @@ use std::{
     time::Duration,
 };
 
-use scenario::{KnownFaults, Scenario};
+use scenario::Scenario;
 
 fn setting(name: &str) -> Option<u64> {
     std::env::var(name).ok().map(|value| {
@@ -37,28 +39,31 @@ fn setting(name: &str) -> Option<u64> {
 }
 
 /// Injects faults, lets the operator recover and checks the result. Some seeds then do the same
-/// during a disruptive edit, or during the deletion of everything.
+/// during a disruptive edit or the deletion of everything, and some go through one of the [`trials`].
 fn run_scenario(scenario: &mut Scenario) -> Result<(), String> {
     // Short runs exercise start-up more often, and long ones combine more faults.
     let longest = [20, 20, 20, 20, 60, 60, 60, 240][scenario.rng().usize(0..8)];
     let length = scenario.rng().u64(2..=longest);
     scenario.run_with_faults(Duration::from_secs(length), Scenario::inject_any_fault)?;
     scenario.recover_and_check()?;
-    match scenario.rng().u8(0..7) {
-        0 if scenario.begin_disruptive_edit() => {
+    match scenario.rng().u8(0..10) {
+        0 | 5 if scenario.begin_disruptive_edit() => {
             scenario.run_with_faults(Duration::from_secs(20), Scenario::inject_outage)?
         }
         1 => {
             scenario.delete_everything();
             scenario.run_with_faults(Duration::from_secs(12), Scenario::inject_outage)?;
         }
+        2 => scenario.try_going_blind()?,
+        3 => scenario.try_a_silent_asn()?,
+        4 => return scenario.try_orphaning_everything(),
         _ => return Ok(()),
     }
     scenario.recover_and_check()
 }
 
-fn run(seed: u64, known_faults: KnownFaults, tracing: bool) -> Result<(), String> {
-    let mut scenario = Scenario::new(seed, known_faults, tracing);
+fn run(seed: u64, tracing: bool) -> Result<(), String> {
+    let mut scenario = Scenario::new(seed, tracing);
     let result = catch_unwind(AssertUnwindSafe(|| run_scenario(&mut scenario)))
         .unwrap_or_else(|_| Err("a machine panicked".into()));
     if tracing {
@@ -68,14 +73,14 @@ fn run(seed: u64, known_faults: KnownFaults, tracing: bool) -> Result<(), String
 }
 
 /// The first few seeds that violate an invariant, in order.
-fn failures(seeds: u64, known_faults: KnownFaults) -> Vec<(u64, String)> {
+fn failures(seeds: u64) -> Vec<(u64, String)> {
     let (next, failures) = (AtomicU64::new(0), Mutex::new(Vec::new()));
     let work = || {
         let next_seeds = std::iter::repeat_with(|| next.fetch_add(1, Relaxed));
         for seed in
-            next_seeds.take_while(|seed| *seed < seeds && failures.lock().unwrap().len() < 8)
+            next_seeds.take_while(|seed| *seed < seeds && failures.lock().unwrap().len() < 20)
         {
-            if let Err(violation) = run(seed, known_faults, false) {
+            if let Err(violation) = run(seed, false) {
                 println!("seed {seed}: {violation}");
                 failures.lock().unwrap().push((seed, violation));
             }
@@ -93,31 +98,19 @@ fn failures(seeds: u64, known_faults: KnownFaults) -> Vec<(u64, String)> {
 }
 
 #[test]
-fn every_seed_keeps_the_promises() {
-    check_seeds(KnownFaults::Avoided);
-}
-
-#[test]
-#[ignore = "a change of liveness never gets past the webhook of 4.22, \
-            and a foreign FRRConfiguration stops the advertisement"]
-fn every_seed_keeps_the_promises_with_the_known_faults() {
-    check_seeds(KnownFaults::Included);
-}
-
-#[test]
 fn every_state_survives_a_snapshot() {
     for seed in 0..8 {
-        let mut scenario = Scenario::new(seed, KnownFaults::Avoided, false);
+        let mut scenario = Scenario::new(seed, false);
         scenario.harness.faults.checks_snapshots = true;
         run_scenario(&mut scenario).unwrap();
     }
 }
 
-fn check_seeds(known_faults: KnownFaults) {
+#[test]
+fn every_seed_keeps_the_promises() {
     let seeds = setting("SEEDS").unwrap_or(if cfg!(debug_assertions) { 100 } else { 1000 });
-    let seed =
-        setting("SEED").or_else(|| failures(seeds, known_faults).first().map(|(seed, _)| *seed));
-    if let Some((seed, Err(violation))) = seed.map(|seed| (seed, run(seed, known_faults, true))) {
+    let seed = setting("SEED").or_else(|| failures(seeds).first().map(|(seed, _)| *seed));
+    if let Some((seed, Err(violation))) = seed.map(|seed| (seed, run(seed, true))) {
         panic!(
             "seed {seed}: {violation}\n\
              rerun it: SEED={seed} cargo test --workspace --test simulation -- --nocapture"

@@ -30,6 +30,7 @@ use tracing::instrument::WithSubscriber;
 use tracing::subscriber::NoSubscriber;
 
 use super::credentials::{self, Attempt, CredentialError, SecretContents};
+use super::replies::{ObeyRetryAfter, RequireWholeBody};
 
 const OPERATION_TIMEOUT: Duration = Duration::from_secs(10);
 const CONNECT_TIMEOUT: Duration = Duration::from_millis(3100);
@@ -166,7 +167,10 @@ async fn build_client(http: SharedHttpClient, credentials: Credentials, region: 
         )
         .load()
         .await;
-    Client::new(&config)
+    let config = aws_sdk_ec2::config::Builder::from(&config)
+        .interceptor(RequireWholeBody)
+        .retry_classifier(ObeyRetryAfter);
+    Client::from_conf(config.build())
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -4,7 +4,13 @@ mod connect;
 mod credentials;
 mod doctor;
 mod read;
+mod replies;
 mod write;
+
+use std::{
+    cell::RefCell,
+    time::{Duration, Instant},
+};
 
 use aws_sdk_ec2::{
     Client,
@@ -26,6 +32,8 @@ pub(crate) struct Ec2 {
     connector: Connector,
     /// For the peers that we create, beside our own.
     tags: Vec<(String, String)>,
+    /// The end of the wait that EC2 last asked for, and the error code that came with it.
+    paused: RefCell<Option<(Instant, String)>>,
 }
 
 impl Ec2 {
@@ -33,6 +41,7 @@ impl Ec2 {
         Self {
             connector: Connector::new(kube, namespace),
             tags,
+            paused: RefCell::default(),
         }
     }
 
@@ -42,6 +51,14 @@ impl Ec2 {
         action: Action,
         call: impl AsyncFnOnce(Client) -> Result<T, Failed>,
     ) -> Result<T, CloudError> {
+        if let Some((until, code)) = &*self.paused.borrow()
+            && Instant::now() < *until
+        {
+            return Err(CloudError {
+                detail: "not sent, because EC2 has asked us to wait".into(),
+                ..CloudError::new(action, code)
+            });
+        }
         let client = self
             .connector
             .client(region.as_str())
@@ -67,7 +84,12 @@ impl Ec2 {
                  code,
                  detail,
                  uncertain,
+                 retry_after,
              }| {
+                if let Some(wait) = retry_after {
+                    self.paused
+                        .replace(Some((Instant::now() + wait, code.clone())));
+                }
                 let error = CloudError {
                     detail,
                     uncertain,
@@ -127,6 +149,18 @@ struct Failed {
     code: String,
     detail: String,
     uncertain: bool,
+    retry_after: Option<Duration>,
+}
+
+impl Failed {
+    fn bad_reply(detail: &str) -> Self {
+        Self {
+            code: Failure::BAD_REPLY.into(),
+            detail: detail.into(),
+            uncertain: false,
+            retry_after: None,
+        }
+    }
 }
 
 impl<E: ProvideErrorMetadata + std::error::Error + 'static> From<SdkError<E>> for Failed {
@@ -134,6 +168,7 @@ impl<E: ProvideErrorMetadata + std::error::Error + 'static> From<SdkError<E>> fo
         let status = error
             .raw_response()
             .map(|response| response.status().as_u16());
+        let retry_after = error.raw_response().and_then(replies::retry_after);
         // The code goes into statuses and metric labels.
         let is_plain = |code: &&str| {
             (1..=80).contains(&code.len())
@@ -151,6 +186,7 @@ impl<E: ProvideErrorMetadata + std::error::Error + 'static> From<SdkError<E>> fo
                 code: code.into(),
                 detail,
                 uncertain,
+                retry_after,
             };
         }
         let code = match &error {
@@ -174,6 +210,7 @@ impl<E: ProvideErrorMetadata + std::error::Error + 'static> From<SdkError<E>> fo
             code: code.into(),
             detail,
             uncertain: !matches!(error, SdkError::ConstructionFailure(_)),
+            retry_after,
         }
     }
 }

@@ -1,17 +1,21 @@
-//! One page of one query. Any field of a reply may be missing; a row without its identity is left out.
+//! One page of one query. Any field of a reply may be missing. A row that cannot be read is left out,
+//! unless its absence could get something deleted or made twice.
+
+use std::collections::{BTreeMap, BTreeSet};
 
 use aws_sdk_ec2::{
     Client,
     types::{
         self, Filter, InstanceStateName, RouteServerAssociationState,
         RouteServerPersistRoutesState, RouteServerPropagationState,
-        RouteServerRouteInstallationStatus, RouteServerState,
+        RouteServerRouteInstallationStatus, RouteServerRouteStatus, RouteServerState,
+        VpcCidrBlockStateCode,
     },
 };
 use peerkeeper_protocol::{
     bgp::Asn,
     cloud::{
-        Interface, PeerOptions, State,
+        InstanceDetails, Interface, PeerOptions, State,
         aws::{EndpointRow, OWNER_TAG, Page, PeerRow, Query, RouteRow, Row, Server},
     },
 };
@@ -41,6 +45,16 @@ fn rows<'a, T: 'a>(
     }
 }
 
+fn require_whole<T>(items: &[T], is_whole: impl Fn(&T) -> bool) -> Result<(), Failed> {
+    if items.iter().all(is_whole) {
+        Ok(())
+    } else {
+        Err(Failed::bad_reply(
+            "a row lacks its ID, its state or its address",
+        ))
+    }
+}
+
 /// The route server calls take no filters, and one unknown ID would fail a whole call, so the region is listed.
 pub(super) async fn page(
     ec2: &Client,
@@ -65,14 +79,26 @@ pub(super) async fn page(
         }
         Query::Endpoints => {
             let reply = paged!(ec2.describe_route_server_endpoints());
+            require_whole(reply.route_server_endpoints(), |found| {
+                endpoint(found).is_some()
+            })?;
             rows(reply.route_server_endpoints(), endpoint, reply.next_token())
         }
         Query::Subnets(vpcs) => {
             let reply = paged!(ec2.describe_subnets().filters(filter("vpc-id", vpcs)));
             rows(reply.subnets(), subnet, reply.next_token())
         }
+        Query::Vpcs(vpcs) => {
+            let reply = paged!(ec2.describe_vpcs().filters(filter("vpc-id", vpcs)));
+            rows(
+                reply.vpcs(),
+                |found| Some(vpc_blocks(found)),
+                reply.next_token(),
+            )
+        }
         Query::Peers => {
             let reply = paged!(ec2.describe_route_server_peers());
+            require_whole(reply.route_server_peers(), peer_is_whole)?;
             rows(reply.route_server_peers(), peer, reply.next_token())
         }
         Query::Instances(ids) => {
@@ -179,6 +205,40 @@ fn subnet(found: &types::Subnet) -> Option<Row> {
     })
 }
 
+fn vpc_blocks(found: &types::Vpc) -> Row {
+    let is_in_use = |state: Option<&types::VpcCidrBlockState>| {
+        let code = state.and_then(types::VpcCidrBlockState::state);
+        matches!(
+            code,
+            None | Some(VpcCidrBlockStateCode::Associated | VpcCidrBlockStateCode::Associating)
+        )
+    };
+    let ipv4 = found
+        .cidr_block_association_set()
+        .iter()
+        .filter(|block| is_in_use(block.cidr_block_state()))
+        .filter_map(|block| block.cidr_block());
+    let ipv6 = found
+        .ipv6_cidr_block_association_set()
+        .iter()
+        .filter(|block| is_in_use(block.ipv6_cidr_block_state()))
+        .filter_map(|block| block.ipv6_cidr_block());
+    let all: BTreeSet<_> = ipv4
+        .chain(ipv6)
+        .chain(found.cidr_block())
+        .filter_map(|block| block.parse().ok())
+        .collect();
+    Row::VpcBlocks(all.into_iter().collect())
+}
+
+/// A peer that has ended may have lost its details.
+fn peer_is_whole(found: &types::RouteServerPeer) -> bool {
+    let has_details = found.route_server_endpoint_id().is_some() && found.peer_address().is_some();
+    let state = found.state().map(|state| State::read(state.as_str()));
+    found.route_server_peer_id().is_some()
+        && state.is_some_and(|state| has_details || !state.is_alive())
+}
+
 fn peer(found: &types::RouteServerPeer) -> Option<Row> {
     let options = found.bgp_options().and_then(|options| {
         let liveness = options
@@ -193,6 +253,7 @@ fn peer(found: &types::RouteServerPeer) -> Option<Row> {
     Some(Row::Peer(PeerRow {
         id: found.route_server_peer_id()?.into(),
         endpoint: found.route_server_endpoint_id()?.into(),
+        server: found.route_server_id().map(Into::into),
         address: found.peer_address()?.parse().ok()?,
         state: found
             .state()
@@ -215,25 +276,52 @@ fn peer(found: &types::RouteServerPeer) -> Option<Row> {
 }
 
 fn instance(found: &types::Instance) -> Option<Row> {
-    let ended = matches!(
-        found.state().and_then(|state| state.name()),
-        Some(InstanceStateName::Terminated | InstanceStateName::ShuttingDown)
-    );
+    let id = found.instance_id()?.into();
+    let state = found.state().and_then(|state| state.name());
+    if let Some(InstanceStateName::Terminated | InstanceStateName::ShuttingDown) = state {
+        return Some(Row::Terminated(id));
+    }
     let is_first = |attachment: &types::InstanceNetworkInterfaceAttachment| {
         attachment.device_index() == Some(0) && attachment.network_card_index().unwrap_or(0) == 0
     };
-    let primary = found
-        .network_interfaces()
+    let interfaces = found.network_interfaces();
+    let primary = interfaces
         .iter()
-        .find(|interface| !ended && interface.attachment().is_some_and(is_first))?;
+        .find(|interface| interface.attachment().is_some_and(is_first))?;
+    let address = primary
+        .private_ip_address()
+        .and_then(|address| address.parse().ok());
+
+    let mut usable_addresses = BTreeMap::new();
+    let is_usable = |interface: &&types::InstanceNetworkInterface| {
+        *interface == primary || interface.source_dest_check() == Some(false)
+    };
+    for interface in interfaces.iter().filter(is_usable) {
+        let listed = interface
+            .private_ip_addresses()
+            .iter()
+            .filter_map(|entry| entry.private_ip_address());
+        let own = listed
+            .chain(interface.private_ip_address())
+            .filter_map(|text| text.parse().ok());
+        for other in own.filter(|other| Some(*other) != address) {
+            usable_addresses.insert(other, interface.subnet_id().map(Into::into));
+        }
+    }
     let interface = Interface {
         id: primary.network_interface_id()?.into(),
-        address: primary
-            .private_ip_address()
-            .and_then(|address| address.parse().ok()),
+        address,
         blocks_forwarding: primary.source_dest_check().unwrap_or(true),
+        details: InstanceDetails {
+            subnet: primary.subnet_id().or(found.subnet_id()).map(Into::into),
+            is_stopped: matches!(
+                state,
+                Some(InstanceStateName::Stopped | InstanceStateName::Stopping)
+            ),
+            usable_addresses,
+        },
     };
-    Some(Row::Instance(found.instance_id()?.into(), interface))
+    Some(Row::Instance(id, interface))
 }
 
 fn route(found: &types::RouteServerRoute) -> Option<Row> {
@@ -261,6 +349,7 @@ fn route(found: &types::RouteServerRoute) -> Option<Row> {
             .collect(),
         rejected: tables(RouteServerRouteInstallationStatus::Rejected)
             .filter_map(rejection)
-            .min(),
+            .collect(),
+        in_fib: found.route_status() == Some(&RouteServerRouteStatus::InFib),
     }))
 }

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use serde_json::{Value, json};
 
-use super::region::{Instance, Peer, Region, RouteServer, VPC};
+use super::region::{Instance, Peer, Region, RouteServer, VPC, VPC_BLOCK};
 use super::wire::{Form, Refusal};
 use crate::sandbox::json::text;
 
@@ -193,6 +193,18 @@ pub(super) fn subnets(region: &Region, form: &Form) -> Result<Value, Refusal> {
         filters: &[("subnet-id", "/subnetId"), ("vpc-id", "/vpcId")],
     };
     listing.page(region, form, rows.collect())
+}
+
+pub(super) fn vpcs(region: &Region, form: &Form) -> Result<Value, Refusal> {
+    let block = json!({"cidrBlock": VPC_BLOCK, "cidrBlockState": {"state": "associated"}});
+    let row = json!({"vpcId": VPC, "cidrBlock": VPC_BLOCK, "cidrBlockAssociationSet": [block]});
+    let listing = Listing {
+        set: "vpcSet",
+        ids: "VpcId",
+        not_found: "InvalidVpcID.NotFound",
+        filters: &[("vpc-id", "/vpcId")],
+    };
+    listing.page(region, form, vec![(VPC.to_owned(), row)])
 }
 
 pub(super) fn instances(region: &Region, form: &Form) -> Result<Value, Refusal> {

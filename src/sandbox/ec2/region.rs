@@ -10,6 +10,7 @@ use strum::Display;
 use super::Action;
 
 pub const VPC: &str = "vpc-0f3a9c51d27e48b60";
+pub const VPC_BLOCK: &str = "10.0.0.0/16";
 pub const ROUTE_TABLE: &str = "rtb-05c1e7a94b3d2f680";
 
 /// The life of an endpoint or a peer.

@@ -5,12 +5,11 @@ use std::{fmt, net::Ipv4Addr};
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use super::{
-    ids::{SubnetId, VpcId},
-    topology::Server,
-};
+use super::{ids::VpcId, topology::Server};
 use crate::cloud::{
-    ids::{InstanceId, InterfaceId, PeerId, PeerSetId, RouteServerId, RouteTableId, Zone},
+    ids::{
+        InstanceId, InterfaceId, PeerId, PeerSetId, RouteServerId, RouteTableId, SubnetId, Zone,
+    },
     instance::Interface,
     peer::{PeerOptions, State},
 };
@@ -42,6 +41,7 @@ pub enum Action {
     GetRouteServerRoutingDatabase,
     GetRouteServerPropagations,
     GetRouteServerAssociations,
+    DescribeVpcs,
 }
 
 impl Action {
@@ -52,6 +52,7 @@ impl Action {
             Self::GetRouteServerRoutingDatabase
                 | Self::GetRouteServerPropagations
                 | Self::GetRouteServerAssociations
+                | Self::DescribeVpcs
         )
     }
 }
@@ -61,6 +62,7 @@ pub enum Query {
     Servers,
     Endpoints,
     Subnets(Vec<VpcId>),
+    Vpcs(Vec<VpcId>),
     Peers,
     Instances(Vec<InstanceId>),
     Routes(RouteServerId),
@@ -74,6 +76,7 @@ impl Query {
             Self::Servers => Action::DescribeRouteServers,
             Self::Endpoints => Action::DescribeRouteServerEndpoints,
             Self::Subnets(_) => Action::DescribeSubnets,
+            Self::Vpcs(_) => Action::DescribeVpcs,
             Self::Peers => Action::DescribeRouteServerPeers,
             Self::Instances(_) => Action::DescribeInstances,
             Self::Routes(_) => Action::GetRouteServerRoutingDatabase,
@@ -89,7 +92,7 @@ pub struct Page {
     pub next: Option<String>,
 }
 
-/// One item of a reply. Servers and instances that have ended are left out.
+/// One item of a reply. Servers that have been deleted are left out.
 #[derive(Clone, Debug)]
 pub enum Row {
     Server(RouteServerId, Server),
@@ -99,8 +102,10 @@ pub enum Row {
         zone: Zone,
         ranges: Vec<IpNet>,
     },
+    VpcBlocks(Vec<IpNet>),
     Peer(PeerRow),
     Instance(InstanceId, Interface),
+    Terminated(InstanceId),
     Route(RouteRow),
     Propagation(RouteTableId),
     Association(VpcId),
@@ -120,6 +125,7 @@ pub struct EndpointRow {
 pub struct PeerRow {
     pub id: PeerId,
     pub endpoint: PeerSetId,
+    pub server: Option<RouteServerId>,
     pub address: Ipv4Addr,
     pub state: State,
     pub options: Option<PeerOptions>,
@@ -133,8 +139,11 @@ pub struct RouteRow {
     pub prefix: IpNet,
     pub peer: Option<PeerId>,
     pub next_hop: Option<Ipv4Addr>,
+    /// Whether it is the route server's best path to the prefix.
+    pub in_fib: bool,
+    /// Both lists are empty if EC2 leaves the installation details out.
     pub installed: Vec<RouteTableId>,
-    pub rejected: Option<(RouteTableId, String)>,
+    pub rejected: Vec<(RouteTableId, String)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

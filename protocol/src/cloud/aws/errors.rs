@@ -39,7 +39,15 @@ pub fn remedy(action: Action, kind: FailureKind) -> String {
         FailureKind::BadCredentials | FailureKind::DeniedOrBadCredentials => {
             "Check the operator's AWS credentials, its role's trust policy and the clock.".into()
         }
-        FailureKind::Denied => format!("Allow ec2:{action} in the operator's IAM policy."),
+        FailureKind::Denied => {
+            let allow = format!("Allow ec2:{action} in the operator's IAM policy.");
+            match related_permission(action) {
+                Some(other) => {
+                    format!("{allow} If it is allowed already, AWS may also want ec2:{other}.")
+                }
+                None => allow,
+            }
+        }
         FailureKind::Timeout | FailureKind::Unreachable => {
             "Check the region, and the route, proxy and CA bundle between the operator and EC2."
                 .into()
@@ -55,4 +63,18 @@ pub fn remedy(action: Action, kind: FailureKind) -> String {
             "The call is retried; `peerkeeper history` has AWS's own words.".into()
         }
     }
+}
+
+/// AWS's guide lists these beside the peer calls. bgp-cloud-connector works without them, so our
+/// policy does not grant them.
+fn related_permission(action: Action) -> Option<&'static str> {
+    let related = [
+        (
+            Action::CreateRouteServerPeer,
+            "AuthorizeSecurityGroupIngress",
+        ),
+        (Action::DeleteRouteServerPeer, "RevokeSecurityGroupIngress"),
+    ];
+    let found = related.into_iter().find(|(of, _)| *of == action);
+    found.map(|(_, permission)| permission)
 }

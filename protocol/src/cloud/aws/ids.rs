@@ -2,4 +2,3 @@
 
 name_type!(Region);
 name_type!(VpcId);
-name_type!(SubnetId);

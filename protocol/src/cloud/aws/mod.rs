@@ -13,7 +13,7 @@ pub use calls::*;
 pub(super) use credentials::credentials_provider_spec;
 pub use credentials::{CREDENTIALS_REQUEST, CREDENTIALS_SECRET};
 pub(super) use errors::{failure_kind, remedy};
-pub use ids::{Region, SubnetId, VpcId};
+pub use ids::{Region, VpcId};
 pub use survey::Survey;
 pub use topology::{Endpoint, Server, Topology};
 

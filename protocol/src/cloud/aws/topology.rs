@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     bgp::Asn,
     cloud::{
-        ids::{PeerSetId, RouteServerId, Zone},
+        ids::{PeerSetId, RouteServerId, SubnetId, Zone},
         peer::State,
         peer_set::{PeerSet, SetState},
     },
@@ -22,6 +22,8 @@ pub struct Topology {
     /// Every endpoint of the region, since peers of ours may be left on any.
     pub endpoints: BTreeMap<PeerSetId, Endpoint>,
     pub vpc_subnets: Vec<IpNet>,
+    #[serde(default)]
+    pub vpc_blocks: Option<Vec<IpNet>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -37,6 +39,8 @@ pub struct Endpoint {
     pub address: Option<Ipv4Addr>,
     /// It is looked up only in the VPCs of the servers that the spec names.
     pub zone: Option<Zone>,
+    #[serde(default)]
+    pub subnet: Option<SubnetId>,
 }
 
 impl Topology {
@@ -45,6 +49,7 @@ impl Topology {
             id: id.clone(),
             server: endpoint.server.clone(),
             zone: endpoint.zone.clone(),
+            subnet: endpoint.subnet.clone(),
             addresses: endpoint.address.into_iter().map(Into::into).collect(),
             state: self.state_of(endpoint),
         };

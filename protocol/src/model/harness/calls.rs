@@ -7,17 +7,34 @@ use crate::{
     cloud::{CloudError, Failure, Write, aws::Survey},
     model::{CallOutcome, DelayKind, Faults},
     object::{ObjectKey, Reply, Request},
-    operator::{CloudWrite, Event},
+    operator::{CloudWrite, Event, messages::Reader},
 };
 
 const CALL_DEADLINE: Duration = Duration::from_secs(10);
 
 impl<F: Faults> Harness<F> {
     pub(super) fn api_call(&mut self, key: ObjectKey, request: &Request) {
-        let outcome = self.faults.api_call(&mut self.world, &key, request);
+        if let Some((wait, reply)) = self.call_api_server(&key, request) {
+            self.schedule_after(DelayKind::Call, wait, Job::ApiReply(key, reply));
+        }
+    }
+
+    pub(super) fn live_read(&mut self, reader: Reader, key: ObjectKey) {
+        if let Some((wait, reply)) = self.call_api_server(&key, &Request::Read) {
+            self.schedule_after(
+                DelayKind::Call,
+                wait,
+                Job::Deliver(Event::read(reader, key, reply)),
+            );
+        }
+    }
+
+    /// The reply and how long it takes, unless none comes.
+    fn call_api_server(&mut self, key: &ObjectKey, request: &Request) -> Option<(Duration, Reply)> {
+        let outcome = self.faults.api_call(&mut self.world, key, request);
         let answer = outcome
             .takes_effect()
-            .then(|| self.world.call(&key, request));
+            .then(|| self.world.call(key, request));
         if let Some(answer) = &answer {
             let succeeded = matches!(answer, Reply::Object(_) | Reply::Deleted);
             self.faults.after_call(&mut self.world, succeeded);
@@ -28,8 +45,8 @@ impl<F: Faults> Harness<F> {
                 self.notify_controllers()
             }
         }
-        let (wait, reply) = match (outcome, answer) {
-            (CallOutcome::Withheld, _) => return,
+        Some(match (outcome, answer) {
+            (CallOutcome::Withheld, _) => return None,
             (CallOutcome::Answered, Some(answer)) => (Duration::ZERO, answer),
             (CallOutcome::Rejected(message), _) => {
                 let throttled = Reply::Refused {
@@ -42,8 +59,7 @@ impl<F: Faults> Harness<F> {
                 (CALL_DEADLINE, Reply::Failed("no answer in time".into()))
             }
             _ => (Duration::ZERO, Reply::Failed("connection reset".into())),
-        };
-        self.schedule_after(DelayKind::Call, wait, Job::ApiReply(key, reply));
+        })
     }
 
     pub(super) fn cloud_write(&mut self, order: CloudWrite) {
@@ -85,7 +101,7 @@ impl<F: Faults> Harness<F> {
                 let timed_out = reply
                     .as_ref()
                     .is_err_and(|error| error.failure.code == Failure::TIMEOUT);
-                survey.accept(reply);
+                survey.accept(reply, self.world.now);
                 let wait = if timed_out {
                     CALL_DEADLINE
                 } else {

@@ -7,9 +7,9 @@ use crate::{
     Time,
     cluster::Fact,
     model::{Change, DelayKind, Faults},
-    object::{Object, ObjectKey, OwnerEvent, Sighting},
+    object::{News, Object, ObjectKey, OwnerEvent, Sighting},
     operator::{Input, Reading},
-    runtime::{Availability, Feed},
+    runtime::{Availability, Feed, Observed},
 };
 
 pub(super) struct FeedState {
@@ -109,7 +109,7 @@ impl<F: Faults> Harness<F> {
                 .map(|(key, fact)| (key.clone(), fact.clone()))
                 .collect(),
         };
-        self.feeds[index].watching = true;
+        self.feeds[index].watching = response.availability.is_known();
         self.schedule_in_order(index, Job::ListResponse(index, epoch, response));
     }
 
@@ -121,6 +121,12 @@ impl<F: Faults> Harness<F> {
         } = response;
         let input = self.feeds[index].input.clone();
         let kind = input.source.kind;
+        if !availability.is_known() {
+            return self.send_to_actors(match input.reading {
+                Reading::Facts(_) => input.observed(&Observed::Kind(kind.into(), availability)),
+                Reading::Owned => input.news(&News::Kind(kind.into(), availability, Vec::new())),
+            });
+        }
         if let Reading::Facts(_) = input.reading {
             for observed in self.feeds[index]
                 .facts

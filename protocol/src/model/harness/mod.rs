@@ -18,7 +18,7 @@ use crate::{
     Time,
     cloud::aws::{Intent, Survey},
     object::{Kind, News, ObjectKey, Owner, OwnerCommand, OwnerEvent, Reply, Request},
-    operator::{Actor, Address, CloudWrite, Command, Event, Settings, inputs},
+    operator::{Actor, Address, CloudWrite, Command, Event, Settings, inputs, messages::Reader},
     runtime::{Pool, PoolEvent},
 };
 
@@ -34,6 +34,7 @@ enum Job {
     Step(Recipient, Option<Time>),
     ApiCall(ObjectKey, Request),
     ApiReply(ObjectKey, Reply),
+    LiveRead(Reader, ObjectKey),
     CloudWrite(CloudWrite),
     Deliver(Event),
     Survey(Box<Survey>),
@@ -102,6 +103,12 @@ impl<F: Faults> Harness<F> {
         self.queue.clear();
         self.next_reconcile = None;
         self.notify_controllers();
+    }
+
+    /// Call it just before [`Self::start`].
+    pub fn lose_journal(&mut self) {
+        self.intents.clear();
+        self.settings.journal_lost_at = Some(self.world.now);
     }
 
     /// Starts the operator. `after_expiry` says that the previous leader's lease expired.
@@ -209,6 +216,7 @@ impl<F: Faults> Harness<F> {
                 self.faults.api_replied(&key);
                 self.send_to_owner(&key, OwnerEvent::Replied(reply));
             }
+            Job::LiveRead(reader, key) => self.live_read(reader, key),
             Job::CloudWrite(order) => self.cloud_write(order),
             Job::Deliver(event) => self.send_to_actor(event),
             Job::Survey(survey) => self.continue_survey(survey),
@@ -301,6 +309,9 @@ impl<F: Faults> Harness<F> {
                 self.send_to_owner(&key, OwnerEvent::Wished(sender.contributor(), contribution))
             }
             Command::Watch(kind) => self.start_feed(kind.as_str()),
+            Command::Read(reader, key) => {
+                self.schedule_after(DelayKind::Call, Duration::ZERO, Job::LiveRead(reader, key))
+            }
             Command::Tell(event) => self.send_to_actor(event),
             Command::Survey(plan) => {
                 let job = Job::Survey(Survey::new(plan).into());

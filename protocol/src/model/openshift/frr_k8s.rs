@@ -3,7 +3,8 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    net::{IpAddr, Ipv4Addr},
+    net::IpAddr,
+    sync::Arc,
 };
 
 use ipnet::IpNet;
@@ -11,19 +12,23 @@ use ipnet::IpNet;
 use super::{OpenShift, labelled_nodes};
 use crate::{
     Time,
-    bgp::Asn,
+    bgp::{Asn, Liveness},
     cloud::{PeerId, State, aws::RouteRow},
-    cluster::{Fact, NODES, NodeName, SESSIONS, Session},
+    cluster::{
+        Fact, NODE_STATES, NODES, NeighborSettings, Node, NodeName, SESSIONS, Session,
+        SessionSettings,
+    },
     model::{
         ApiServer, Ec2,
         rules::{
             LabelledNode,
             frr_spec::FrrSpec,
-            merge::{self, Denial, NodeConfig, WEBHOOK_NAME},
+            merge::{self, Denial, MergedNeighbor, NodeConfig, WEBHOOK_NAME},
             session_states::Exporter,
         },
     },
     object::{Object, ObjectKey},
+    runtime::Availability,
 };
 
 /// The state of each configured session, by node and neighbor: `None` if it is down,
@@ -107,13 +112,16 @@ impl OpenShift {
         self.reload(api, nodes);
         let mut sessions = Sessions::new();
         let mut announced = BTreeMap::new();
+        let nothing = BTreeSet::new();
         for (node, daemon) in &self.daemons {
             let Some(router) = daemon.running.default_router() else {
                 continue;
             };
             for ((node, address), up) in self.sessions_of(api, ec2, node, &daemon.running) {
                 if let Some(Some(peer)) = &up {
-                    let prefixes = if self.makes_no_copies {
+                    let prefixes = if self.silent_asns.contains(&router.asn) {
+                        &nothing
+                    } else if self.makes_no_copies {
                         selected
                     } else {
                         &router.neighbors[&address].advertised
@@ -124,6 +132,7 @@ impl OpenShift {
             }
         }
         update_ec2_routes(ec2, &announced);
+        self.publish_running_configs(api);
         self.publish_session_states(api, &sessions, now)
     }
 
@@ -132,7 +141,10 @@ impl OpenShift {
         let configurations = self.configurations(api);
         self.daemons
             .retain(|name, _| nodes.iter().any(|node| node.name == *name));
-        for node in nodes {
+        for node in nodes
+            .iter()
+            .filter(|node| !self.dead_nodes.contains(&node.name))
+        {
             let daemon = self.daemons.entry(node.name.clone()).or_default();
             let merged = merge::merge(
                 self.release,
@@ -159,13 +171,31 @@ impl OpenShift {
         ) else {
             return Sessions::new();
         };
-        let session = |neighbor: &IpAddr| {
-            let session = (node.clone(), *neighbor);
-            let up = accepting_peer(ec2, *neighbor, &facts.addresses, router.asn)
-                .filter(|_| !self.broken_sessions.contains(&session));
+        let session = |(address, neighbor): (&IpAddr, &MergedNeighbor)| {
+            let session = (node.clone(), *address);
+            let may_use_bfd = neighbor.uses_bfd() || !self.peers_insist_on_bfd;
+            let up = accepting_peer(ec2, *address, facts, router.asn, may_use_bfd).filter(|_| {
+                !self.broken_sessions.contains(&session) && !self.dead_nodes.contains(node)
+            });
             (session, up)
         };
-        router.neighbors.keys().map(session).collect()
+        router.neighbors.iter().map(session).collect()
+    }
+
+    fn publish_running_configs(&self, api: &mut ApiServer) {
+        if self.hides_running_config
+            || api.unlisted.get(NODE_STATES.kind) == Some(&Availability::Missing)
+        {
+            return;
+        }
+        for (node, daemon) in &self.daemons {
+            let key = NODE_STATES.key(node.as_str());
+            let has_failed = matches!(api.facts.get(&key), Some(Fact::ReloadFailed(_)));
+            if !has_failed && !self.dead_nodes.contains(node) {
+                let settings = Arc::new(session_settings(&daemon.running));
+                api.set_fact(&key, Some(Fact::Running(settings)));
+            }
+        }
     }
 
     fn publish_session_states(
@@ -181,7 +211,9 @@ impl OpenShift {
             let actual = of_node
                 .map(|((_, peer), up)| (*peer, up.is_some()))
                 .collect();
-            next_polls.extend(daemon.exporter.update(actual, self.session_poll, now));
+            if !self.dead_nodes.contains(node) {
+                next_polls.extend(daemon.exporter.update(actual, self.session_poll, now));
+            }
             for (&peer, &established) in daemon.exporter.published() {
                 let session = Session {
                     node: node.clone(),
@@ -195,7 +227,7 @@ impl OpenShift {
                 );
             }
         }
-        if !api.unlisted.contains_key(SESSIONS.kind) {
+        if api.unlisted.get(SESSIONS.kind) != Some(&Availability::Missing) {
             let stored = api.facts_of(SESSIONS.kind).map(|(key, _)| key.clone());
             let gone: Vec<_> = stored.filter(|key| !states.contains_key(key)).collect();
             for (key, fact) in states {
@@ -209,12 +241,31 @@ impl OpenShift {
     }
 }
 
+fn session_settings(config: &NodeConfig) -> SessionSettings {
+    let Some(router) = config.default_router() else {
+        return SessionSettings::default();
+    };
+    let settings = |(address, neighbor): (&IpAddr, &MergedNeighbor)| {
+        let settings = NeighborSettings {
+            asn: neighbor.session.asn,
+            multihop: neighbor.session.ebgp_multi_hop,
+            bfd: neighbor.uses_bfd(),
+        };
+        (*address, settings)
+    };
+    SessionSettings {
+        asn: Some(router.asn),
+        neighbors: router.neighbors.iter().map(settings).collect(),
+    }
+}
+
 /// `Some` if the neighbor accepts a session from this node. A router outside the cloud always does.
 fn accepting_peer(
     ec2: &Ec2,
     neighbor: IpAddr,
-    node_addresses: &[Ipv4Addr],
+    node: &Node,
     asn: Asn,
+    may_use_bfd: bool,
 ) -> Option<Option<PeerId>> {
     let Some(endpoint) = ec2
         .endpoints
@@ -223,11 +274,18 @@ fn accepting_peer(
     else {
         return Some(None);
     };
+    let interface = node.instance.as_ref().and_then(|id| ec2.instances.get(id));
+    let subnet = interface.and_then(|interface| interface.details.subnet.as_ref());
+    if subnet.is_some() && endpoint.subnet.as_ref() != subnet {
+        return None;
+    }
     let matching = ec2.live_peers().filter(|peer| {
         peer.endpoint == endpoint.id
             && peer.state == State::Available
-            && node_addresses.contains(&peer.address)
-            && peer.options.is_none_or(|options| options.asn == asn)
+            && node.addresses.contains(&peer.address)
+            && peer.options.is_none_or(|options| {
+                options.asn == asn && (may_use_bfd || options.liveness != Liveness::Bfd)
+            })
     });
     // Among duplicate peers, the one that has the session keeps it.
     matching
@@ -238,7 +296,8 @@ fn accepting_peer(
 /// Updates EC2's session states and routes. `announced` holds the prefixes of each peer whose
 /// session is up. A route server installs one path to each prefix.
 fn update_ec2_routes(ec2: &mut Ec2, announced: &BTreeMap<PeerId, &BTreeSet<IpNet>>) {
-    let mut routes = BTreeMap::new();
+    let mut installed = BTreeSet::new();
+    ec2.routes.clear();
     for peer in ec2.peers.values_mut().map(|peer| &mut peer.row) {
         peer.bgp_up = announced.contains_key(&peer.id);
         let (Some(prefixes), Some(endpoint)) =
@@ -247,19 +306,16 @@ fn update_ec2_routes(ec2: &mut Ec2, announced: &BTreeMap<PeerId, &BTreeSet<IpNet
             continue;
         };
         for prefix in prefixes.iter().filter(|prefix| prefix.addr().is_ipv4()) {
-            routes
-                .entry((endpoint.server.clone(), *prefix))
-                .or_insert_with(|| RouteRow {
-                    prefix: *prefix,
-                    peer: Some(peer.id.clone()),
-                    next_hop: Some(peer.address),
-                    installed: vec!["rtb-model".into()],
-                    rejected: None,
-                });
+            let in_fib = installed.insert((&endpoint.server, *prefix));
+            let route = RouteRow {
+                prefix: *prefix,
+                peer: Some(peer.id.clone()),
+                next_hop: Some(peer.address),
+                in_fib,
+                installed: Vec::from_iter(in_fib.then(|| "rtb-model".into())),
+                rejected: Vec::new(),
+            };
+            ec2.routes.push((endpoint.server.clone(), route));
         }
     }
-    ec2.routes = routes
-        .into_iter()
-        .map(|((server, _), route)| (server, route))
-        .collect();
 }

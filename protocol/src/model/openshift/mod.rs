@@ -19,6 +19,7 @@ use super::{
 use crate::{
     Time,
     api::CONFIG_NAME,
+    bgp::Asn,
     cluster::{
         ADVERTISEMENTS, CUDNS, FRR_CONFIGURATIONS, FRR_PODS, Fact, NETWORK, NODE_STATES, NODES,
         NodeName, SESSIONS,
@@ -35,6 +36,14 @@ pub struct OpenShift {
     pub session_poll: Duration,
     /// Sessions that do not come up, however they are configured.
     pub broken_sessions: BTreeSet<(NodeName, IpAddr)>,
+    /// Nodes that have no session, load nothing, and leave their last reports standing.
+    pub dead_nodes: BTreeSet<NodeName>,
+    /// Under these local ASNs, sessions come up and announce nothing.
+    pub silent_asns: BTreeSet<Asn>,
+    /// A peer that runs BFD takes no session from a node that does not.
+    pub peers_insist_on_bfd: bool,
+    /// No FRRNodeState shows a running configuration.
+    pub hides_running_config: bool,
     /// Networks that OVN refuses to create.
     pub refused_networks: BTreeSet<String>,
     /// Networks that cannot be deleted because pods use them.

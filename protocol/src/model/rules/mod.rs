@@ -8,9 +8,10 @@ pub mod frr_spec;
 pub mod merge;
 pub mod session_states;
 
-use crate::{cluster::NodeName, labels::Labels};
-
-pub const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
+use crate::{
+    cluster::NodeName,
+    labels::{HOSTNAME_LABEL, Labels},
+};
 
 /// A node, as far as selectors care.
 #[derive(Clone, Debug, PartialEq)]

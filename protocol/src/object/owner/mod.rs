@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use self::replies::SuspectedRace;
 use super::{
     Contribution, Contributor, Json, Object, ObjectKey, Reply, Report, Request, Sighting, Trouble,
-    Wish, cache::CachedObject,
+    Uid, Wish, cache::CachedObject,
 };
 use crate::{
     Time,
@@ -108,30 +108,23 @@ struct InFlightCall {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Owner {
     key: ObjectKey,
-    #[serde(rename = "belief")]
     cache: CachedObject,
     /// Sorted by contributor.
     wishes: Vec<(Contributor, Contribution)>,
     /// Indexed by [`Part`].
-    #[serde(rename = "progress")]
     parts: [PartState; 3],
-    #[serde(rename = "repeats")]
     repeat_limit: Bucket,
-    #[serde(default, rename = "create_from")]
     create_not_before: Time,
     trouble: Option<Trouble>,
-    #[serde(rename = "setback")]
+    /// The object that was seen being deleted with the propagation policy Orphan.
+    orphaning: Option<Uid>,
     suspected_race: Option<Box<SuspectedRace>>,
     /// The lane in which it is waiting for a turn.
-    #[serde(rename = "asked")]
     requested_lane: Option<Lane>,
-    #[serde(rename = "flight")]
     in_flight: Option<Box<InFlightCall>>,
     /// When the next call became necessary, for the latency metric.
     wanted_since: Option<Time>,
-    #[serde(rename = "reported")]
     last_report: Option<Report>,
-    #[serde(rename = "wake")]
     wake_at: Option<Time>,
     // The remaining fields last for one step only.
     #[serde(skip)]
@@ -153,6 +146,7 @@ impl Owner {
             repeat_limit: Bucket::default(),
             create_not_before: Time::default(),
             trouble: None,
+            orphaning: None,
             suspected_race: None,
             requested_lane: None,
             in_flight: None,
@@ -179,6 +173,9 @@ impl Owner {
             && *listed != self.cache.object
         {
             self.last_report = None;
+        }
+        if let Some(seen) = sighting.orphaning() {
+            self.orphaning = Some(seen.uid.clone());
         }
         let call_in_flight = self.in_flight.is_some();
         self.cache.apply_sighting(sighting, call_in_flight, now);
@@ -229,7 +226,12 @@ impl Owner {
             .iter()
             .map(|(who, contribution)| (who.clone(), contribution.revision))
             .collect();
+        let object = self.cache.object.as_deref();
+        if let Some(object) = object.filter(|object| object.is_orphaning()) {
+            self.orphaning = Some(object.uid.clone());
+        }
         let report = Report {
+            orphaning: object.is_some_and(|object| self.orphaning.as_ref() == Some(&object.uid)),
             key: self.key.clone(),
             object: self.cache.object.clone(),
             trouble: self.trouble.clone(),
@@ -240,7 +242,9 @@ impl Owner {
         // succeeded or failed.
         let has_outcome = settled || report.trouble.is_some();
         let worth_sending = self.last_report.as_ref().is_none_or(|last| {
-            let changed = last.object != report.object || last.trouble != report.trouble;
+            let changed = last.object != report.object
+                || last.trouble != report.trouble
+                || last.orphaning != report.orphaning;
             changed || (has_outcome && *last != report)
         });
         if worth_sending {
@@ -258,6 +262,10 @@ impl Machine for Owner {
 
     fn slot(event: &OwnerEvent) -> Option<Slot> {
         match event {
+            // The next version lacks the garbage collector's finalizer, and must not replace this one.
+            OwnerEvent::Saw(seen @ Sighting::Changed(_)) if seen.orphaning().is_some() => {
+                Some(Slot::new("orphaning"))
+            }
             OwnerEvent::Saw(Sighting::Listed(_)) => Some(Slot::new("listing")),
             OwnerEvent::Saw(_) => Some(Slot::new("watch")),
             OwnerEvent::Wished(contributor, _) => Some(Slot::per("wish", contributor.as_str())),

@@ -14,6 +14,8 @@ const BACKOFF: Backoff = Backoff {
     first: Duration::from_millis(200),
     most: Duration::from_secs(30),
 };
+/// A busy API server is ordinary, so this many 429s in a row are not reported.
+const QUIET_THROTTLES: u32 = 4;
 /// How long to wait before recreating an object that disappeared without a watch event. An etcd
 /// restore may have removed both the object and the resource that wanted it, and the other feeds
 /// need time to notice.
@@ -118,7 +120,7 @@ impl Owner {
     fn on_read(&mut self, object: Option<Arc<Object>>, now: Time) {
         self.record_success(Part::Read);
         let disappeared = object.is_none() && self.cache.object.is_some();
-        if disappeared && self.suspected_race.is_none() {
+        if disappeared {
             self.create_not_before = now + RECREATE_DELAY;
         }
         if let Some(race) = self.suspected_race.take() {
@@ -153,6 +155,9 @@ impl Owner {
         let state = self.state_mut(part);
         state.failures += 1;
         state.not_before = now + BACKOFF.after(state.failures);
+        if trouble.code == Some(429) && state.failures <= QUIET_THROTTLES {
+            return;
+        }
         if part == Part::Content {
             self.trouble = Some(trouble.clone());
         }

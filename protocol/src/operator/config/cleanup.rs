@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::json;
 
-use super::{frr::owner_references, observed::Observed};
+use super::{observed::Observed, owners::owner_references};
 use crate::{
     cluster::{CREDENTIALS_REQUESTS, FRR_CONFIGURATIONS, Metadata},
     object::{ObjectKey, Shape, Wish},
@@ -27,7 +27,18 @@ pub(super) fn delete_frr_objects(observed: &Observed) -> Cleanup {
     })
 }
 
-/// Takes our owner reference off every object, so that the garbage collector leaves them.
+/// The garbage collector would leave it, since it has a second owner.
+pub(super) fn delete_credentials_request(observed: &Observed) -> Cleanup {
+    let keys = observed.ledger.keys(CREDENTIALS_REQUESTS.kind);
+    clean_up(observed, keys, |key| {
+        let object = observed.ledger.get(key)?;
+        let is_ours = Metadata::of(object).is_managed_by(observed.names().manager);
+        // Its own finalizer is the cloud credential operator's business.
+        (is_ours && !object.deleting).then(|| Wish::delete(&object.uid))
+    })
+}
+
+/// Takes our owner references off every object, so that the garbage collector leaves them.
 pub(super) fn remove_owner_references(observed: &Observed, lifecycle: &Lifecycle) -> Cleanup {
     let ledger = observed.ledger;
     let keys = ledger
@@ -42,7 +53,11 @@ pub(super) fn remove_owner_references(observed: &Observed, lifecycle: &Lifecycle
         {
             return None;
         }
-        let remaining = owner_references(observed.names(), lifecycle, Some(object));
+        let orphaned = Lifecycle {
+            orphan: true,
+            ..lifecycle.clone()
+        };
+        let remaining = owner_references(observed, &orphaned, Some(object));
         let patch = json!({"metadata": {"ownerReferences": remaining}});
         Some(Wish::about(&object.uid).shaped(Shape::amend(&patch)))
     })

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{frr::owner_references, observed::Observed};
+use super::{observed::Observed, owners::owner_references};
 use crate::{
     api::MANAGED_BY,
     cloud::{CredentialSource, Provider},
@@ -36,7 +36,7 @@ pub(super) fn request(
     let names = observed.names();
     let key = CREDENTIALS_REQUESTS.key(request.name);
     let owners = owner_references(
-        names,
+        observed,
         lifecycle,
         observed.ledger.get(&key).map(AsRef::as_ref),
     );

@@ -3,29 +3,26 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
-    asn_rollout,
-    group::Group,
-    observed::{GroupMemory, Observed},
+    group::{Group, is_next_of},
+    holds::holds,
+    observed::Observed,
     router_node::Routers,
 };
 use crate::{
-    Time,
     api::ConfigSpec,
-    bgp::{Neighbor, first_disagreement},
-    cloud::{Capabilities, PeerSet, SetState, Zone},
-    cluster::{FRR_CONFIGURATIONS, Selector, frr::Wanted},
-    labels::{Labels, ZONE_LABEL, overlay, selects},
+    bgp::{Liveness, Neighbor},
+    cloud::{Capabilities, Peer, PeerSet, SetState, Zone},
+    cluster::{FRR_CONFIGURATIONS, frr::Wanted},
+    labels::{Labels, ZONE_LABEL, overlay},
     status::Cause,
 };
 
 pub(super) struct GroupPlan {
     pub groups: Vec<Group>,
-    /// Why some group is held, or has yet to move to the new ASN.
+    /// Why some group is held.
     pub causes: Vec<Cause>,
     /// Whether the spec and the cluster are clear enough for anything to be deleted.
     pub may_prune: bool,
-    pub wake: Option<Time>,
-    pub memory: BTreeMap<String, GroupMemory>,
 }
 
 /// `None` until the FRRConfigurations and, with a cloud, its peer sets are known.
@@ -34,7 +31,6 @@ pub(super) fn plan(
     spec: &ConfigSpec,
     sets: Option<&[PeerSet]>,
     routers: &Routers,
-    acting: bool,
 ) -> Option<GroupPlan> {
     if !observed.is_known(&FRR_CONFIGURATIONS) {
         return None;
@@ -51,24 +47,35 @@ pub(super) fn plan(
         }
         causes.extend(hold.cause);
     }
-    let may_prune = causes.is_empty() && !routers.nodes.is_empty() && !lacks_a_server(observed);
-
-    let rollout = asn_rollout::advance(
-        groups,
-        spec.local_asn,
-        routers,
-        &observed.memory.groups,
-        observed.now,
-    );
-    causes.extend(rollout.progress);
-    let memory = remember(observed, &rollout.groups, acting);
+    let may_prune =
+        causes.is_empty() && !routers.nodes.is_empty() && !observed.cloud.lacks_a_server();
     Some(GroupPlan {
-        groups: rollout.groups,
+        groups,
         causes,
         may_prune,
-        wake: rollout.wake,
-        memory,
     })
+}
+
+/// BFD goes off at the peers first and at the nodes last. A peer that still runs it would shut out a
+/// node that has dropped it.
+fn liveness_on_nodes(observed: &Observed, spec: &ConfigSpec) -> Liveness {
+    let nodes_run_bfd = observed
+        .our_frr_objects()
+        .any(|(_, stored)| stored.router.settings().uses_bfd());
+    let runs_bfd = |peer: &Peer| {
+        peer.state.is_alive()
+            && peer
+                .options
+                .is_some_and(|options| options.liveness == Liveness::Bfd)
+    };
+    let cloud = observed.cloud;
+    let peers_may_run_bfd =
+        !cloud.peers_are_known() || cloud.our_peers().any(|(_, peer)| runs_bfd(peer));
+    if spec.cloud().is_some() && nodes_run_bfd && peers_may_run_bfd {
+        Liveness::Bfd
+    } else {
+        spec.liveness
+    }
 }
 
 fn new_group(
@@ -81,18 +88,14 @@ fn new_group(
     let wanted = Wanted {
         selector: overlay(&spec.routers, selector),
         asn: spec.local_asn,
-        liveness: spec.liveness,
+        liveness: liveness_on_nodes(observed, spec),
         neighbors,
+        except: BTreeSet::new(),
     };
-    let stored_asn = observed
-        .frr_objects
-        .get(&name)
-        .and_then(|stored| stored.router.asn);
     Group {
         name,
         zone: None,
         wanted,
-        stored_asn,
         held: false,
     }
 }
@@ -182,9 +185,9 @@ fn names_in_use(observed: &Observed, capabilities: Capabilities) -> BTreeMap<Opt
     numbered.sort();
     let remembered = observed
         .memory
-        .groups
+        .zones
         .iter()
-        .map(|(name, memory)| (name, memory.zone.clone()));
+        .map(|(name, zone)| (name, zone.clone()));
     let stored = numbered.into_iter().map(|(_, name, zone)| (name, zone));
 
     let mut names: BTreeMap<Option<Zone>, String> = BTreeMap::new();
@@ -222,144 +225,26 @@ fn outgoing_neighbors(
             })
         }
     };
+    // One that a rollout's object has dropped does not come back, though the old object still has it.
+    let is_kept = |neighbor: &&Neighbor| {
+        let mut next = observed
+            .our_frr_objects()
+            .filter(|(object, _)| is_next_of(name, object));
+        next.all(|(_, next)| {
+            next.router
+                .neighbors
+                .iter()
+                .any(|kept| kept.address == neighbor.address)
+        })
+    };
     stored
         .router
         .neighbors
         .iter()
         .filter(is_needed)
+        .filter(is_kept)
         .copied()
         .collect()
-}
-
-/// Groups whose objects stay as they are, because the spec looks like a mistake.
-#[derive(Debug, PartialEq)]
-struct Hold {
-    /// Indexes into the groups.
-    groups: Vec<usize>,
-    /// `None` if another condition says why, or if it is not known yet that there is a mistake.
-    cause: Option<Cause>,
-}
-
-fn holds(observed: &Observed, spec: &ConfigSpec, groups: &[Group], routers: &Routers) -> Vec<Hold> {
-    let mut holds = Vec::new();
-    let mut neighbors = groups.iter().flat_map(|group| &group.wanted.neighbors);
-    if neighbors.any(|neighbor| neighbor.asn == spec.local_asn) {
-        holds.push(Hold {
-            groups: (0..groups.len()).collect(),
-            cause: Some(Cause::SameAsn(spec.local_asn)),
-        });
-    }
-    for second in 0..groups.len() {
-        holds.extend((0..second).find_map(|first| hold_for_clash(groups, first, second, routers)));
-    }
-    holds.extend(hold_for_empty_selectors(observed, spec, groups, routers));
-    if lacks_a_server(observed) {
-        let existing = (0..groups.len())
-            .filter(|index| observed.frr_objects.contains_key(&groups[*index].name));
-        holds.push(Hold {
-            groups: existing.collect(),
-            cause: None,
-        });
-    }
-    holds
-}
-
-fn lacks_a_server(observed: &Observed) -> bool {
-    observed
-        .cloud
-        .topology()
-        .is_some_and(|topology| !topology.missing_servers().is_empty())
-}
-
-/// Two groups select one node, and give one neighbor different settings.
-fn hold_for_clash(
-    groups: &[Group],
-    first: usize,
-    second: usize,
-    routers: &Routers,
-) -> Option<Hold> {
-    let (a, b) = (&groups[first], &groups[second]);
-    let neighbor = first_disagreement(&a.wanted.neighbors, &b.wanted.neighbors)?;
-    let shared = a
-        .nodes(routers)
-        .find(|router| selects(&b.wanted.selector, &router.node.labels))?;
-    // Either may be the one that was edited, so neither is changed. The first may still be created.
-    let held = if a.stored_asn.is_some() {
-        vec![first, second]
-    } else {
-        vec![second]
-    };
-    let cause = Cause::ClashingGroups {
-        first: first + 1,
-        second: second + 1,
-        node: shared.name.clone(),
-        neighbor,
-    };
-    Some(Hold {
-        groups: held,
-        cause: Some(cause),
-    })
-}
-
-/// The new selectors match no node, while the old ones do.
-fn hold_for_empty_selectors(
-    observed: &Observed,
-    spec: &ConfigSpec,
-    groups: &[Group],
-    routers: &Routers,
-) -> Option<Hold> {
-    if groups
-        .iter()
-        .any(|group| group.nodes(routers).next().is_some())
-    {
-        return None;
-    }
-    let is_in_use = |selector: &Selector| {
-        !routers.are_listed
-            || observed
-                .facts
-                .nodes
-                .values()
-                .any(|node| selector.matches(&node.labels))
-    };
-    // With fewer declared groups than before, some objects belong to no group.
-    let drops_an_object_in_use = spec.cloud().is_none()
-        && observed.frr_objects.iter().any(|(name, stored)| {
-            observed.is_our_frr_object(name)
-                && groups.iter().all(|group| group.name != *name)
-                && is_in_use(&stored.router.selector)
-        });
-    let loses_its_nodes = |group: &Group| {
-        let stored = observed
-            .frr_objects
-            .get(&group.name)
-            .map(|stored| &stored.router.selector);
-        stored
-            .is_some_and(|stored| stored.match_labels != group.wanted.selector && is_in_use(stored))
-    };
-    let held: Vec<usize> = (0..groups.len())
-        .filter(|index| drops_an_object_in_use || loses_its_nodes(&groups[*index]))
-        .collect();
-    let cause = routers.are_listed.then_some(Cause::SelectorHeld);
-    (!held.is_empty()).then_some(Hold {
-        groups: held,
-        cause,
-    })
-}
-
-fn remember(observed: &Observed, groups: &[Group], acting: bool) -> BTreeMap<String, GroupMemory> {
-    let mut memory = BTreeMap::new();
-    for group in groups {
-        let before = observed.memory.groups.get(&group.name);
-        let remembered = GroupMemory {
-            zone: group.zone.clone(),
-            asn: (acting && !group.held).then_some(group.wanted.asn),
-            recreating: before.and_then(|before| before.recreating.clone()),
-            changed: before.map_or(observed.now, |before| before.changed),
-        };
-        memory.insert(group.name.clone(), remembered);
-    }
-    memory
 }
 
 #[cfg(test)]
@@ -369,19 +254,12 @@ mod tests {
         config::samples::{
             Cluster, cloud_spec, declared_group, declared_spec, group, peer_set, router, routers,
         },
-        samples::ASN,
+        samples::{ASN, peer},
     };
 
     fn plan_declared(cluster: &Cluster, groups: Vec<crate::api::Group>) -> GroupPlan {
         let routers = routers(vec![router(1, "a", &[true])]);
-        plan(
-            &cluster.observed(),
-            &declared_spec(groups),
-            None,
-            &routers,
-            true,
-        )
-        .unwrap()
+        plan(&cluster.observed(), &declared_spec(groups), None, &routers).unwrap()
     }
 
     fn held(plan: &GroupPlan) -> Vec<bool> {
@@ -395,8 +273,7 @@ mod tests {
                 &Cluster::new().observed(),
                 &cloud_spec(),
                 None,
-                &Routers::default(),
-                true
+                &Routers::default()
             )
             .is_none()
         );
@@ -415,7 +292,6 @@ mod tests {
             &cloud_spec(),
             Some(&sets),
             &Routers::default(),
-            true,
         )
         .unwrap();
         let outline = plan
@@ -453,14 +329,51 @@ mod tests {
     }
 
     #[test]
-    fn a_local_asn_equal_to_a_remote_one_holds_everything() {
-        let plan = plan_declared(
-            &Cluster::new(),
-            vec![declared_group("a", 64512), declared_group("b", ASN.0)],
-        );
+    fn a_declared_neighbor_may_share_the_local_asn_and_a_route_server_may_not() {
         assert_eq!(
-            (held(&plan), plan.causes, plan.may_prune),
-            (vec![true, true], vec![Cause::SameAsn(ASN)], false)
+            held(&plan_declared(
+                &Cluster::new(),
+                vec![declared_group("a", ASN.0)]
+            )),
+            [false]
+        );
+
+        let spec = ConfigSpec {
+            local_asn: crate::bgp::Asn(64512),
+            ..cloud_spec()
+        };
+        let sets = [peer_set("1", "a")];
+        let plan = plan(
+            &Cluster::new().observed(),
+            &spec,
+            Some(&sets),
+            &Routers::default(),
+        )
+        .unwrap();
+        assert_eq!(
+            (held(&plan), plan.causes),
+            (vec![true], vec![Cause::SameAsn(spec.local_asn)])
+        );
+    }
+
+    #[test]
+    fn the_nodes_keep_bfd_until_no_peer_runs_it() {
+        let mut cluster = Cluster::new();
+        let mut stored = group("a");
+        stored.wanted.liveness = Liveness::Bfd;
+        cluster.store_group(&stored);
+        let mut with_bfd = peer("1", 1);
+        with_bfd.options.as_mut().unwrap().liveness = Liveness::Bfd;
+
+        cluster.list_peers(vec![with_bfd, peer("2", 2)]);
+        assert_eq!(
+            liveness_on_nodes(&cluster.observed(), &cloud_spec()),
+            Liveness::Bfd
+        );
+        cluster.list_peers(vec![peer("2", 2)]);
+        assert_eq!(
+            liveness_on_nodes(&cluster.observed(), &cloud_spec()),
+            Liveness::BgpKeepalive
         );
     }
 

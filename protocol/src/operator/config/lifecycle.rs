@@ -3,7 +3,10 @@
 use super::observed::Resource;
 use crate::{
     api::{ConfigSpec, Invalid, Platform},
-    operator::messages::{RemainingRoutings, RoutingsReport},
+    operator::{
+        live_reads::Deletion,
+        messages::{RemainingRoutings, RoutingsReport},
+    },
 };
 
 #[derive(Debug, PartialEq)]
@@ -22,30 +25,36 @@ pub(super) enum Stage<'a> {
     },
 }
 
-/// `released` says that an earlier decision has already asked for the finalizer's removal.
+/// `released` says that an earlier decision has finished tearing down. `deletion` is `None` unless
+/// the configuration is being deleted.
 pub(super) fn stage<'a>(
     resource: &'a Resource,
     routings: &RoutingsReport,
+    deletion: Option<&Deletion>,
     released: bool,
 ) -> Stage<'a> {
     let lifecycle = &resource.lifecycle;
-    if lifecycle.deleting && (lifecycle.orphan || !lifecycle.has_finalizer) {
+    let leaves_everything =
+        lifecycle.orphan || !lifecycle.has_finalizer || deletion == Some(&Deletion::WithCrd);
+    if lifecycle.deleting && leaves_everything {
         return Stage::Orphaning;
     }
     if let Some(platform) = unsupported_platform(resource) {
         return Stage::Unsupported(platform);
     }
     let remaining = remaining_routings(resource, routings);
-    let is_needed = !released && remaining.is_none_or(|remaining| remaining.count > 0);
+    let has_routings = remaining.is_none_or(|remaining| remaining.count > 0);
+    let is_needed = !released && (has_routings || deletion != Some(&Deletion::Asked));
     if lifecycle.deleting && !is_needed && !lifecycle.paused {
         return Stage::TearingDown;
     }
     match &resource.spec {
         Err(invalid) => Stage::Invalid(invalid),
         Ok(spec) => {
-            // Until the routings are counted, something may be missing because the last run was
+            // Unless a routing is known to remain, something may be missing because the last run was
             // tearing down.
-            let may_be_tearing_down = lifecycle.deleting && remaining.is_none();
+            let may_be_tearing_down =
+                lifecycle.deleting && remaining.is_none_or(|remaining| remaining.count == 0);
             let acting = lifecycle.has_finalizer && !lifecycle.paused && !may_be_tearing_down;
             Stage::Active { spec, acting }
         }
@@ -83,8 +92,13 @@ mod tests {
         };
         RoutingsReport {
             remaining: Some(remaining),
-            over_quota: false,
+            ..RoutingsReport::default()
         }
+    }
+
+    /// For a deletion, if there is one, that somebody asked for.
+    fn stage<'a>(resource: &'a Resource, routings: &RoutingsReport, released: bool) -> Stage<'a> {
+        super::stage(resource, routings, Some(&Deletion::Asked), released)
     }
 
     fn deleted() -> Resource {
@@ -123,6 +137,22 @@ mod tests {
         assert_eq!(
             stage(&deleted(), &counted("uid", 0), false),
             Stage::TearingDown
+        );
+    }
+
+    #[test]
+    fn nothing_is_torn_down_unless_the_crd_is_seen_to_stay() {
+        let (resource, routings) = (deleted(), counted("uid", 0));
+        let unknown = Deletion::NotKnown(crate::status::Cause::NotRead("its CRD", None));
+        assert!(!acting(&super::stage(
+            &resource,
+            &routings,
+            Some(&unknown),
+            false
+        )));
+        assert_eq!(
+            super::stage(&resource, &routings, Some(&Deletion::WithCrd), false),
+            Stage::Orphaning
         );
     }
 

@@ -7,26 +7,32 @@
 //! | [`lifecycle`] | Whether the configuration is served, invalid or being deleted |
 //! | [`scope`] | Where in the cloud to read |
 //! | [`routers`] | The router nodes, and the sessions that each should have |
-//! | [`groups`] | The FRRConfigurations that are wanted, with [`asn_rollout`] |
+//! | [`groups`] | The FRRConfigurations that are wanted, unless [`holds`] keeps them as they are |
+//! | [`rollout`] | Which nodes may take new settings now, given what [`loading`] knows of them |
 //! | [`frr`] | The writes that lead there without a gap |
 //! | [`peers`] | The desired peers, with [`replacement`] |
 //! | [`status`] | The conditions |
 //!
-//! [`plan`] joins the four steps in the middle and lists the nodes that must forward. For a
-//! configuration that is being deleted, it calls [`cleanup`] in their place.
+//! [`plan`] joins the five steps in the middle and [`forwarding`]. For a configuration that is being
+//! deleted, it calls [`cleanup`] in their place.
 
-mod asn_rollout;
 mod cleanup;
 mod credentials;
+mod forwarding;
 mod frr;
 mod group;
 mod groups;
+mod holds;
 mod lifecycle;
+mod loading;
 mod observed;
+mod ovn_restart;
+mod owners;
 mod peers;
 mod plan;
 mod replacement;
 mod report;
+mod rollout;
 mod router_node;
 mod routers;
 #[cfg(test)]
@@ -38,7 +44,6 @@ mod summary;
 use std::{
     collections::{BTreeMap, BTreeSet},
     mem,
-    time::Duration,
 };
 
 use observed::{CloudState, ClusterFacts, FrrObjects, Memory, Observed, Resource};
@@ -49,9 +54,10 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     finalizer_grace::FinalizerGrace,
+    live_reads::LiveReads,
     messages::{
-        Address, Command, ConfigEvent, Metrics, NetworksEvent, PeerSyncEvent, PeeringMetrics,
-        PeeringSummary, RecorderEvent, RoutingsReport, Subject, if_changed,
+        Address, Command, ConfigEvent, Metrics, NetworksEvent, NodeForwarding, PeerSyncEvent,
+        PeeringMetrics, PeeringSummary, Reader, RecorderEvent, RoutingsReport, Subject, if_changed,
     },
     resource::{send_wishes, warn},
     settings::Settings,
@@ -59,18 +65,15 @@ use super::{
 use crate::{
     Time,
     cloud::Topology,
-    cluster::{FRR_CONFIGURATIONS, NETWORK, frr::Stored, ovn::NetworkOperator},
+    cluster::{FRR_CONFIGURATIONS, NETWORK, crd_of, frr::Stored, ovn::NetworkOperator},
     object::{Ledger, News, ObjectKey, Wish},
     status::{Phase, Problem, Quota},
 };
 
-/// How long a BGPSessionState may take to show the effect of a change.
-const RELOAD_TIME: Duration = Duration::from_secs(120);
-
 /// **Guarantees:**
 /// - Nothing is created before the finalizer is in place, and the finalizer is removed last.
 /// - Nothing is deleted on incomplete knowledge.
-/// - A change that drops sessions goes one zone, or one peer of each node, at a time.
+/// - A change that drops sessions goes one node, or one peer of each node, at a time.
 ///
 /// **Assumes** that frr-k8s merges configurations as its webhook does, and that OVN's copies follow
 /// their source.
@@ -78,19 +81,18 @@ const RELOAD_TIME: Duration = Duration::from_secs(120);
 pub struct Config {
     settings: Settings,
     ledger: Ledger,
-    #[serde(rename = "seen")]
     facts: ClusterFacts,
-    #[serde(rename = "existing")]
     frr_objects: FrrObjects,
     network_operator: Option<NetworkOperator>,
     cloud: CloudState,
     routings: RoutingsReport,
     memory: Memory,
+    reads: LiveReads,
+    /// Whether the configurations have ever been listed. After that, a failing feed stops no decision.
+    was_listed: bool,
     /// The configuration vanished within its finalizer's grace, and its FRRConfigurations have yet
     /// to be deleted.
-    #[serde(default)]
     abandoned: bool,
-    #[serde(flatten)]
     last: LastDecision,
     #[serde(skip)]
     step: Step,
@@ -106,7 +108,7 @@ struct LastDecision {
     /// The node labels that any selector mentions.
     label_keys: BTreeSet<String>,
     sent_peering: Option<PeeringSummary>,
-    #[serde(rename = "sent_census")]
+    sent_forwarding: NodeForwarding,
     sent_metrics: PeeringMetrics,
     wake: Option<Time>,
     #[serde(skip)]
@@ -151,6 +153,8 @@ impl Config {
             cloud: CloudState::default(),
             routings: RoutingsReport::default(),
             memory: Memory::default(),
+            reads: LiveReads::default(),
+            was_listed: false,
             abandoned: false,
             last: LastDecision::default(),
             step: Step::default(),
@@ -166,7 +170,11 @@ impl Config {
     }
 
     pub(super) fn deadline(&self) -> Option<Time> {
-        self.last.wake
+        self.last
+            .wake
+            .into_iter()
+            .chain(self.reads.deadline())
+            .min()
     }
 
     /// Whether the event cannot change any decision.
@@ -200,21 +208,17 @@ impl Config {
             }
             ConfigEvent::Forwarding(report) => self.cloud.forwarding = report,
             ConfigEvent::Routings(report) => self.routings = report,
+            ConfigEvent::Read(key, result) => self.reads.fold(&key, result),
         }
     }
 
     fn store_frr_object(&mut self, name: &str, stored: Option<Stored>, now: Time) {
-        let before = self.frr_objects.remove(name).map(|stored| stored.router);
-        let after = stored.as_ref().map(|stored| &stored.router);
-        if let Some(group) = self.memory.groups.get_mut(name)
-            && before.as_ref() != after
-        {
-            group.changed = now;
+        let before = self.frr_objects.remove(name);
+        let is_ours = |stored: &Stored| stored.is_managed_by(self.settings.api.names().manager);
+        if before.iter().chain(&stored).any(is_ours) && before != stored {
             self.cloud.require_listing_from(now);
-            let drops_sessions =
-                before.is_some_and(|before| after.is_none_or(|after| after.clashes_with(&before)));
-            if drops_sessions {
-                self.memory.reloading_until = now + RELOAD_TIME;
+            if stored.is_none() {
+                self.memory.object_vanished_at = Some(now);
             }
         }
         if let Some(stored) = stored {
@@ -223,12 +227,13 @@ impl Config {
     }
 
     pub(super) fn decide(&mut self, now: Time) -> Vec<Command> {
-        if self.step.only_noise.take() == Some(true) {
+        let is_due = self.deadline().is_some_and(|at| at <= now);
+        if self.step.only_noise.take() == Some(true) && !is_due {
             return Vec::new();
         }
         let api = self.settings.api;
-        if !self.ledger.availability(api.names().config_kind).is_known() {
-            self.last.wake = None;
+        self.was_listed |= self.ledger.availability(api.names().config_kind).is_known();
+        if !self.was_listed {
             return Vec::new();
         }
 
@@ -241,6 +246,9 @@ impl Config {
             Some(resource) => self.decide_configuration(resource, now, &mut output),
             None => self.decide_without_configuration(now, &mut output),
         };
+        output
+            .commands
+            .extend(self.reads.begin(Reader::Config, now));
         self.send(plan, summary, output)
     }
 
@@ -252,7 +260,13 @@ impl Config {
     ) -> (Plan, PeeringSummary) {
         self.remember(resource, now, output);
 
-        let stage = lifecycle::stage(resource, &self.routings, self.memory.released);
+        let deletion = self.observed(now).deletion();
+        let stage = lifecycle::stage(
+            resource,
+            &self.routings,
+            deletion.as_ref(),
+            self.memory.released,
+        );
         let scope = scope::plan(&self.observed(now), resource, &stage);
         // A new scope drops what is known of the cloud, so the other steps must see it applied.
         self.cloud.require_listing_from(scope.listing_from);
@@ -263,7 +277,14 @@ impl Config {
         let observed = self.observed(now);
         let mut plan = plan::plan(&observed, resource, &stage, &scope);
         let summary = summary::for_networks(&observed, resource, &stage, &scope, &plan);
-        output.wake = summary.wake.into_iter().chain(plan.wake()).min();
+        output.wake = [
+            summary.wake,
+            plan.wake(),
+            ovn_restart::awaited_until(&observed),
+        ]
+        .into_iter()
+        .flatten()
+        .min();
         let report = if plan.removes_finalizer {
             None
         } else {
@@ -274,12 +295,14 @@ impl Config {
         };
 
         self.memory = mem::take(&mut plan.memory);
+        self.cloud.require_listing_from(plan.listing_from());
         for kind in &plan.watches {
             if self.last.watched.insert((*kind).to_owned()) {
                 output.commands.push(Command::Watch((*kind).into()));
             }
         }
         if let Some(report) = report {
+            self.memory.timers = report.timers;
             self.memory.over_quota = !plan.quotas().is_empty();
             if report.phase == Phase::Ready {
                 self.memory.grace = FinalizerGrace::Over;
@@ -304,7 +327,7 @@ impl Config {
             plan.wishes = cleanup.wishes;
         }
         output.commands.extend(self.cloud.set_scope(None));
-        (plan, summary::without_configuration())
+        (plan, summary::without_configuration(&self.observed(now)))
     }
 
     /// Brings the memory up to date with the resource as it is now.
@@ -322,7 +345,21 @@ impl Config {
         }
         let observed = self.observed(now);
         let is_fresh = observed.is_known(&FRR_CONFIGURATIONS) && !observed.has_our_frr_objects();
+        self.memory.ovn_restart = ovn_restart::next(&observed, resource);
         self.memory.grace = self.memory.grace.next(lifecycle, is_fresh, now);
+        match resource.auto_forwarding {
+            None => self.memory.no_auto_forwarding = false,
+            Some(Ok(is_on)) => self.memory.no_auto_forwarding = !is_on,
+            Some(Err(_)) => {}
+        }
+        if lifecycle.deleting {
+            let since = *self.memory.deleting_since.get_or_insert(now);
+            self.reads
+                .request(&crd_of(&self.settings.api.names().configs()), since);
+        }
+        if let Some(since) = self.memory.object_vanished_at {
+            self.reads.confirm(&resource.key, &lifecycle.uid, since);
+        }
         self.abandoned = false;
         if if_changed(&mut self.memory.revision, lifecycle.into()).is_some() {
             self.cloud.require_listing_from(now);
@@ -364,8 +401,12 @@ impl Config {
         commands.extend(send_wishes(&mut self.ledger));
 
         commands.extend(self.cloud.send_desired_peers(|set| plan.desired_peers(set)));
-        commands.extend(self.cloud.send_desired_forwarding(plan.forwarding));
-        commands.extend(self.cloud.request_listing());
+        let forwarding = mem::take(&mut plan.forwarding);
+        commands.extend(self.cloud.send_desired_forwarding(forwarding.desired));
+        commands.extend(self.cloud.request_listing(plan.awaits_the_cloud()));
+        if let Some(nodes) = if_changed(&mut self.last.sent_forwarding, forwarding.of_workloads) {
+            commands.push(Command::tell(NetworksEvent::Forwarding(nodes)));
+        }
         if mem::take(&mut self.step.session_changed) && self.cloud.view().is_some() {
             commands.push(Command::tell(PeerSyncEvent::SessionChanged));
         }
@@ -397,6 +438,7 @@ impl Config {
             network_operator: self.network_operator.as_ref(),
             cloud: &self.cloud,
             routings: &self.routings,
+            reads: &self.reads,
             memory: &self.memory,
             wished: &self.last.wished,
         }

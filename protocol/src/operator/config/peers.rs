@@ -1,31 +1,38 @@
-//! Step 6: which peers each set should have, and which it may lose.
+//! Step 7: which peers each set should have, and which it may lose.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     net::Ipv4Addr,
+    time::Duration,
 };
 
 use super::{
-    frr::FrrWrites,
     group::Group,
-    observed::Observed,
+    observed::{Observed, Relabelling},
     replacement,
+    rollout::Rollout,
     router_node::{RouterNode, Routers, SessionEvidence},
 };
 use crate::{
+    Time,
     api::ConfigSpec,
+    bgp::Liveness,
     cloud::{Capabilities, PeerId, PeerOptions, PeerSet, PeerSetId, SetState},
     cluster::{FRR_CONFIGURATIONS, NodeName},
     operator::messages::{DesiredPeer, DesiredPeers, ForwardingState, Prune},
     status::Quota,
 };
 
+/// After every router has lost its label, how long the other nodes keep their peers once the first
+/// has it back. Labels are put back one node at a time.
+const RELABELLING_TIME: Duration = Duration::from_secs(120);
+
 pub(super) struct Inputs<'a> {
     pub observed: &'a Observed<'a>,
     pub spec: &'a ConfigSpec,
     pub routers: &'a Routers,
     pub groups: &'a [Group],
-    pub frr: &'a FrrWrites,
+    pub rollout: &'a Rollout,
     /// Whether enough is known to delete anything.
     pub may_prune: bool,
 }
@@ -39,6 +46,12 @@ pub(super) struct CloudPlan {
     pub quotas: Vec<Quota>,
     /// The router node that each peer's address was last seen on.
     pub addresses: BTreeMap<Ipv4Addr, NodeName>,
+    pub relabelling: Relabelling,
+    /// The next peer's replacement needs a listing that began at this time or later.
+    pub listing_from: Time,
+    /// Whether a peer is waiting for another's session or routes, and not for a write.
+    pub is_waiting: bool,
+    pub wake: Option<Time>,
 }
 
 pub(super) fn plan(inputs: &Inputs, sets: Option<&[PeerSet]>) -> CloudPlan {
@@ -47,6 +60,7 @@ pub(super) fn plan(inputs: &Inputs, sets: Option<&[PeerSet]>) -> CloudPlan {
     } = inputs;
     let mut plan = CloudPlan {
         addresses: observed.memory.routers.clone(),
+        relabelling: relabelling(observed, routers),
         ..CloudPlan::default()
     };
     let Some(capabilities) = inputs.spec.capabilities() else {
@@ -78,17 +92,23 @@ pub(super) fn plan(inputs: &Inputs, sets: Option<&[PeerSet]>) -> CloudPlan {
     let has_left = |name: &NodeName| routers.nodes.iter().all(|router| router.name != *name);
     let departed = plan.addresses.iter().filter(|(_, name)| has_left(name));
 
-    let wanted = inputs.spec.peer_options();
-    let is_ready = |router: &RouterNode| {
-        let is_applied = inputs
-            .group_of(router)
-            .is_some_and(|group| inputs.frr.applied.contains(&group.name));
-        is_applied && plan.options.get(&router.name) == Some(&wanted)
-    };
+    let departed = departed.map(|(address, _)| *address).collect();
+    let mut relabelled = BTreeSet::new();
+    if let Relabelling::Until(until) = plan.relabelling {
+        let others = observed
+            .facts
+            .nodes
+            .iter()
+            .filter(|(name, _)| has_left(name));
+        relabelled.extend(others.flat_map(|(_, node)| &node.addresses));
+        plan.wake = Some(until);
+    }
+    let replace = inputs.replacements(&mut plan);
     let shared = AllSets {
         options: &plan.options,
-        departed: departed.map(|(address, _)| *address).collect(),
-        replace: replacement::due(routers, wanted, is_ready),
+        departed,
+        replace,
+        relabelled,
     };
     let available = sets
         .iter()
@@ -110,6 +130,23 @@ struct AllSets<'a> {
     /// The addresses that were seen on a router node, and no longer are.
     departed: BTreeSet<Ipv4Addr>,
     replace: BTreeSet<PeerId>,
+    /// The addresses of nodes that may be about to become routers again.
+    relabelled: BTreeSet<Ipv4Addr>,
+}
+
+fn relabelling(observed: &Observed, routers: &Routers) -> Relabelling {
+    let before = observed.memory.relabelling;
+    if !routers.are_listed {
+        return before;
+    }
+    if routers.nodes.is_empty() {
+        return Relabelling::NoRouters;
+    }
+    match before {
+        Relabelling::NoRouters => Relabelling::Until(observed.now + RELABELLING_TIME),
+        Relabelling::Until(until) if observed.now < until => before,
+        Relabelling::Until(_) | Relabelling::No => Relabelling::No,
+    }
 }
 
 impl Inputs<'_> {
@@ -119,18 +156,70 @@ impl Inputs<'_> {
             .find(|group| group.zone.is_none() || group.zone == router.zone)
     }
 
-    /// A new peer must match the node's FRRConfiguration as it is, or as it is about to be.
+    /// A new peer must match the node's FRRConfigurations as they are, or are about to be. It gets
+    /// BFD only after the node has, and loses it before.
     fn options(&self, router: &RouterNode) -> Option<PeerOptions> {
         let group = self.group_of(router)?;
-        let asn = match group.stored_asn {
-            Some(stored) if group.held || self.frr.refused.contains(&group.name) => stored,
-            None if group.held => return None,
-            Some(_) | None => group.wanted.asn,
+        let stored = &self.rollout.nodes.get(&router.name)?.stored;
+        let Some(asn) = stored.asn else {
+            return (!group.held).then(|| self.spec.peer_options());
         };
-        Some(PeerOptions {
-            asn,
-            liveness: self.spec.liveness,
-        })
+        let liveness = if stored.uses_bfd() {
+            self.spec.liveness
+        } else {
+            Liveness::BgpKeepalive
+        };
+        Some(PeerOptions { asn, liveness })
+    }
+
+    /// The peers whose turn it is to be replaced. Notes in `plan` what the others wait for.
+    fn replacements(&self, plan: &mut CloudPlan) -> BTreeSet<PeerId> {
+        let Self {
+            observed,
+            routers,
+            rollout,
+            ..
+        } = self;
+        let wanted = self.spec.peer_options();
+        let mut ready = BTreeMap::new();
+        let mut believable_from = Time::default();
+        for router in &routers.nodes {
+            let is_free = self.group_of(router).is_some_and(|group| !group.held);
+            let node = rollout
+                .nodes
+                .get(&router.name)
+                .filter(|node| node.stored.asn.is_some());
+            let (Some(node), Some(&options), true) =
+                (node, plan.options.get(&router.name), is_free)
+            else {
+                continue;
+            };
+            if options != wanted {
+                continue;
+            }
+            ready.insert(&router.name, options);
+            let mut peers = router
+                .wanted_sessions()
+                .filter_map(|session| session.peer.as_ref());
+            if peers.any(|peer| peer.is_ours() && peer.differs_from(options))
+                && !router.is_out_of_service
+            {
+                believable_from = believable_from.max(node.believable_from());
+                plan.is_waiting = true;
+            }
+            plan.is_waiting |=
+                router.sessions.iter().any(|session| session.outgoing) && self.may_prune;
+        }
+        if observed.now < believable_from {
+            plan.wake = plan.wake.into_iter().chain([believable_from]).min();
+        } else {
+            plan.listing_from = believable_from;
+        }
+        let is_fresh = observed
+            .cloud
+            .view()
+            .is_some_and(|view| view.listed >= Some(believable_from));
+        replacement::due(routers, &ready, is_fresh && !rollout.is_under_way())
     }
 
     /// `set` is `None` if the topology does not show it.
@@ -145,7 +234,7 @@ impl Inputs<'_> {
         let zone = set.and_then(|set| set.zone.as_ref());
 
         let mut peers: BTreeMap<Ipv4Addr, DesiredPeer> = BTreeMap::new();
-        let mut spared = BTreeSet::new();
+        let mut spared = shared.relabelled.clone();
         let mut has_node_without_address = false;
         for router in &self.routers.nodes {
             let session = router
@@ -163,17 +252,32 @@ impl Inputs<'_> {
                     forwards: true,
                 });
                 // A new node can have the address of one that is still listed. Then both must forward.
-                peer.forwards &= matches!(
-                    router.forwarding,
-                    Some(ForwardingState::Enabled | ForwardingState::JustEnabled)
-                );
+                peer.forwards &= router
+                    .forwarding
+                    .as_ref()
+                    .is_some_and(ForwardingState::forwards);
             } else if session.is_some() || router.is_in_doubt() || !is_understood {
                 let addresses = self.possible_addresses(router);
                 let may_be_here =
                     zone.is_none() || router.zone.is_none() || router.zone.as_ref() == zone;
-                let may_exist = router.forwarding != Some(ForwardingState::NoInstance);
+                let may_exist = !matches!(
+                    router.forwarding,
+                    Some(ForwardingState::NoInstance | ForwardingState::Terminated)
+                );
                 has_node_without_address |= addresses.is_empty() && may_be_here && may_exist;
                 spared.extend(addresses);
+            }
+        }
+
+        for router in self
+            .routers
+            .nodes
+            .iter()
+            .filter(|router| router.cannot_forward())
+        {
+            if let Some(address) = router.address {
+                peers.remove(&address);
+                spared.remove(&address);
             }
         }
 
@@ -194,6 +298,7 @@ impl Inputs<'_> {
             peers,
             prune,
             replace,
+            create_from: self.observed.unrecorded_peers_listed_at(),
         }
     }
 
@@ -201,7 +306,8 @@ impl Inputs<'_> {
         let primary = self
             .observed
             .cloud
-            .primary_address_of(router.node.instance.as_ref());
+            .instance(router.node.instance.as_ref())
+            .and_then(|instance| instance.address);
         router
             .node
             .addresses
@@ -264,35 +370,35 @@ mod tests {
     use super::*;
     use crate::{
         operator::{
-            config::samples::{Cluster, SET, cloud_spec, group, peer_set, router, routers},
-            samples::{ASN, NEW_ASN, address, peer},
+            config::{
+                loading,
+                samples::{Cluster, SET, cloud_spec, group, peer_set, router, routers},
+            },
+            samples::{NEW_ASN, OPTIONS, address, peer},
         },
         status::Ineligible,
     };
 
-    fn plan_for(
-        cluster: &Cluster,
-        nodes: Vec<RouterNode>,
-        group: Group,
-        frr: &FrrWrites,
-    ) -> CloudPlan {
+    /// With the nodes' FRRConfigurations as the cluster has them.
+    fn plan_for(cluster: &Cluster, spec: &ConfigSpec, nodes: Vec<RouterNode>) -> CloudPlan {
+        let (observed, routers) = (cluster.observed(), routers(nodes));
         let inputs = Inputs {
-            observed: &cluster.observed(),
-            spec: &cloud_spec(),
-            routers: &routers(nodes),
-            groups: &[group],
-            frr,
+            observed: &observed,
+            spec,
+            routers: &routers,
+            groups: &[group("a")],
+            rollout: &Rollout {
+                nodes: loading::track(&observed, &routers),
+                ..Rollout::default()
+            },
             may_prune: true,
         };
         plan(&inputs, Some(&[peer_set(SET, "a")]))
     }
 
     fn desired(cluster: &Cluster, nodes: Vec<RouterNode>) -> DesiredPeers {
-        plan_for(cluster, nodes, group("a"), &FrrWrites::default())
-            .peers
-            .unwrap()
-            .remove(&SET.into())
-            .unwrap()
+        let peers = plan_for(cluster, &cloud_spec(), nodes).peers;
+        peers.unwrap().remove(&SET.into()).unwrap()
     }
 
     #[test]
@@ -337,24 +443,33 @@ mod tests {
     }
 
     #[test]
-    fn new_peers_keep_the_old_asn_while_the_new_one_is_refused() {
-        let mut moved = group("a");
-        moved.wanted.asn = NEW_ASN;
-        let asn = |refused| {
-            let frr = FrrWrites {
-                refused,
-                ..FrrWrites::default()
-            };
-            plan_for(
-                &Cluster::new(),
-                vec![router(1, "a", &[true])],
-                moved.clone(),
-                &frr,
-            )
-            .options[&"node-1".into()]
-                .asn
+    fn a_peer_gets_a_new_asn_or_bfd_only_once_its_node_has_it() {
+        let spec = ConfigSpec {
+            local_asn: NEW_ASN,
+            liveness: Liveness::Bfd,
+            ..cloud_spec()
         };
-        assert_eq!((asn(Vec::new()), asn(vec!["a".into()])), (NEW_ASN, ASN));
+        let options = |cluster: &Cluster| {
+            plan_for(cluster, &spec, vec![router(1, "a", &[true])]).options[&"node-1".into()]
+        };
+        let (mut cluster, mut stored) = (Cluster::new(), group("a"));
+        cluster.store_group(&stored);
+        assert_eq!(options(&cluster), OPTIONS);
+
+        (stored.wanted.asn, stored.wanted.liveness) = (NEW_ASN, Liveness::Bfd);
+        cluster.store_group(&stored);
+        assert_eq!(options(&cluster), spec.peer_options());
+    }
+
+    #[test]
+    fn after_every_label_was_lost_the_nodes_that_are_not_back_yet_keep_their_peers_for_a_while() {
+        let mut cluster = Cluster::with_nodes(&[(1, "a"), (2, "a")]);
+        let loses_its_peer =
+            |cluster: &Cluster| desired(cluster, vec![router(1, "a", &[true])]).removes(address(2));
+        cluster.memory.relabelling = Relabelling::NoRouters;
+        assert!(!loses_its_peer(&cluster));
+        cluster.memory.relabelling = Relabelling::Until(cluster.now);
+        assert!(loses_its_peer(&cluster));
     }
 
     #[test]
@@ -362,7 +477,7 @@ mod tests {
         let nodes = (1..=21)
             .map(|number| router(number, "a", &[true]))
             .collect();
-        let quotas = plan_for(&Cluster::new(), nodes, group("a"), &FrrWrites::default()).quotas;
+        let quotas = plan_for(&Cluster::new(), &cloud_spec(), nodes).quotas;
         assert_eq!(
             quotas,
             [Quota::PeersPerSet {

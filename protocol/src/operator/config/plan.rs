@@ -4,12 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
     cleanup, credentials,
+    forwarding::{self, ForwardingPlan},
     frr::{self, FrrWrites},
     group::Group,
     groups::{self, GroupPlan},
     lifecycle::{Stage, unsupported_platform},
+    loading,
     observed::{Memory, Observed, Resource},
     peers::{self, CloudPlan},
+    rollout::{self, Rollout},
     router_node::{Routers, SessionEvidence},
     routers,
     scope::{self, CloudTask, ScopePlan},
@@ -18,10 +21,10 @@ use crate::{
     Time,
     api::{CONFIG_NAME, ConfigSpec, FoundEnabled},
     cloud::PeerSetId,
-    cluster::{CREDENTIALS_REQUESTS, FRR_CONFIGURATIONS, NETWORK, ovn::NetworkOperator},
-    labels::ZONE_LABEL,
+    cluster::{CREDENTIALS_REQUESTS, FRR_CONFIGURATIONS, NETWORK, NodeName, ovn::NetworkOperator},
+    labels::{HOSTNAME_LABEL, ZONE_LABEL},
     object::{ObjectKey, Wish},
-    operator::messages::{DesiredForwarding, DesiredPeers},
+    operator::messages::DesiredPeers,
     runtime::Availability,
     status::Quota,
 };
@@ -36,7 +39,7 @@ pub(super) struct Plan {
     pub peers: BTreeMap<PeerSetId, DesiredPeers>,
     /// What to tell the writers of all other sets.
     pub other_peers: DesiredPeers,
-    pub forwarding: DesiredForwarding,
+    pub forwarding: ForwardingPlan,
     /// Whether the wishes remove the configuration's finalizer.
     pub removes_finalizer: bool,
     /// The results of the steps, for a configuration that is active.
@@ -45,10 +48,14 @@ pub(super) struct Plan {
     pub memory: Memory,
 }
 
+#[derive(Default)]
 pub(super) struct Peering {
     pub routers: Routers,
     /// `None` until enough is known to plan them.
     pub groups: Option<GroupPlan>,
+    pub rollout: Rollout,
+    /// The nodes whose FRR has yet to load our latest change, and until when each is waited for.
+    pub not_loaded: Vec<(NodeName, Time)>,
     pub frr: FrrWrites,
     pub cloud: CloudPlan,
     /// The node labels that any selector mentions.
@@ -67,7 +74,28 @@ impl Plan {
     }
 
     pub fn wake(&self) -> Option<Time> {
-        self.peering.as_ref()?.groups.as_ref()?.wake
+        let peering = self.peering.as_ref()?;
+        let loads = peering.not_loaded.iter().map(|(_, until)| *until);
+        loads
+            .chain(peering.rollout.wake)
+            .chain(peering.cloud.wake)
+            .min()
+    }
+
+    /// The next step that drops a session needs a listing that began at this time or later.
+    pub fn listing_from(&self) -> Time {
+        let times = self
+            .peering
+            .iter()
+            .map(|peering| peering.rollout.listing_from.max(peering.cloud.listing_from));
+        times.max().unwrap_or_default()
+    }
+
+    /// Whether a change is waiting for sessions or routes to show in the cloud.
+    pub fn awaits_the_cloud(&self) -> bool {
+        self.peering
+            .as_ref()
+            .is_some_and(|peering| peering.rollout.is_under_way() || peering.cloud.is_waiting)
     }
 }
 
@@ -96,8 +124,9 @@ pub(super) fn plan(
         Stage::Active { spec, acting } => keep_peering(observed, resource, spec, *acting, scope),
     };
     let lifecycle = &resource.lifecycle;
-    plan.memory.released =
-        lifecycle.deleting && (plan.removes_finalizer || observed.memory.released);
+    // An orphaning can be taken back, so only the end of a teardown is remembered.
+    let is_torn_down = *stage == Stage::TearingDown && plan.removes_finalizer;
+    plan.memory.released = lifecycle.deleting && (is_torn_down || observed.memory.released);
     if plan.removes_finalizer {
         let wish = Wish::about(&lifecycle.uid).finalizer(observed.names().config_finalizer, false);
         plan.wishes.insert(resource.key.clone(), wish);
@@ -134,11 +163,17 @@ fn tear_down(observed: &Observed, resource: &Resource, scope: &ScopePlan) -> Pla
     let mut plan = Plan {
         wishes: cleanup.wishes,
         other_peers: scope.default_peers(),
-        removes_finalizer: cleanup.is_done && peers_are_gone,
         ..do_nothing(observed)
     };
-    plan.memory.groups.clear();
-    with_credentials(plan, observed, resource)
+    plan.memory.zones.clear();
+    if !cleanup.is_done || !peers_are_gone {
+        return with_credentials(plan, observed, resource);
+    }
+    // The credentials go last, since deleting the peers needs them.
+    let credentials = cleanup::delete_credentials_request(observed);
+    plan.wishes.extend(credentials.wishes);
+    plan.removes_finalizer = credentials.is_done;
+    plan
 }
 
 fn keep_peering(
@@ -178,19 +213,14 @@ fn keep_peering(
     if let Some(location) = scope.peering_location()
         && peering.routers.are_listed
     {
-        let nodes = peering.routers.with_forwarders();
-        let nodes =
-            nodes.filter_map(|router| Some((router.node.instance.clone()?, router.name.clone())));
-        plan.forwarding = DesiredForwarding {
-            location: acting.then(|| location.clone()),
-            nodes: nodes.collect(),
-        };
+        plan.forwarding = forwarding::plan(observed, &peering.routers, acting.then_some(location));
+        plan.memory.workload_nodes = plan.forwarding.workload_nodes.clone();
     }
     plan.peering = Some(peering);
     plan
 }
 
-/// Steps 3 to 6.
+/// Steps 3 to 7.
 fn run_steps(
     observed: &Observed,
     resource: &Resource,
@@ -203,24 +233,35 @@ fn run_steps(
     let sets = sets.as_deref();
 
     let routers = routers::routers(observed, spec, sets, uses_cloud);
-    let group_plan = groups::plan(observed, spec, sets, &routers, acting);
+    let group_plan = groups::plan(observed, spec, sets, &routers);
     let groups = group_plan.as_ref().map_or(&[][..], |plan| &plan.groups);
     let may_prune = group_plan.as_ref().is_some_and(|plan| plan.may_prune);
+
+    let nodes = loading::track(observed, &routers);
+    let not_loaded = loading::not_loaded(observed, &routers, &nodes);
+    let rollout = match &group_plan {
+        Some(plan) => rollout::plan(observed, plan, &routers, nodes, acting),
+        None => Rollout {
+            nodes,
+            bfd_needs_rollout: observed.memory.bfd_needs_rollout,
+            ..Rollout::default()
+        },
+    };
 
     let frr = if group_plan.is_some() && frr_is_served(observed) {
         // With a cloud, an object may hold a neighbor that only the peers show to be in use.
         let peers_are_known = !uses_cloud || routers.evidence != SessionEvidence::Unknown;
-        let lifecycle = &resource.lifecycle;
         let may_prune = may_prune && peers_are_known;
         frr::writes(&frr::Inputs {
             observed,
-            lifecycle,
+            resource,
+            rollout: &rollout,
             groups,
             routers: &routers,
             may_prune,
         })
     } else {
-        FrrWrites::none(observed)
+        FrrWrites::default()
     };
     let cloud = peers::plan(
         &peers::Inputs {
@@ -228,7 +269,7 @@ fn run_steps(
             spec,
             routers: &routers,
             groups,
-            frr: &frr,
+            rollout: &rollout,
             may_prune,
         },
         sets,
@@ -238,6 +279,8 @@ fn run_steps(
     Peering {
         routers,
         groups: group_plan,
+        rollout,
+        not_loaded,
         frr,
         cloud,
         label_keys,
@@ -281,17 +324,38 @@ fn next_memory(observed: &Observed, scope: &ScopePlan, peering: &Peering) -> Mem
     }
     memory.location = scope::location_to_remember(observed, scope);
     if let Some(plan) = &peering.groups {
-        memory.groups = plan.memory.clone();
+        let groups = plan.groups.iter();
+        memory.zones = groups
+            .map(|group| (group.name.clone(), group.zone.clone()))
+            .collect();
     }
-    for (name, group) in &mut memory.groups {
-        group.recreating = peering.frr.recreating.get(name).cloned();
+    memory.nodes = peering.rollout.nodes.clone();
+    memory.bfd_needs_rollout = peering.rollout.bfd_needs_rollout;
+    memory.relabelling = peering.cloud.relabelling;
+    // The deadline is for each step of a rollout, and not for the whole of it.
+    let has_a_new_turn = memory.nodes.iter().any(|(name, node)| {
+        node.turn.is_some()
+            && observed
+                .memory
+                .nodes
+                .get(name)
+                .is_none_or(|before| before.turn.is_none())
+    });
+    let mut replaced = peering
+        .cloud
+        .peers
+        .iter()
+        .flatten()
+        .flat_map(|(_, desired)| &desired.replace);
+    if has_a_new_turn || replaced.any(|peer| !peering.routers.being_replaced.contains(peer)) {
+        memory.timers.progressed_at = observed.now;
     }
     memory.routers = peering.cloud.addresses.clone();
     memory
 }
 
 fn label_keys(observed: &Observed, spec: &ConfigSpec, groups: &[Group]) -> BTreeSet<String> {
-    let mut keys = BTreeSet::from([ZONE_LABEL.to_owned()]);
+    let mut keys = BTreeSet::from([ZONE_LABEL, HOSTNAME_LABEL].map(str::to_owned));
     let of_groups = groups.iter().map(|group| &group.wanted.selector);
     for selector in of_groups.chain([&spec.routers]).chain(&spec.forwarders) {
         keys.extend(selector.keys().cloned());

@@ -1,27 +1,34 @@
 //! Which outdated peers may be replaced now. A peer cannot be edited without dropping its session.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::router_node::{ExpectedSession, RouterNode, Routers, SessionEvidence};
-use crate::cloud::{Peer, PeerId, PeerOptions};
+use crate::{
+    cloud::{Peer, PeerId, PeerOptions},
+    cluster::NodeName,
+};
 
-/// `is_ready` says whether a node's FRRConfiguration has the wanted options already.
+/// `options` has what the peers of each node should be like, for the nodes whose FRRConfigurations
+/// are as wanted. A session is dropped only if `may_drop_sessions`.
 pub(super) fn due(
     routers: &Routers,
-    wanted: PeerOptions,
-    is_ready: impl Fn(&RouterNode) -> bool,
+    options: &BTreeMap<&NodeName, PeerOptions>,
+    may_drop_sessions: bool,
 ) -> BTreeSet<PeerId> {
     let mut due = BTreeSet::new();
     // The working peers that are their node's only one.
     let mut only_peers = Vec::new();
-    for router in routers.nodes.iter().filter(|router| is_ready(router)) {
+    for router in &routers.nodes {
+        let Some(&wanted) = options.get(&router.name) else {
+            continue;
+        };
         let sessions = own_sessions(router);
         let mut working = Vec::new();
         for peer in sessions.iter().filter_map(|session| session.peer.as_ref()) {
             match cost_of_replacing(peer, wanted, routers) {
                 Some(Cost::Nothing) => _ = due.insert(peer.id.clone()),
-                Some(Cost::ASession) => working.push(peer),
-                None => {}
+                Some(Cost::ASession) if may_drop_sessions => working.push(peer),
+                Some(Cost::ASession) | None => {}
             }
         }
         // One that has already been asked for keeps its turn.
@@ -32,7 +39,7 @@ pub(super) fn due(
             continue;
         };
         if sessions.len() == 1 {
-            only_peers.push((router, next));
+            only_peers.push((router, next, wanted));
         } else if sessions
             .iter()
             .all(|session| session.peer.is_some() && stays_up(session, &due))
@@ -43,8 +50,8 @@ pub(super) fn due(
 
     let next = only_peers
         .into_iter()
-        .min_by_key(|(_, peer)| !routers.being_replaced.contains(&peer.id));
-    if let Some((router, peer)) = next
+        .min_by_key(|(_, peer, _)| !routers.being_replaced.contains(&peer.id));
+    if let Some((router, peer, wanted)) = next
         && may_cut_off(router, routers, wanted, &due)
     {
         due.insert(peer.id.clone());
@@ -88,7 +95,7 @@ fn own_sessions(router: &RouterNode) -> Vec<&ExpectedSession> {
 }
 
 fn stays_up(session: &ExpectedSession, due: &BTreeSet<PeerId>) -> bool {
-    session.is_up() && !is_due(session, due)
+    session.works() && !is_due(session, due)
 }
 
 fn is_due(session: &ExpectedSession, due: &BTreeSet<PeerId>) -> bool {
@@ -126,7 +133,9 @@ fn may_cut_off(
             return false;
         };
         let options = only.peer.as_ref().and_then(|peer| peer.options);
-        !only.is_up() && options.is_none_or(|options| options.liveness == wanted.liveness)
+        !other.is_out_of_service
+            && !only.works()
+            && options.is_none_or(|options| options.liveness == wanted.liveness)
     };
     let loses_its_session =
         |other: &RouterNode| matches!(&other.sessions[..], [only] if is_due(only, due));
@@ -134,7 +143,8 @@ fn may_cut_off(
         .nodes
         .iter()
         .any(|other| awaits_its_session(other) || loses_its_session(other));
-    let mut other_sessions = others().flat_map(|other| &other.sessions);
+    let in_service = others().filter(|other| !other.is_out_of_service);
+    let mut other_sessions = in_service.flat_map(|other| &other.sessions);
     !one_is_cut_off && other_sessions.any(|session| stays_up(session, due))
 }
 
@@ -156,7 +166,8 @@ mod tests {
 
     /// The IDs, which are the node's number and the session's index.
     fn due_for(routers: &Routers, wanted: PeerOptions) -> Vec<String> {
-        due(routers, wanted, |_| true)
+        let options = routers.nodes.iter().map(|router| (&router.name, wanted));
+        due(routers, &options.collect(), true)
             .iter()
             .map(ToString::to_string)
             .collect()
@@ -170,7 +181,7 @@ mod tests {
     #[test]
     fn nothing_is_due_before_the_nodes_own_configuration_has_changed() {
         let routers = routers(vec![router(1, "a", &[true, true])]);
-        assert!(due(&routers, WITH_BFD, |_| false).is_empty());
+        assert!(due(&routers, &BTreeMap::new(), true).is_empty());
         assert!(due_for(&routers, OPTIONS).is_empty());
     }
 

@@ -11,7 +11,7 @@ use crate::{
     ApiVersion, Time,
     api::{Details, REGION},
     object::{Shape, Wish},
-    status::{Assessment, Cause, Finding, Phase, Problem, Topic, assess},
+    status::{Assessment, Cause, Finding, Phase, Problem, Timers, Topic, assess},
 };
 
 pub(super) struct Report {
@@ -24,6 +24,7 @@ pub(super) struct Report {
     pub quota_warning: Option<Problem>,
     /// When the status changes though nothing else does.
     pub overdue_at: Option<Time>,
+    pub timers: Timers,
 }
 
 impl Report {
@@ -34,6 +35,7 @@ impl Report {
             problems,
             warnings,
             overdue_at,
+            timers,
         } = assessment;
         if let Some(status) = status {
             wish = wish.status(status);
@@ -45,6 +47,7 @@ impl Report {
             warnings,
             quota_warning: None,
             overdue_at,
+            timers,
         }
     }
 }
@@ -52,7 +55,7 @@ impl Report {
 /// A configuration with another name than `cluster` is only told so.
 pub(super) fn misnamed(api: ApiVersion, resource: &Resource, now: Time) -> Report {
     let conditions = vec![(Topic::Patched, Cause::InvalidName.into())];
-    let mut assessment = assess(api, &resource.object, conditions, now);
+    let mut assessment = assess(api, &resource.object, conditions, Timers::default(), now);
     let mut wish = Wish::about(&resource.lifecycle.uid);
     if resource.lifecycle.deleting {
         wish = wish.finalizer(api.names().config_finalizer, false);
@@ -92,7 +95,13 @@ pub(super) fn served(
             .filter(|topology| topology.missing_servers().is_empty()),
         found_enabled: plan.memory.found_enabled,
     };
-    let mut assessment = assess(api, &resource.object, conditions, observed.now);
+    let mut assessment = assess(
+        api,
+        &resource.object,
+        conditions,
+        plan.memory.timers,
+        observed.now,
+    );
     assessment.status = assessment
         .status
         .map(|status| api.config_fields(status, &details, &resource.object.status));

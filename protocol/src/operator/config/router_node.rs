@@ -7,10 +7,8 @@ use std::{
 };
 
 use crate::{
-    bgp::Asn,
     cloud::{Peer, PeerId, PeerSetId, Zone},
     cluster::{Node, NodeName},
-    labels::{Labels, selects},
     operator::messages::ForwardingState,
     status::Ineligible,
 };
@@ -23,6 +21,8 @@ pub(super) struct Routers {
     /// The nodes that forward without peering.
     pub forwarders: Vec<RouterNode>,
     pub evidence: SessionEvidence,
+    /// There are networks to announce, and the cloud has learned none of them from any node.
+    pub nothing_is_announced: bool,
     /// The peers that a writer has been told to replace. They may go at any moment.
     pub being_replaced: BTreeSet<PeerId>,
 }
@@ -33,7 +33,8 @@ pub(super) enum SessionEvidence {
     #[default]
     Unknown,
     PeerListing {
-        /// It began after our last change, and the writers have taken in what is desired.
+        /// It began after our last change, it has the routes if they can be seen, and the writers
+        /// have taken in what is desired.
         is_current: bool,
     },
     SessionStates,
@@ -50,6 +51,8 @@ pub struct RouterNode {
     pub address: Option<Ipv4Addr>,
     /// `None`: not read yet, or there is no cloud.
     pub forwarding: Option<ForwardingState>,
+    /// Its Node is not Ready, or its instance is stopped.
+    pub is_out_of_service: bool,
     pub ineligible: Option<Ineligible>,
     pub sessions: Vec<ExpectedSession>,
 }
@@ -64,19 +67,23 @@ pub struct ExpectedSession {
     /// `None`: nothing reports on it.
     pub up: Option<bool>,
     pub bfd_up: Option<bool>,
+    pub announces: Announces,
     /// Its route server has left the spec. It is kept until the node has another session.
     pub outgoing: bool,
     /// The cloud refuses to create its peer for lack of room.
     pub over_quota: bool,
 }
 
-impl Routers {
-    pub fn selected_by<'a>(&'a self, selector: &'a Labels) -> impl Iterator<Item = &'a RouterNode> {
-        self.nodes
-            .iter()
-            .filter(|router| selects(selector, &router.node.labels))
-    }
+/// How many of the prefixes that our nodes announce the cloud has learned by way of one session.
+/// Where routes cannot be seen, it is taken to be all.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Announces {
+    Nothing,
+    Some,
+    All,
+}
 
+impl Routers {
     pub fn with_forwarders(&self) -> impl Iterator<Item = &RouterNode> {
         self.nodes.iter().chain(&self.forwarders)
     }
@@ -85,18 +92,6 @@ impl Routers {
     pub fn instances_are_read(&self) -> bool {
         self.with_forwarders()
             .all(|router| router.forwarding.is_some() || router.node.instance.is_none())
-    }
-
-    /// Whether the session is up with this local ASN, and is not about to be dropped.
-    pub fn is_up_with(&self, session: &ExpectedSession, asn: Asn) -> bool {
-        if self.evidence == SessionEvidence::NoSource {
-            return true;
-        }
-        let is_usable = |peer: &Peer| {
-            peer.options.is_none_or(|options| options.asn == asn)
-                && !self.being_replaced.contains(&peer.id)
-        };
-        session.is_up() && session.peer.as_ref().is_none_or(is_usable)
     }
 }
 
@@ -108,6 +103,7 @@ impl RouterNode {
             zone: node.zone(),
             address: None,
             forwarding: None,
+            is_out_of_service: node.not_ready,
             ineligible: None,
             sessions: Vec::new(),
         }
@@ -125,16 +121,34 @@ impl RouterNode {
         }
     }
 
-    /// Whether too little is known of it to say which peers are its own.
+    /// Whether it is known to drop traffic, and to go on doing so. A session would then draw traffic
+    /// away from nodes that can forward it.
+    pub(super) fn cannot_forward(&self) -> bool {
+        matches!(&self.forwarding, Some(ForwardingState::Failed(failure)) if failure.is_about_the_request())
+    }
+
+    pub(super) fn hostname(&self) -> String {
+        self.node.hostname(&self.name).to_owned()
+    }
+
+    /// Whether too little is known of it to say which peers are its own. Such a node keeps its peers,
+    /// and any other that is ineligible loses them.
     pub(super) fn is_in_doubt(&self) -> bool {
         match &self.ineligible {
             None => self.address.is_none() && self.sessions.is_empty(),
-            Some(Ineligible::NoEndpoint(_) | Ineligible::GroupsClash(_)) => false,
+            // The cloud stops listing an instance some time after it is terminated.
+            Some(Ineligible::NoInstance(_)) => !self.node.not_ready,
+            Some(
+                Ineligible::NoEndpoint(_)
+                | Ineligible::NoEndpointInSubnet(_)
+                | Ineligible::GroupsClash(_)
+                | Ineligible::Terminated(_)
+                | Ineligible::AddressNotForwarding(_),
+            ) => false,
             Some(
                 Ineligible::NoAddress
                 | Ineligible::NoZone
                 | Ineligible::NoProviderId
-                | Ineligible::NoInstance(_)
                 | Ineligible::NoPrimaryAddress,
             ) => true,
         }
@@ -149,6 +163,7 @@ impl ExpectedSession {
             peer: None,
             up: None,
             bfd_up: None,
+            announces: Announces::All,
             outgoing: false,
             over_quota: false,
         }
@@ -156,5 +171,10 @@ impl ExpectedSession {
 
     pub fn is_up(&self) -> bool {
         self.up == Some(true)
+    }
+
+    /// Whether traffic for every network could come by way of it.
+    pub fn works(&self) -> bool {
+        self.is_up() && self.announces == Announces::All
     }
 }

@@ -5,9 +5,9 @@ use std::{collections::BTreeSet, sync::Arc};
 use serde_json::{Value, json};
 
 use super::{
-    frr::owner_references,
     group::Group,
     observed::{CloudState, ClusterFacts, FrrObjects, Memory, Observed, Resource},
+    owners::owner_references,
     router_node::{ExpectedSession, RouterNode, Routers, SessionEvidence},
 };
 use crate::{
@@ -18,11 +18,13 @@ use crate::{
     cluster::{
         FRR_CONFIGURATIONS, NODES, Node,
         frr::{COPY_ANNOTATION, Stored, Wanted},
+        ovn::NetworkOperator,
     },
-    labels::{Labels, ZONE_LABEL},
+    labels::{HOSTNAME_LABEL, Labels, ZONE_LABEL},
     object::{Ledger, ObjectKey},
     operator::{
-        messages::{CloudView, ForwardingState, LastRead, RoutingsReport, Scope},
+        live_reads::LiveReads,
+        messages::{CloudView, ForwardingState, InstanceReport, LastRead, RoutingsReport, Scope},
         samples::{self, ASN, OPTIONS, address, location, object, peer},
         settings::Settings,
     },
@@ -89,6 +91,7 @@ pub fn peer_set(id: &str, zone: &str) -> PeerSet {
         id: id.into(),
         server: "server".into(),
         zone: Some(zone.into()),
+        subnet: None,
         addresses: vec![address(200).into()],
         state: SetState::Available {
             asn: REMOTE_ASN,
@@ -99,8 +102,11 @@ pub fn peer_set(id: &str, zone: &str) -> PeerSet {
 
 pub fn node(number: u8, zone: &str) -> Arc<Node> {
     let instance = Some(format!("i-{number}").into());
+    let mut labels = in_zone(zone);
+    labels.insert(HOSTNAME_LABEL.into(), format!("node-{number}"));
     Arc::new(Node {
-        labels: in_zone(zone),
+        labels,
+        not_ready: false,
         addresses: vec![address(number)],
         instance,
     })
@@ -136,7 +142,7 @@ pub fn routers(nodes: Vec<RouterNode>) -> Routers {
     }
 }
 
-/// A zone's group, named as the zone, whose object has the ASN that is wanted.
+/// A zone's group, named as the zone.
 pub fn group(zone: &str) -> Group {
     let api::Group {
         selector,
@@ -147,12 +153,12 @@ pub fn group(zone: &str) -> Group {
         asn: ASN,
         liveness: OPTIONS.liveness,
         neighbors,
+        except: BTreeSet::new(),
     };
     Group {
         name: zone.into(),
         zone: Some(zone.into()),
         wanted,
-        stored_asn: Some(ASN),
         held: false,
     }
 }
@@ -166,6 +172,8 @@ pub struct Cluster {
     pub cloud: CloudState,
     pub routings: RoutingsReport,
     pub memory: Memory,
+    pub network_operator: Option<NetworkOperator>,
+    reads: LiveReads,
     frr_objects: FrrObjects,
     wished: BTreeSet<ObjectKey>,
 }
@@ -175,14 +183,17 @@ impl Cluster {
         let mut cluster = Self {
             now: Time::from_millis(1_000_000),
             settings: Settings::new(API, Time::default()),
-            ledger: samples::ledger(&[FRR_CONFIGURATIONS]),
+            ledger: samples::ledger(&[FRR_CONFIGURATIONS, API.names().configs()]),
             facts: ClusterFacts::default(),
             cloud: CloudState::default(),
             routings: RoutingsReport::default(),
             memory: Memory::default(),
+            network_operator: None,
+            reads: LiveReads::default(),
             frr_objects: FrrObjects::new(),
             wished: BTreeSet::new(),
         };
+        cluster.routings.prefixes = Some(BTreeSet::new());
         cluster.facts.cluster = Some("test".into());
         cluster.set_availability(&NODES, Availability::Listed);
         cluster
@@ -196,7 +207,10 @@ impl Cluster {
                 .facts
                 .nodes
                 .insert(format!("node-{number}").into(), node(number, zone));
-            let forwarding = (ForwardingState::Enabled, Some(address(number)));
+            let forwarding = InstanceReport {
+                address: Some(address(number)),
+                ..ForwardingState::Enabled.into()
+            };
             cluster
                 .cloud
                 .forwarding
@@ -212,7 +226,8 @@ impl Cluster {
             ledger: &self.ledger,
             facts: &self.facts,
             frr_objects: &self.frr_objects,
-            network_operator: None,
+            network_operator: self.network_operator.as_ref(),
+            reads: &self.reads,
             cloud: &self.cloud,
             routings: &self.routings,
             memory: &self.memory,
@@ -234,6 +249,7 @@ impl Cluster {
             topology: LastRead::default(),
             peers_failure: None,
             instances_failure: None,
+            announcements: LastRead::default(),
             listed: Some(self.now),
             listings: [(SET.into(), self.now)].into(),
         });
@@ -260,7 +276,7 @@ impl Cluster {
     }
 
     pub fn store_managed_by(&mut self, manager: &str, group: &Group) {
-        let owners = owner_references(API.names(), &resource().lifecycle, None);
+        let owners = owner_references(&self.observed(), &resource().lifecycle, None);
         let metadata = json!({"labels": {api::MANAGED_BY: manager}, "ownerReferences": owners});
         self.store(
             &group.name,

@@ -16,12 +16,12 @@ use crate::{
 #[derive(Debug, Default, PartialEq)]
 pub(super) struct ScopePlan {
     pub task: CloudTask,
-    /// `None` if there is no task, or if the cluster's ID is not known.
+    /// `None` if there is nothing to read, or if the cluster's ID is not known.
     pub scope: Option<Scope>,
     /// An earlier listing proves nothing.
     pub listing_from: Time,
-    /// The location that the memory names has been found to hold no peer of ours.
-    pub old_location_is_empty: bool,
+    /// The location that the memory names holds no peer of ours, or is given up.
+    pub forgets_old_location: bool,
 }
 
 #[derive(Debug, Default, PartialEq)]
@@ -74,7 +74,12 @@ impl ScopePlan {
 
 pub(super) fn plan(observed: &Observed, resource: &Resource, stage: &Stage) -> ScopePlan {
     match stage {
-        Stage::Orphaning | Stage::Unsupported(_) | Stage::Invalid(_) => ScopePlan::default(),
+        Stage::Orphaning | Stage::Unsupported(_) => ScopePlan::default(),
+        // The peers are still read, so that the routings can tell whether their traffic flows.
+        Stage::Invalid(_) => match &observed.memory.location {
+            Some(location) => look_for_peers(observed, location, CloudTask::None),
+            None => ScopePlan::default(),
+        },
         Stage::TearingDown => match observed
             .memory
             .location
@@ -86,12 +91,17 @@ pub(super) fn plan(observed: &Observed, resource: &Resource, stage: &Stage) -> S
             }
             None => ScopePlan::default(),
         },
-        Stage::Active { spec, acting } => plan_active(observed, spec.cloud(), *acting),
+        Stage::Active { spec, acting } => plan_active(observed, resource, spec.cloud(), *acting),
     }
 }
 
 /// A location that the spec no longer names comes first, until it is empty.
-fn plan_active(observed: &Observed, wanted: Option<&CloudSpec>, acting: bool) -> ScopePlan {
+fn plan_active(
+    observed: &Observed,
+    resource: &Resource,
+    wanted: Option<&CloudSpec>,
+    acting: bool,
+) -> ScopePlan {
     let mut plan = ScopePlan::default();
     if let Some(old) = &observed.memory.location
         && wanted.is_none_or(|wanted| wanted.location != *old)
@@ -101,11 +111,13 @@ fn plan_active(observed: &Observed, wanted: Option<&CloudSpec>, acting: bool) ->
             None => CloudTask::RemovePeers { acting },
         };
         let old_plan = look_for_peers(observed, old, task);
-        if !old_plan.is_empty(observed) {
+        // Removing the annotation gives up on a location that is out of reach.
+        let is_given_up = wanted.is_some() && resource.noted_location.is_none();
+        if !old_plan.is_empty(observed) && !is_given_up {
             return old_plan;
         }
         plan.listing_from = old_plan.listing_from;
-        plan.old_location_is_empty = true;
+        plan.forgets_old_location = true;
     }
     if let Some(wanted) = wanted {
         plan.task = CloudTask::Peer(wanted.location.clone());
@@ -117,14 +129,14 @@ fn plan_active(observed: &Observed, wanted: Option<&CloudSpec>, acting: bool) ->
 fn look_for_peers(observed: &Observed, location: &Location, task: CloudTask) -> ScopePlan {
     let scope = scope(observed, location, Vec::new());
     let listing_from = match scope {
-        Some(_) => observed.settings.earlier_peers_listed_at(),
+        Some(_) => observed.earlier_peers_listed_at(),
         None => Time::default(),
     };
     ScopePlan {
         task,
         scope,
         listing_from,
-        old_location_is_empty: false,
+        forgets_old_location: false,
     }
 }
 
@@ -161,7 +173,7 @@ pub(super) fn location_to_remember(observed: &Observed, plan: &ScopePlan) -> Opt
             .memory
             .location
             .clone()
-            .filter(|_| !plan.old_location_is_empty),
+            .filter(|_| !plan.forgets_old_location),
     }
 }
 
@@ -169,9 +181,26 @@ pub(super) fn location_to_remember(observed: &Observed, plan: &ScopePlan) -> Opt
 mod tests {
     use super::*;
     use crate::operator::{
-        config::samples::{Cluster, cloud_spec},
+        config::samples::{Cluster, cloud_spec, resource},
         samples::{location, peer},
     };
+
+    /// For a configuration whose annotation names the old location.
+    fn plan_active(observed: &Observed, wanted: Option<&CloudSpec>, acting: bool) -> ScopePlan {
+        let resource = Resource {
+            noted_location: Some(location("old")),
+            ..resource()
+        };
+        super::plan_active(observed, &resource, wanted, acting)
+    }
+
+    #[test]
+    fn removing_the_annotation_gives_up_on_the_old_location() {
+        let mut cluster = Cluster::new();
+        cluster.memory.location = Some(location("old"));
+        let plan = super::plan_active(&cluster.observed(), &resource(), cloud_spec().cloud(), true);
+        assert_eq!(plan.task, CloudTask::Peer(location("here")));
+    }
 
     #[test]
     fn nothing_is_read_until_the_clusters_id_is_known() {

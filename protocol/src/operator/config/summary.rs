@@ -1,19 +1,25 @@
 //! What the networks machine and the metrics are told of the peering.
 
-use std::time::Duration;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use super::{
     lifecycle::{Stage, unsupported_platform},
     observed::{CloudState, Observed, Resource},
+    ovn_restart,
     plan::{Peering, Plan},
-    router_node::{ExpectedSession, RouterNode, SessionEvidence},
+    router_node::{ExpectedSession, RouterNode},
     scope::{self, ScopePlan},
 };
 use crate::{
-    Time,
+    ApiVersion, Time,
     cloud::State,
-    cluster::{FRR_CONFIGURATIONS, NETWORK, ovn::Reserved},
-    operator::messages::{ConfigReadiness, PeeringMetrics, PeeringSummary},
+    cluster::{FRR_CONFIGURATIONS, NETWORK, NODES, Node, SESSIONS, Session, ovn::Reserved},
+    operator::messages::{ConfigReadiness, Families, PeeringMetrics, PeeringSummary},
+    runtime::Availability,
     status::Phase,
 };
 
@@ -27,9 +33,10 @@ pub(super) struct Summary {
     pub wake: Option<Time>,
 }
 
-pub(super) fn without_configuration() -> PeeringSummary {
+pub(super) fn without_configuration(observed: &Observed) -> PeeringSummary {
     PeeringSummary {
         readiness: ConfigReadiness::NoConfiguration,
+        foreign_sources: foreign_sources(observed),
         ..PeeringSummary::default()
     }
 }
@@ -45,6 +52,7 @@ pub(super) fn for_networks(
     let mut summary = PeeringSummary {
         deleting: lifecycle.deleting.then(|| lifecycle.uid.clone()),
         unsupported: unsupported_platform(resource).map(str::to_owned),
+        foreign_sources: foreign_sources(observed),
         ..PeeringSummary::default()
     };
     let gives_up_at = observed.memory.first_seen + DISCOVERY_TIMEOUT;
@@ -59,11 +67,22 @@ pub(super) fn for_networks(
                 summary.readiness = readiness(observed, plan.peering.as_ref());
             }
             summary.reserved = reserved_ranges(observed);
+            summary.families = families(observed);
+            summary.ovn_is_restarting = ovn_restart::is_pending(observed);
+            summary.cloud = match stage {
+                Stage::Active { spec, .. } => spec.cloud().is_some(),
+                Stage::Invalid(_)
+                | Stage::Orphaning
+                | Stage::Unsupported(_)
+                | Stage::TearingDown => scope.scope.is_some(),
+            };
+            if summary.cloud {
+                summary.sessions = any_peer_is_up(observed, plan.peering.as_ref());
+                summary.cloud_failure = observed.cloud.listing_failure().cloned();
+            } else {
+                summary.sessions = any_session_is_reported_up(observed);
+            }
         }
-    }
-    if let (Stage::Active { spec, .. }, Some(peering)) = (stage, &plan.peering) {
-        summary.cloud = spec.cloud().is_some();
-        summary.sessions = any_session_may_be_up(observed, peering);
     }
     Summary {
         peering: summary,
@@ -111,29 +130,113 @@ fn reserved_ranges(observed: &Observed) -> Vec<(ipnet::IpNet, Reserved)> {
                 .iter()
                 .map(|subnet| (*subnet, Reserved::Vpc)),
         );
+        let blocks = topology.blocks().unwrap_or_default().iter();
+        reserved.extend(blocks.map(|block| (*block, Reserved::VpcBlock)));
     }
     reserved
 }
 
-fn any_session_may_be_up(observed: &Observed, peering: &Peering) -> Option<bool> {
-    let sessions = || {
-        peering
-            .routers
-            .nodes
-            .iter()
-            .flat_map(|router| &router.sessions)
+fn families(observed: &Observed) -> Option<Families> {
+    let neighbors = || {
+        observed
+            .our_frr_objects()
+            .flat_map(|(_, stored)| &stored.router.neighbors)
     };
-    match peering.routers.evidence {
-        SessionEvidence::Unknown => None,
-        SessionEvidence::NoSource => Some(true),
-        SessionEvidence::SessionStates => {
-            Some(sessions().next().is_none() || sessions().any(|session| session.up != Some(false)))
-        }
-        SessionEvidence::PeerListing { .. } => Some(
-            sessions().any(ExpectedSession::is_up)
-                || observed.cloud.our_peers().any(|(_, peer)| peer.is_up()),
-        ),
+    neighbors().next()?;
+    Some(Families {
+        ipv4: neighbors().any(|neighbor| neighbor.address.is_ipv4()),
+        ipv6: neighbors().any(|neighbor| neighbor.address.is_ipv6()),
+    })
+}
+
+fn foreign_sources(observed: &Observed) -> Option<BTreeMap<String, BTreeSet<String>>> {
+    if !observed.is_known(&FRR_CONFIGURATIONS) {
+        return None;
     }
+    let is_foreign = |name: &String| {
+        observed.frr_objects.get(name).is_some_and(|source| {
+            ApiVersion::ALL
+                .iter()
+                .all(|api| !source.is_managed_by(api.names().manager))
+        })
+    };
+    let mut sources: BTreeMap<String, BTreeSet<String>> = BTreeMap::new();
+    for copy in observed.frr_objects.values() {
+        if let (Some(advertisement), Some(source)) = (&copy.copied_for, &copy.copy_of)
+            && is_foreign(source)
+        {
+            sources
+                .entry(advertisement.clone())
+                .or_default()
+                .insert(source.clone());
+        }
+    }
+    Some(sources)
+}
+
+/// `None` if that cannot be seen just now.
+fn any_peer_is_up(observed: &Observed, peering: Option<&Peering>) -> Option<bool> {
+    let cloud = observed.cloud;
+    if cloud.listing_failure().is_some() {
+        // frr-k8s can still tell that every session is down, but not that the cloud has the routes.
+        let has_states = !observed.facts.sessions.is_empty();
+        return any_session_is_reported_up(observed).filter(|is_up| has_states && !is_up);
+    }
+    if !cloud.peers_are_known() {
+        return None;
+    }
+    if cloud.our_peers().any(|(_, peer)| peer.is_up()) {
+        return Some(true);
+    }
+    // Someone else's peer may carry a session of one of our nodes.
+    let routers = peering.map(|peering| &peering.routers);
+    if routers.is_some_and(|routers| !routers.are_listed) {
+        return None;
+    }
+    let mut sessions = routers
+        .iter()
+        .flat_map(|routers| &routers.nodes)
+        .flat_map(|router| &router.sessions);
+    Some(sessions.any(ExpectedSession::is_up))
+}
+
+/// It goes by the FRRConfigurations as they are, so that a mistake in the spec hides no session.
+fn any_session_is_reported_up(observed: &Observed) -> Option<bool> {
+    let facts = observed.facts;
+    match facts.availability(&SESSIONS) {
+        Availability::Listed
+            if facts.is_listed(&NODES) && observed.is_known(&FRR_CONFIGURATIONS) => {}
+        // Nothing reports on sessions, and that is no bar to Ready while a router is alive.
+        Availability::Missing | Availability::Forbidden => {
+            let is_router = |node: &&Arc<Node>| {
+                let mut objects = observed.our_frr_objects();
+                objects.any(|(_, stored)| stored.router.selector.matches(&node.labels))
+            };
+            let mut routers = facts.nodes.values().filter(is_router).peekable();
+            return Some(routers.peek().is_none() || routers.any(|node| !node.not_ready));
+        }
+        Availability::Listed | Availability::Unknown | Availability::Failing(_) => return None,
+    }
+    let is_ours = |session: &Session| {
+        let Some(node) = facts
+            .nodes
+            .get(&session.node)
+            .filter(|node| !node.not_ready)
+        else {
+            return false;
+        };
+        observed.our_frr_objects().any(|(_, stored)| {
+            let mut neighbors = stored.router.neighbors.iter();
+            stored.router.selector.matches(&node.labels)
+                && neighbors.any(|neighbor| neighbor.address == session.peer)
+        })
+    };
+    Some(
+        facts
+            .sessions
+            .values()
+            .any(|session| session.established && is_ours(session)),
+    )
 }
 
 pub(super) fn metrics(
@@ -151,6 +254,14 @@ pub(super) fn metrics(
     let lacks_its_peer = |session: &&ExpectedSession| {
         session.peer_set.is_some() && session.up.is_some() && session.peer.is_none()
     };
+    // A session cannot be up while its peer is missing or pending, and the peers have their own gauge.
+    let has_a_usable_peer = |session: &ExpectedSession| {
+        session.peer_set.is_none()
+            || session
+                .peer
+                .as_ref()
+                .is_some_and(|peer| peer.state == State::Available)
+    };
     PeeringMetrics {
         phase,
         cloud: cloud.view().is_some(),
@@ -163,7 +274,7 @@ pub(super) fn metrics(
             .filter(|session| session.up == Some(true))
             .count(),
         sessions_down: sessions()
-            .filter(|session| session.up == Some(false))
+            .filter(|session| session.up == Some(false) && has_a_usable_peer(session))
             .count(),
     }
 }

@@ -7,8 +7,8 @@ use ipnet::IpNet;
 use super::entry::{Entry, EntryKind};
 use crate::{
     cloud::{
-        Failure, InstanceId, Instances, Ownership, Peer, PeerId, PeerSetId, Route, Routes, State,
-        SurveyResult, Written,
+        Failure, Instance, InstanceId, Instances, Ownership, Peer, PeerId, PeerSetId, Route,
+        Routes, State, SurveyResult, Written,
     },
     operator::messages::LastRead,
     status::Cause,
@@ -78,8 +78,10 @@ impl CloudHistory {
 
     pub fn instances(&mut self, instances: &Instances) -> Vec<Entry> {
         let mut entries = Vec::new();
-        for (id, interface) in instances {
-            let Some(interface) = interface else { continue };
+        for (id, instance) in instances {
+            let Some(Instance::Alive(interface)) = instance else {
+                continue;
+            };
             let blocks = interface.blocks_forwarding;
             if self.blocks_forwarding.insert(id.clone(), blocks) != Some(blocks) {
                 let text = format!(
@@ -126,7 +128,10 @@ fn describe_state(peer: &Peer) -> String {
 
 fn describe_route(prefix: IpNet, route: Option<&Route>) -> Entry {
     let mut subjects = vec![prefix.to_string()];
-    let text = if let Some(Route::Installed { next_hop, tables }) = route {
+    let text = if let Some(Route::Installed {
+        next_hop, tables, ..
+    }) = route
+    {
         subjects.extend(next_hop.map(|hop| hop.to_string()));
         let next_hop = next_hop.map_or("a peer of ours".into(), |hop| hop.to_string());
         format!(

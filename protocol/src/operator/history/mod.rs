@@ -83,13 +83,18 @@ impl History {
                 | ConfigEvent::Cloud(_)
                 | ConfigEvent::Peers(..)
                 | ConfigEvent::Forwarding(_)
-                | ConfigEvent::Routings(_) => Vec::new(),
+                | ConfigEvent::Routings(_)
+                | ConfigEvent::Read(..) => Vec::new(),
             },
             Event::Networks(event) => match event {
                 NetworksEvent::Routes(routes) => self.cloud.routes(routes),
-                NetworksEvent::News(_) | NetworksEvent::Observed(_) | NetworksEvent::Peering(_) => {
-                    Vec::new()
-                }
+                NetworksEvent::News(_)
+                | NetworksEvent::Observed(_)
+                | NetworksEvent::Peering(_)
+                | NetworksEvent::Workloads(..)
+                | NetworksEvent::PodsListed(_)
+                | NetworksEvent::Forwarding(_)
+                | NetworksEvent::Read(..) => Vec::new(),
             },
             Event::PeerSync(event) => match event {
                 PeerSyncEvent::Surveyed(result) => self.cloud.failed_reads(result),
@@ -119,7 +124,7 @@ impl History {
                 }
                 ForwardingEvent::Desired(_) | ForwardingEvent::Turn => Vec::new(),
             },
-            Event::Throttle(_) | Event::EventRecorder(_) => Vec::new(),
+            Event::Workloads(_) | Event::Throttle(_) | Event::EventRecorder(_) => Vec::new(),
         }
     }
 

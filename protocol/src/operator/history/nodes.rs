@@ -53,7 +53,12 @@ impl NodeHistory {
                 vec![name],
             ),
             Some(
-                Fact::FrrPodRunning | Fact::Cluster(_) | Fact::Namespace(_) | Fact::OtherVersion(_),
+                Fact::FrrPodRunning
+                | Fact::Running(_)
+                | Fact::Workload(_)
+                | Fact::Cluster(_)
+                | Fact::Namespace(_)
+                | Fact::OtherVersion(_),
             )
             | None => {
                 return None;
@@ -84,6 +89,14 @@ impl NodeHistory {
         }
         match self.nodes.insert(name.to_owned(), node.clone()) {
             Some(before) if before == *node => None,
+            Some(before) if before.not_ready != node.not_ready => {
+                let state = if node.not_ready {
+                    "not Ready"
+                } else {
+                    "Ready again"
+                };
+                Some(format!("node {name} is {state}"))
+            }
             Some(before) if identifiers(&before) == identifiers(node) => {
                 let mut keys: BTreeSet<_> =
                     before.labels.keys().chain(node.labels.keys()).collect();

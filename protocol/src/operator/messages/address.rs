@@ -10,6 +10,7 @@ use crate::{cloud::PeerSetId, object::Contributor};
 pub enum Address {
     Config,
     Networks,
+    Workloads,
     PeerSync,
     /// The only writer of this set's peers.
     #[serde(rename = "Endpoint")]
@@ -32,6 +33,7 @@ impl fmt::Display for Address {
         f.write_str(match self {
             Self::Config => "config",
             Self::Networks => "networks",
+            Self::Workloads => "workloads",
             Self::PeerSync => "peer-sync",
             Self::PeerWriter(id) => id.as_str(),
             Self::Forwarding => "forwarding",
@@ -39,6 +41,13 @@ impl fmt::Display for Address {
             Self::EventRecorder => "announcer",
         })
     }
+}
+
+/// A machine that reads single objects from the API server.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Reader {
+    Config,
+    Networks,
 }
 
 /// A machine that writes to the cloud, and so takes turns from the throttle.

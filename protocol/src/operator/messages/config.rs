@@ -4,12 +4,12 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     forwarding::ForwardingReport, networks::RoutingsReport, peer_sync::CloudView,
-    peer_writer::PeerReport,
+    peer_writer::PeerReport, read::ReadResult,
 };
 use crate::{
     cloud::PeerSetId,
     cluster::Fact,
-    object::News,
+    object::{News, ObjectKey},
     runtime::{Observed, Slot},
 };
 
@@ -22,6 +22,7 @@ pub enum ConfigEvent {
     Peers(PeerSetId, PeerReport),
     Forwarding(ForwardingReport),
     Routings(RoutingsReport),
+    Read(ObjectKey, ReadResult),
 }
 
 impl ConfigEvent {
@@ -33,6 +34,7 @@ impl ConfigEvent {
             Self::Peers(id, _) => Slot::per("peers", id.as_str()),
             Self::Forwarding(_) => Slot::new("forwarding"),
             Self::Routings(_) => Slot::new("routings"),
+            Self::Read(key, _) => Slot::per("read", key.as_str()),
         }
     }
 }

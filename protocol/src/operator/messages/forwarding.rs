@@ -1,12 +1,16 @@
 //! What the forwarding machine hears, and what it reports.
 
-use std::{collections::BTreeMap, net::Ipv4Addr, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::Ipv4Addr,
+    sync::Arc,
+};
 
 use serde::{Deserialize, Serialize};
 
 use crate::{
     Time,
-    cloud::{Failure, InstanceId, Instances, Location, Written},
+    cloud::{Failure, InstanceDetails, InstanceId, Instances, Location, Written},
     cluster::NodeName,
     runtime::Slot,
 };
@@ -38,6 +42,9 @@ pub struct DesiredForwarding {
     #[serde(rename = "region")]
     pub location: Option<Location>,
     pub nodes: BTreeMap<InstanceId, NodeName>,
+    /// Those of them that are only read.
+    #[serde(default)]
+    pub read_only: BTreeSet<InstanceId>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -51,6 +58,7 @@ pub struct InstanceListing {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum ForwardingState {
     NoInstance,
+    Terminated,
     #[serde(rename = "On")]
     Disabled,
     /// The write that enables it fails.
@@ -63,5 +71,30 @@ pub enum ForwardingState {
     Enabled,
 }
 
-/// For each instance that has been read: its state, and the address of its primary interface.
-pub type ForwardingReport = BTreeMap<InstanceId, (ForwardingState, Option<Ipv4Addr>)>;
+impl ForwardingState {
+    pub fn forwards(&self) -> bool {
+        matches!(self, Self::Enabled | Self::JustEnabled)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct InstanceReport {
+    pub state: ForwardingState,
+    /// The address of its primary interface.
+    pub address: Option<Ipv4Addr>,
+    #[serde(default)]
+    pub details: InstanceDetails,
+}
+
+impl From<ForwardingState> for InstanceReport {
+    fn from(state: ForwardingState) -> Self {
+        Self {
+            state,
+            address: None,
+            details: InstanceDetails::default(),
+        }
+    }
+}
+
+/// Each instance that has been read.
+pub type ForwardingReport = BTreeMap<InstanceId, InstanceReport>;

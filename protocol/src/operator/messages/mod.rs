@@ -1,7 +1,8 @@
 //! Everything that the machines hear and say.
 //!
-//! All of it is stored in journals. A field or variant that is renamed keeps its stored name
-//! through `#[serde(rename)]`.
+//! All of it is stored in journals, which `history` reads in every later release. So a field or
+//! variant that is renamed keeps its stored name through `#[serde(rename)]`, and a new field has a
+//! default.
 
 mod address;
 mod config;
@@ -10,28 +11,33 @@ mod metrics;
 mod networks;
 mod peer_sync;
 mod peer_writer;
+mod read;
 mod recorder;
 mod write;
 
-pub use address::{Address, Writer};
+pub use address::{Address, Reader, Writer};
 pub use config::ConfigEvent;
 pub use forwarding::{
     DesiredForwarding, ForwardingEvent, ForwardingReport, ForwardingState, InstanceListing,
+    InstanceReport,
 };
 pub use metrics::{Metrics, PeeringMetrics};
 pub use networks::{
-    ConfigReadiness, NetworksEvent, PeeringSummary, RemainingRoutings, RoutingsReport,
+    ConfigReadiness, Families, NetworksEvent, NodeForwarding, PeeringSummary, RemainingRoutings,
+    RoutingsReport, Workloads,
 };
 pub use peer_sync::{CloudView, LastRead, ListingRequest, PeerSyncEvent, RouteInterest, Scope};
 pub use peer_writer::{DesiredPeer, DesiredPeers, PeerListing, PeerReport, PeerWriterEvent, Prune};
+pub use read::{Presence, ReadResult};
 pub use recorder::{KubernetesEvent, RecorderEvent, Subject};
 use serde::{Deserialize, Serialize};
 pub use write::{CloudWrite, WriteReason};
 
 use crate::{
     cloud::{PeerSetId, SurveyPlan, SurveyResult, Write, Written, aws},
-    object::{Contribution, Kind, ObjectKey},
-    runtime::Slot,
+    cluster::Fact,
+    object::{Contribution, Kind, ObjectKey, Reply},
+    runtime::{Observed, Slot},
 };
 
 /// An event, with the machine that it is for.
@@ -39,6 +45,8 @@ use crate::{
 pub enum Event {
     Config(ConfigEvent),
     Networks(NetworksEvent),
+    /// A pod or a namespace.
+    Workloads(Observed<Fact>),
     PeerSync(PeerSyncEvent),
     #[serde(rename = "Endpoint")]
     PeerWriter(PeerSetId, PeerWriterEvent),
@@ -54,6 +62,7 @@ impl Event {
         match self {
             Self::Config(_) => Address::Config,
             Self::Networks(_) => Address::Networks,
+            Self::Workloads(_) => Address::Workloads,
             Self::PeerSync(_) => Address::PeerSync,
             Self::PeerWriter(id, _) => Address::PeerWriter(id.clone()),
             Self::Forwarding(_) => Address::Forwarding,
@@ -67,6 +76,7 @@ impl Event {
         match self {
             Self::Config(event) => Some(event.slot()),
             Self::Networks(event) => Some(event.slot()),
+            Self::Workloads(observed) => Some(observed.slot()),
             Self::PeerSync(event) => event.slot(),
             Self::PeerWriter(_, event) => event.slot(),
             Self::Forwarding(event) => event.slot(),
@@ -78,6 +88,15 @@ impl Event {
     /// The outcome of [`Command::Survey`].
     pub fn surveyed(result: SurveyResult) -> Self {
         PeerSyncEvent::Surveyed(Box::new(result)).into()
+    }
+
+    /// The outcome of [`Command::Read`].
+    pub fn read(reader: Reader, key: ObjectKey, reply: Reply) -> Self {
+        let result = read::read_result(reply);
+        match reader {
+            Reader::Config => ConfigEvent::Read(key, result).into(),
+            Reader::Networks => NetworksEvent::Read(key, result).into(),
+        }
     }
 
     /// The outcome of [`Command::Write`], for the machine that made the write.
@@ -132,6 +151,8 @@ pub enum Command {
     Wish(ObjectKey, Option<Contribution>),
     /// Start an on-demand feed, or have one whose kind is missing look again.
     Watch(Kind),
+    /// Read a resource of ours, or a CRD, from the API server.
+    Read(Reader, ObjectKey),
     /// Deliver an event to another machine.
     Tell(Event),
     Survey(SurveyPlan),

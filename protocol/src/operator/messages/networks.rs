@@ -1,14 +1,18 @@
 //! What the networks machine hears, and what it reports.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use super::peer_sync::LastRead;
+use super::{peer_sync::LastRead, read::ReadResult};
 use crate::{
-    cloud::Routes,
-    cluster::{Fact, ovn::Reserved},
-    object::{News, Uid},
-    runtime::{Observed, Slot},
+    api::NetworkName,
+    cloud::{Failure, Routes},
+    cluster::{Fact, NodeName, ovn::Reserved},
+    object::{News, ObjectKey, Uid},
+    runtime::{Availability, Observed, Slot},
+    status::NotForwarding,
 };
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -17,6 +21,11 @@ pub enum NetworksEvent {
     Observed(Observed<Fact>),
     Peering(PeeringSummary),
     Routes(LastRead<Routes>),
+    Workloads(NetworkName, Workloads),
+    /// It follows the workloads that a listing of the pods has shown.
+    PodsListed(Availability),
+    Forwarding(NodeForwarding),
+    Read(ObjectKey, ReadResult),
 }
 
 impl NetworksEvent {
@@ -26,12 +35,45 @@ impl NetworksEvent {
             Self::Observed(observed) => observed.slot(),
             Self::Peering(_) => Slot::new("peering"),
             Self::Routes(_) => Slot::new("routes"),
+            Self::Workloads(network, _) => Slot::per("workloads", network.as_str()),
+            Self::PodsListed(_) => Slot::new("pods"),
+            Self::Forwarding(_) => Slot::new("forwarding"),
+            Self::Read(key, _) => Slot::per("read", key.as_str()),
+        }
+    }
+}
+
+/// The pods of one network.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Workloads {
+    pub nodes: BTreeSet<NodeName>,
+    /// The first few, each as `namespace/name`.
+    pub pods: Vec<String>,
+    pub has_more: bool,
+}
+
+/// Whether each node that runs such a pod forwards. One of which that is not known is left out.
+pub type NodeForwarding = BTreeMap<NodeName, Result<(), NotForwarding>>;
+
+/// The address families that the nodes have a neighbor of.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Families {
+    pub ipv4: bool,
+    pub ipv6: bool,
+}
+
+impl Families {
+    pub fn can_carry(self, subnet: &IpNet) -> bool {
+        match subnet {
+            IpNet::V4(_) => self.ipv4,
+            IpNet::V6(_) => self.ipv6,
         }
     }
 }
 
 /// All that the routings need to know of the configuration.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct PeeringSummary {
     #[serde(rename = "gate")]
     pub readiness: ConfigReadiness,
@@ -41,6 +83,15 @@ pub struct PeeringSummary {
     pub cloud: bool,
     /// Whether any session may be up. `None`: not known yet.
     pub sessions: Option<bool>,
+    /// Why that is not known, if the cloud cannot be read.
+    pub cloud_failure: Option<Failure>,
+    /// `None` while there is no neighbor.
+    pub families: Option<Families>,
+    /// OVN is restarting on the nodes, which may announce a network before they can forward to it.
+    pub ovn_is_restarting: bool,
+    /// By RouteAdvertisements, other people's FRRConfigurations that OVN copies for it. `None` until
+    /// they are listed.
+    pub foreign_sources: Option<BTreeMap<String, BTreeSet<String>>>,
     /// The ranges that no network may overlap.
     pub reserved: Vec<(IpNet, Reserved)>,
     /// The configuration with this UID is being deleted, and asks which routings remain.
@@ -61,10 +112,17 @@ pub enum ConfigReadiness {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct RoutingsReport {
     pub remaining: Option<RemainingRoutings>,
     /// Whether the networks have more prefixes than a route server takes.
     pub over_quota: bool,
+    /// With a cloud, the IPv4 prefixes that every router node should announce, as far as a route
+    /// server takes them. `None` until they are known.
+    pub prefixes: Option<BTreeSet<IpNet>>,
+    /// With a cloud, the nodes that run a pod of an advertised network. For each, whether it may be
+    /// made to forward, which it may not for a paused routing alone.
+    pub workload_nodes: BTreeMap<NodeName, bool>,
 }
 
 /// The answer to [`PeeringSummary::deleting`].

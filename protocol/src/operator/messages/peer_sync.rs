@@ -11,8 +11,8 @@ use super::address::Address;
 use crate::{
     Time,
     cloud::{
-        CredentialSource, Failure, InstanceId, Location, OwnerTag, PeerId, PeerSetId,
-        RouteServerId, SurveyResult, Topology,
+        Announcements, CredentialSource, Failure, InstanceId, Location, OwnerTag, PeerId,
+        PeerSetId, RouteServerId, SurveyResult, Topology,
     },
     runtime::Slot,
 };
@@ -99,6 +99,8 @@ pub struct CloudView {
     pub topology: LastRead<Topology>,
     pub peers_failure: Option<Failure>,
     pub instances_failure: Option<Failure>,
+    #[serde(default)]
+    pub announcements: LastRead<Announcements>,
     /// When the last listing began that changed anything, or that somebody had asked for.
     pub listed: Option<Time>,
     /// Each set that has a writer, with the start of the last listing that the writer was sent.

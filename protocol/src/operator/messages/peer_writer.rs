@@ -48,6 +48,9 @@ pub struct DesiredPeers {
     pub prune: Prune,
     /// The peers with the wrong options whose turn it is to be replaced.
     pub replace: BTreeSet<PeerId>,
+    /// A create needs a listing that began at this time or later.
+    #[serde(default)]
+    pub create_from: Time,
 }
 
 impl DesiredPeers {
@@ -112,6 +115,9 @@ pub struct PeerReport {
     /// As they were listed, with the writer's own writes since then applied.
     pub peers: Vec<Peer>,
     pub failures: Vec<(Ipv4Addr, Failure)>,
+    /// The addresses whose peers were created, and then failed or went before they were available.
+    #[serde(default)]
+    pub backing_off: BTreeSet<Ipv4Addr>,
     /// A write is due or in flight, or no listing has shown its outcome yet.
     pub busy: bool,
 }

@@ -1,5 +1,7 @@
 //! The one RouteAdvertisements that all our networks share.
 
+use std::collections::BTreeSet;
+
 use super::{
     entry::Tally,
     observed::{AdvertisementState, Observed},
@@ -25,6 +27,37 @@ pub(super) fn foreign_selectors(ledger: &Ledger, api: ApiVersion) -> Vec<Selecto
         .collect()
 }
 
+/// An advertisement that selects every FRRConfiguration stays so while OVN copies somebody else's for
+/// it, since routes may depend on that copy. Returns those objects, or `None` if it is to be narrow.
+fn wide_for(observed: &Observed) -> Option<BTreeSet<String>> {
+    let names = observed.api.names();
+    let stored = |name| observed.ledger.get(&ADVERTISEMENTS.key(name));
+    let ours = stored(names.advertisement);
+    if ours.is_some_and(|ours| !ovn::selects_every_source(ours)) {
+        return None;
+    }
+    let predecessor = names.predecessor.map(|previous| previous.advertisement);
+    let wide: Vec<&str> = predecessor
+        .into_iter()
+        .chain([names.advertisement])
+        .filter(|name| stored(name).is_some_and(|object| ovn::selects_every_source(object)))
+        .collect();
+    let Some(copied) = &observed.peering.foreign_sources else {
+        let last = observed.advertisement.wide_for.clone();
+        return last.or((!wide.is_empty()).then(BTreeSet::new));
+    };
+    let sources = wide.into_iter().filter_map(|name| copied.get(name));
+    let sources: BTreeSet<String> = sources.flatten().cloned().collect();
+    if !sources.is_empty() {
+        return Some(sources);
+    }
+    // While it is being made again, the lack of copies proves nothing.
+    let is_accepted =
+        ours.is_some_and(|ours| ovn::advertisement_verdict(ours) == ovn::Verdict::Accepted);
+    let last = observed.advertisement.wide_for.clone();
+    last.filter(|last| !last.is_empty() && !is_accepted)
+}
+
 /// It exists while a routing keeps a network, and goes with the last network of ours.
 pub(super) fn wish(observed: &Observed, networks: Tally) -> Wish {
     let manager = observed.api.names().manager;
@@ -35,7 +68,8 @@ pub(super) fn wish(observed: &Observed, networks: Tally) -> Wish {
         return Wish::default();
     }
     if networks.kept > 0 {
-        return Wish::default().shaped(ovn::advertisement_shape(manager));
+        let is_wide = wide_for(observed).is_some();
+        return Wish::default().shaped(ovn::advertisement_shape(manager, is_wide));
     }
     match uid_if_managed(observed.ledger, &key(observed.api), manager) {
         Some(uid) if networks.ours == 0 => Wish::delete(uid),
@@ -47,9 +81,9 @@ pub(super) fn state(observed: &Observed, networks: Tally) -> AdvertisementState 
     let ledger = observed.ledger;
     let key = key(observed.api);
     let manager = observed.api.names().manager;
-    let as_wanted = ledger
-        .get(&key)
-        .filter(|_| ledger.has_shape(&key, &ovn::advertisement_shape(manager)));
+    let wide_for = wide_for(observed);
+    let shape = ovn::advertisement_shape(manager, wide_for.is_some());
+    let as_wanted = ledger.get(&key).filter(|_| ledger.has_shape(&key, &shape));
     let is_gone = kinds_are_known(observed)
         && uid_if_managed(ledger, &key, manager).is_none()
         && ledger.is_settled(&key);
@@ -57,7 +91,16 @@ pub(super) fn state(observed: &Observed, networks: Tally) -> AdvertisementState 
         verdict: as_wanted.map(|object| ovn::advertisement_verdict(object)),
         failure: ledger.trouble(&key).map(|trouble| trouble.message.clone()),
         awaits_deletion: networks.ours == 0 && !is_gone,
+        wide_for: wide_for.filter(|_| networks.ours > 0 || !is_gone),
     }
+}
+
+/// Whether OVN may be announcing our networks. It goes on doing so after it has refused a change.
+pub(super) fn may_announce(ledger: &Ledger, api: ApiVersion) -> bool {
+    let stored = ledger.get(&key(api));
+    stored.is_some_and(|object| {
+        !matches!(ovn::advertisement_verdict(object), ovn::Verdict::Pending(_))
+    })
 }
 
 /// What to do about the previous API version's advertisement.
@@ -142,6 +185,36 @@ mod tests {
         assert_eq!(wish(1, 0), Wish::default());
         assert_eq!(wish(0, 0), Wish::delete(&"uid".into()));
         assert!(state(&cluster.observed(), Tally::default()).awaits_deletion);
+    }
+
+    #[test]
+    fn a_wide_one_is_narrowed_unless_ovn_copies_a_foreign_object_for_it() {
+        let names = ApiVersion::V1beta1.names();
+        let mut cluster = with_advertisement_of(names);
+        assert_eq!(wide_for(&cluster.observed()), None);
+
+        let sources = BTreeSet::from(["mine".to_owned()]);
+        let copied_for = |name: &str| Some([(name.to_owned(), sources.clone())].into());
+        cluster.peering.foreign_sources = copied_for("someone-elses");
+        assert_eq!(wide_for(&cluster.observed()), None);
+        cluster.peering.foreign_sources = copied_for(names.advertisement);
+        assert_eq!(wide_for(&cluster.observed()).as_ref(), Some(&sources));
+        cluster.peering.foreign_sources = None;
+        assert!(wide_for(&cluster.observed()).is_some());
+    }
+
+    #[test]
+    fn a_new_one_is_wide_if_the_inherited_one_has_to_be() {
+        let previous = ApiVersion::V1alpha1.names();
+        let mut cluster = with_advertisement_of(previous);
+        cluster.peering.foreign_sources = Some(
+            [(
+                previous.advertisement.to_owned(),
+                ["mine".to_owned()].into(),
+            )]
+            .into(),
+        );
+        assert!(wide_for(&cluster.observed()).is_some());
     }
 
     #[test]

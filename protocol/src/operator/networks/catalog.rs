@@ -6,7 +6,7 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    entry::{Claim, NetworkEntry, Routing, Tally, network_key},
+    entry::{Claim, NetworkEntry, Routing, Seniority, Tally, network_key},
     index::Index,
 };
 use crate::{
@@ -14,17 +14,23 @@ use crate::{
     cluster::{Metadata, ovn},
     object::{Object, ObjectKey, Uid},
     operator::{finalizer_grace::FinalizerGrace, resource::Lifecycle},
+    status::{StoredStatus, Timers, Topic},
 };
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct Catalog {
     pub routings: BTreeMap<ObjectKey, Routing>,
-    #[serde(rename = "sites")]
     pub networks: BTreeMap<ObjectKey, NetworkEntry>,
-    pub index: Index,
+    /// Each network under the subnets that it has or wants.
+    pub index: Index<ObjectKey>,
+    /// The networks with a firm claim.
+    pub firm: Index<ObjectKey>,
+    /// The routings with a soft claim.
+    pub soft: Index<Seniority>,
+    /// The IPv4 subnets of our networks that OVN has accepted.
+    pub announced: Index<ObjectKey>,
     /// The network that each routing's UID is annotated on. It outlasts an edit of the network's name.
     annotated: BTreeMap<Uid, ObjectKey>,
-    #[serde(rename = "by_uid")]
     routing_keys: BTreeMap<Uid, ObjectKey>,
 }
 
@@ -44,13 +50,40 @@ pub(super) struct Holding {
     pub subnets: Vec<IpNet>,
 }
 
+fn announced(network: Option<&ovn::Network>) -> Vec<IpNet> {
+    let network = network.filter(|network| {
+        network.ours
+            && network.labelled_to_advertise
+            && !network.deleting
+            && network.verdict == ovn::Verdict::Accepted
+    });
+    let subnets = network.into_iter().flat_map(|network| &network.subnets);
+    subnets
+        .filter(|subnet| subnet.addr().is_ipv4())
+        .copied()
+        .collect()
+}
+
 impl Catalog {
     pub fn holder_of(&self, entry: &NetworkEntry) -> Option<(&ObjectKey, &Routing)> {
         self.routings.get_key_value(entry.holder.as_ref()?)
     }
 
-    pub fn set_network(&mut self, key: &ObjectKey, stored: Option<ovn::Network>) -> NetworkChange {
+    pub fn set_network(
+        &mut self,
+        key: &ObjectKey,
+        stored: Option<ovn::Network>,
+        now: Time,
+    ) -> NetworkChange {
         let entry = self.networks.entry(key.clone()).or_default();
+        self.announced.replace(
+            key,
+            &announced(entry.stored.as_ref()),
+            &announced(stored.as_ref()),
+        );
+        if entry.stored.is_some() || stored.is_some() {
+            entry.vanished_at = stored.is_none().then_some(now);
+        }
         let before = mem::replace(&mut entry.stored, stored).filter(|stored| stored.ours);
         let after = entry.stored.as_ref().filter(|stored| stored.ours);
         let announcement = |stored: &ovn::Network| (stored.advertised, stored.verdict.clone());
@@ -83,28 +116,53 @@ impl Catalog {
         }
     }
 
-    /// Returns the other networks whose claims this may change.
-    pub fn set_claim(&mut self, key: &ObjectKey, holding: Holding) -> Vec<ObjectKey> {
+    /// Returns the subnets whose other claims this may change.
+    pub fn set_claim(&mut self, key: &ObjectKey, holding: Holding) -> Vec<IpNet> {
         let Some(entry) = self.networks.get_mut(key) else {
             return Vec::new();
         };
+        if entry.indexed != holding.subnets {
+            self.index.replace(key, &entry.indexed, &holding.subnets);
+            entry.indexed = holding.subnets;
+        }
+        if entry.claim == holding.claim && entry.holder == holding.holder {
+            return Vec::new();
+        }
+        entry.holder = holding.holder;
+        let before = mem::replace(&mut entry.claim, holding.claim.clone());
+
+        // Of the soft claims to one subnet, only the oldest bears on any other.
         let mut affected = Vec::new();
-        if entry.claim != holding.claim || entry.holder != holding.holder {
-            for subnet in entry.indexed.iter().chain(&holding.subnets) {
+        match before {
+            Claim::None => {}
+            Claim::Firm(subnets) => {
+                self.firm.replace(key, &subnets, &[]);
+                affected.extend(subnets);
+            }
+            Claim::Soft(routing, subnets) => {
                 affected.extend(
-                    self.index
-                        .overlapping(*subnet)
-                        .filter(|other| *other != key)
-                        .cloned(),
+                    subnets
+                        .iter()
+                        .filter(|subnet| self.soft.first(**subnet) == Some(&routing)),
+                );
+                self.soft.replace(&routing, &subnets, &[]);
+            }
+        }
+        match holding.claim {
+            Claim::None => {}
+            Claim::Firm(subnets) => {
+                self.firm.replace(key, &[], &subnets);
+                affected.extend(subnets);
+            }
+            Claim::Soft(routing, subnets) => {
+                self.soft.replace(&routing, &[], &subnets);
+                affected.extend(
+                    subnets
+                        .iter()
+                        .filter(|subnet| self.soft.first(**subnet) == Some(&routing)),
                 );
             }
         }
-        if entry.indexed != holding.subnets {
-            self.index.replace(key, &entry.indexed, &holding.subnets);
-        }
-        entry.holder = holding.holder;
-        entry.claim = holding.claim;
-        entry.indexed = holding.subnets;
         affected
     }
 
@@ -138,12 +196,19 @@ impl Catalog {
             .clone()
             .filter(is_annotated)
             .or_else(|| self.annotated.get(&object.uid).cloned());
+        let status: StoredStatus = object.status.lenient();
         Routing {
             lifecycle: Lifecycle::of(object, &metadata, api.names().routing_finalizer),
             spec: api.routing_spec(&content["spec"]),
             // A routing that names no network gets an entry to itself.
             network: annotated.or(named).unwrap_or_else(|| key.clone()),
             grace: FinalizerGrace::default(),
+            deleting_since: None,
+            has_status: !status.is_blank(),
+            has_had_pods: status
+                .get(Topic::Workloads.condition(api.names()))
+                .is_some(),
+            timers: Timers::default(),
             phase: None,
             wake: None,
             problems: Vec::new(),

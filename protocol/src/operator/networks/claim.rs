@@ -36,7 +36,7 @@ pub(super) fn claim(observed: &Observed, key: &ObjectKey) -> Option<Holding> {
         (None, Some((holder, routing)), Some(subnets))
             if first_overlap(observed, key, subnets, None).is_none() =>
         {
-            Claim::Soft(routing.lifecycle.created, holder.clone(), subnets.clone())
+            Claim::Soft((routing.lifecycle.created, holder.clone()), subnets.clone())
         }
         (None, ..) => Claim::None,
     };
@@ -48,7 +48,18 @@ pub(super) fn claim(observed: &Observed, key: &ObjectKey) -> Option<Holding> {
     })
 }
 
+/// Whether another routing holds this one's network, and goes on holding it. A change to this one
+/// then affects no other.
+pub(super) fn is_bystander(observed: &Observed, key: &ObjectKey, network: &ObjectKey) -> bool {
+    let Some(entry) = observed.catalog.networks.get(network) else {
+        return false;
+    };
+    let holder = choose_holder(observed, entry).map(|(holder, _)| holder);
+    holder.is_some_and(|holder| holder != key) && holder == entry.holder.as_ref()
+}
+
 /// The routing that the network is annotated with or promised to, or else the oldest that could have it.
+/// A routing that is being deleted yields to a twin.
 fn choose_holder<'a>(
     observed: &Observed<'a>,
     entry: &NetworkEntry,
@@ -63,11 +74,24 @@ fn choose_holder<'a>(
         |uid: Option<&Uid>| routings().find(|(_, routing)| Some(&routing.lifecycle.uid) == uid);
     let oldest_eligible = || {
         let eligible = routings().filter(|(_, routing)| could_hold(entry, routing));
-        eligible.min_by_key(|(key, routing)| (routing.lifecycle.created, *key))
+        eligible.min_by_key(|(key, routing)| {
+            (routing.lifecycle.deleting, routing.lifecycle.created, *key)
+        })
     };
-    with_uid(entry.annotated_holder())
-        .or_else(|| with_uid(entry.promised_to()))
-        .or_else(oldest_eligible)
+    let promised = with_uid(entry.promised_to());
+    let Some((key, annotated)) = with_uid(entry.annotated_holder()) else {
+        return promised.or_else(oldest_eligible);
+    };
+    let may_yield =
+        annotated.lifecycle.deleting && !annotated.lifecycle.paused && !entry.is_vacant();
+    if !may_yield {
+        return Some((key, annotated));
+    }
+    // The twin's annotation may be in flight, so its promise stands even if it is deleted too.
+    let twin = promised
+        .filter(|(other, _)| *other != key)
+        .or_else(oldest_eligible);
+    twin.or(Some((key, annotated)))
 }
 
 fn could_hold(entry: &NetworkEntry, routing: &Routing) -> bool {
@@ -102,31 +126,29 @@ pub(super) fn first_overlap(
         {
             return Some(Cause::Overlap(*ours, *range, Overlapped::Reserved(*what)));
         }
-        for other in observed
-            .catalog
-            .index
-            .overlapping(*ours)
-            .filter(|other| *other != key)
+        let catalog = observed.catalog;
+        let mut firm = catalog.firm.overlapping(*ours);
+        if let Some((theirs, other)) = firm.find(|(_, other)| *other != key) {
+            let holder = catalog
+                .networks
+                .get(other)
+                .and_then(|entry| entry.holder.as_ref());
+            let what = match holder {
+                Some(holder) => Overlapped::Routing(holder.name().into()),
+                None => Overlapped::Network(other.name().into()),
+            };
+            return Some(Cause::Overlap(*ours, theirs, what));
+        }
+        let Some(own) = seniority else { continue };
+        let mut soft = catalog.soft.overlapping(*ours);
+        if let Some((theirs, (_, older))) =
+            soft.find(|(_, (created, other))| (*created, other) < own)
         {
-            let Some(entry) = observed.catalog.networks.get(other) else {
-                continue;
-            };
-            let claimed = match &entry.claim {
-                Claim::Firm(subnets) => subnets,
-                Claim::Soft(created, holder, subnets)
-                    if seniority.is_some_and(|own| (*created, holder) < own) =>
-                {
-                    subnets
-                }
-                Claim::Soft(..) | Claim::None => continue,
-            };
-            if let Some(theirs) = claimed.iter().find(|theirs| overlap(theirs, ours)) {
-                let what = match &entry.holder {
-                    Some(holder) => Overlapped::Routing(holder.name().into()),
-                    None => Overlapped::Network(other.name().into()),
-                };
-                return Some(Cause::Overlap(*ours, *theirs, what));
-            }
+            return Some(Cause::Overlap(
+                *ours,
+                theirs,
+                Overlapped::Routing(older.name().into()),
+            ));
         }
     }
     None
@@ -163,6 +185,31 @@ mod tests {
                 Claim::Firm(subnets("10.1.0.0/16"))
             )
         );
+    }
+
+    #[test]
+    fn a_routing_that_is_being_deleted_yields_to_a_twin_and_to_no_other() {
+        for (subnet, holder) in [("10.1.0.0/16", "new"), ("10.2.0.0/16", "blue")] {
+            let mut cluster = Cluster::with_working_network();
+            cluster.add_routing("new", "blue", subnet);
+            assert!(is_bystander(
+                &cluster.observed(),
+                &routing_key("new"),
+                &network_key("blue")
+            ));
+            cluster.delete_routing("blue");
+            assert_eq!(holding(&cluster, "blue").holder, Some(routing_key(holder)));
+        }
+    }
+
+    #[test]
+    fn one_more_routing_for_a_contested_subnet_affects_no_other() {
+        let mut cluster = Cluster::new();
+        assert_eq!(
+            cluster.add_routing("first", "first", "10.1.0.0/16"),
+            subnets("10.1.0.0/16")
+        );
+        assert_eq!(cluster.add_routing("second", "second", "10.1.0.0/16"), []);
     }
 
     #[test]

@@ -9,7 +9,7 @@ use crate::{
     cluster::{CUDNS, ovn},
     object::{ObjectKey, Uid},
     operator::{finalizer_grace::FinalizerGrace, resource::Lifecycle},
-    status::{Phase, Problem},
+    status::{Phase, Problem, Timers},
 };
 
 /// The ClusterUserDefinedNetwork for a routing's `spec.network.name`.
@@ -19,17 +19,20 @@ pub(super) fn network_key(name: &str) -> ObjectKey {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Routing {
-    #[serde(rename = "life")]
     pub lifecycle: Lifecycle,
     pub spec: Result<NetworkSpec, Invalid>,
     /// The key of its [`NetworkEntry`].
-    #[serde(rename = "site")]
     pub network: ObjectKey,
-    #[serde(default, rename = "infancy")]
     pub grace: FinalizerGrace,
+    /// When it was first seen to be deleting.
+    pub deleting_since: Option<Time>,
+    /// Whether any operator has written its status.
+    pub has_status: bool,
+    /// Whether that status says anything of workloads.
+    pub has_had_pods: bool,
+    pub timers: Timers,
     pub phase: Option<Phase>,
     /// When its status may change though nothing else does.
-    #[serde(rename = "overdue_at")]
     pub wake: Option<Time>,
     #[serde(skip)]
     pub problems: Vec<Problem>,
@@ -47,21 +50,25 @@ pub(super) struct NetworkEntry {
     /// land at any time, so this stays until the network's owner confirms that it is withdrawn.
     pub promise: Option<(Uid, Vec<IpNet>)>,
     /// The routing that vanished within its [`FinalizerGrace`]. Its network is deleted too.
-    #[serde(default)]
     pub abandoned_by: Option<Uid>,
+    /// When the network disappeared, until it is back.
+    pub vanished_at: Option<Time>,
     pub claim: Claim,
     /// The subnets under which the index has this entry.
     pub indexed: Vec<IpNet>,
     pub tally: Tally,
 }
 
+/// When a routing was created, and its key to break a tie. The least is the oldest.
+pub(super) type Seniority = (Time, ObjectKey);
+
 /// The subnets that an entry keeps other networks from having.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) enum Claim {
     #[default]
     None,
-    /// By a routing, created at this time, that has no network yet. It yields to an older one.
-    Soft(Time, ObjectKey, Vec<IpNet>),
+    /// By a routing that has no network yet. It yields to an older one.
+    Soft(Seniority, Vec<IpNet>),
     /// By a network that exists, or is being created.
     Firm(Vec<IpNet>),
 }

@@ -5,43 +5,56 @@ use std::collections::BTreeSet;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use crate::object::ObjectKey;
+/// Items by subnet. A lookup costs what it finds, not what is held.
+///
+/// No item is `None`. That only marks where a subnet's items begin.
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Index<T: Ord>(BTreeSet<(IpNet, Option<T>)>);
 
-/// Which networks have to do with which subnets. A lookup costs what it finds, not what is held.
-#[derive(Debug, Default, Serialize, Deserialize)]
-pub(super) struct Index(BTreeSet<(IpNet, ObjectKey)>);
+impl<T: Ord> Default for Index<T> {
+    fn default() -> Self {
+        Self(BTreeSet::new())
+    }
+}
 
 pub(super) fn overlap(a: &IpNet, b: &IpNet) -> bool {
     a.contains(&b.network()) || b.contains(&a.network())
 }
 
-impl Index {
-    pub fn replace(&mut self, network: &ObjectKey, former: &[IpNet], subnets: &[IpNet]) {
+impl<T: Ord + Clone> Index<T> {
+    pub fn replace(&mut self, item: &T, former: &[IpNet], subnets: &[IpNet]) {
         for subnet in former {
-            self.0.remove(&(subnet.trunc(), network.clone()));
+            self.0.remove(&(subnet.trunc(), Some(item.clone())));
         }
-        self.0.extend(
-            subnets
-                .iter()
-                .map(|subnet| (subnet.trunc(), network.clone())),
-        );
+        for subnet in subnets {
+            self.0.insert((subnet.trunc(), Some(item.clone())));
+        }
     }
 
-    fn from(&self, subnet: IpNet) -> impl Iterator<Item = &(IpNet, ObjectKey)> {
-        self.0.range((subnet, ObjectKey::new("", None, ""))..)
+    pub fn subnets(&self) -> impl Iterator<Item = IpNet> {
+        self.0.iter().map(|(subnet, _)| *subnet)
+    }
+
+    /// The least item of exactly this subnet.
+    pub fn first(&self, subnet: IpNet) -> Option<&T> {
+        let (held, item) = self.from(subnet.trunc()).next()?;
+        (held == subnet.trunc()).then_some(item)
+    }
+
+    fn from(&self, subnet: IpNet) -> impl Iterator<Item = (IpNet, &T)> {
+        let entries = self.0.range((subnet, None)..);
+        entries.filter_map(|(held, item)| Some((*held, item.as_ref()?)))
     }
 
     /// Two prefixes overlap only if one contains the other: so those above it, then those within it.
-    pub fn overlapping(&self, subnet: IpNet) -> impl Iterator<Item = &ObjectKey> {
+    pub fn overlapping(&self, subnet: IpNet) -> impl Iterator<Item = (IpNet, &T)> {
         let subnet = subnet.trunc();
         let above = std::iter::successors(subnet.supernet(), IpNet::supernet)
             .flat_map(|wider| self.from(wider).take_while(move |(held, _)| *held == wider));
-        above
-            .chain(
-                self.from(subnet)
-                    .take_while(move |(held, _)| subnet.contains(held)),
-            )
-            .map(|(_, network)| network)
+        let within = self
+            .from(subnet)
+            .take_while(move |(held, _)| subnet.contains(held));
+        above.chain(within)
     }
 }
 
@@ -52,6 +65,7 @@ mod tests {
     use proptest::{prelude::*, test_runner::RngSeed};
 
     use super::*;
+    use crate::object::ObjectKey;
 
     fn subnet() -> impl Strategy<Value = IpNet> {
         (0..4u8, 0..4u8, 8..=24u8).prop_map(|(a, b, length)| {
@@ -68,7 +82,7 @@ mod tests {
             let mut index = Index::default();
             for (key, subnet) in keys.iter().zip(&held) { index.replace(key, &[], &[*subnet]); }
             let scanned: BTreeSet<_> = keys.iter().zip(&held).filter(|(_, subnet)| overlap(subnet, &asked)).map(|(key, _)| key).collect();
-            prop_assert_eq!(index.overlapping(asked).collect::<BTreeSet<_>>(), scanned);
+            prop_assert_eq!(index.overlapping(asked).map(|(_, key)| key).collect::<BTreeSet<_>>(), scanned);
         }
     }
 }

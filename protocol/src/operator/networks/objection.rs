@@ -76,16 +76,12 @@ fn name_is_taken(
 
 pub(super) fn lacks_namespace(observed: &Observed, spec: &NetworkSpec) -> Option<Objection> {
     let namespaces = observed.namespaces;
-    if namespaces.contains(&spec.name) {
-        None
-    } else if namespaces.availability.is_known() {
-        Some(Objection::Known(Cause::NoNamespace(spec.name.clone())))
-    } else {
-        Some(Objection::NotRead(not_read(
-            NAMESPACES.plural,
-            &namespaces.availability,
-        )))
+    if !namespaces.availability.is_known() {
+        let cause = not_read(NAMESPACES.plural, &namespaces.availability);
+        return Some(Objection::NotRead(cause));
     }
+    (!namespaces.contains(&spec.name))
+        .then(|| Objection::Known(Cause::NoNamespace(spec.name.clone())))
 }
 
 fn configuration_is_not_ready(observed: &Observed) -> Option<Objection> {

@@ -1,18 +1,21 @@
 //! Everything that a step of the networks machine may look at.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use super::catalog::Catalog;
+use super::{catalog::Catalog, entry::Routing, pods::Pods};
 use crate::{
     ApiVersion, Time,
     api::NetworkName,
     cloud::{Route, Routes},
     cluster::ovn::Verdict,
     object::{Ledger, ObjectKey},
-    operator::messages::{LastRead, PeeringSummary},
+    operator::{
+        live_reads::{Deletion, LiveReads},
+        messages::{LastRead, PeeringSummary},
+    },
     runtime::Availability,
 };
 
@@ -24,10 +27,29 @@ pub(super) struct Observed<'a> {
     pub namespaces: &'a Mentions,
     /// The routings of the API version that is not served.
     pub other_version: &'a Mentions,
+    pub pods: &'a Pods,
+    pub reads: &'a LiveReads,
     pub peering: &'a PeeringSummary,
     pub routes: &'a LastRead<Routes>,
     pub advertisement: &'a AdvertisementState,
     pub starting_until: Option<Time>,
+}
+
+impl Observed<'_> {
+    pub fn routings_availability(&self) -> &Availability {
+        self.ledger.availability(self.api.names().routing_kind)
+    }
+
+    /// `None` unless the routing is being deleted.
+    pub fn deletion(&self, routing: &Routing) -> Option<Deletion> {
+        let since = routing.deleting_since?;
+        Some(self.reads.deletion(&self.api.names().routings(), since))
+    }
+
+    /// Whether the routing's deletion leaves its network in place.
+    pub fn is_orphaning(&self, routing: &Routing) -> bool {
+        routing.lifecycle.orphan || self.deletion(routing) == Some(Deletion::WithCrd)
+    }
 }
 
 pub(super) fn route<'a>(routes: &'a LastRead<Routes>, subnet: &IpNet) -> Option<&'a Route> {
@@ -41,18 +63,17 @@ pub(super) struct AdvertisementState {
     /// What OVN says of it, if it is as wanted.
     pub verdict: Option<Verdict>,
     /// Why it cannot be written.
-    #[serde(rename = "trouble")]
     pub failure: Option<String>,
     /// The last network is gone, and it is not yet confirmed gone too.
-    #[serde(rename = "lingers")]
     pub awaits_deletion: bool,
+    /// Set if it selects every FRRConfiguration, to the foreign ones that OVN is known to copy.
+    pub wide_for: Option<BTreeSet<String>>,
 }
 
 /// Which network each object of one kind names.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct Mentions {
     pub availability: Availability,
-    #[serde(rename = "by")]
     networks: BTreeMap<ObjectKey, NetworkName>,
     counts: BTreeMap<NetworkName, usize>,
 }

@@ -10,7 +10,7 @@ use super::{
 use crate::{
     cluster::{CUDNS, ovn},
     object::{ObjectKey, Uid, Wish},
-    operator::resource::not_read,
+    operator::{live_reads::Deletion, resource::not_read},
     status::Cause,
 };
 
@@ -32,6 +32,8 @@ pub(super) enum Wait {
     No,
     /// For the network to go, or for the last wish about it to be withdrawn.
     Cleanup,
+    /// For the pods that use it. The network is kept working meanwhile.
+    Pods(Cause),
     For(Cause),
 }
 
@@ -42,8 +44,20 @@ pub(super) fn plan(observed: &Observed, key: &ObjectKey) -> Option<NetworkPlan> 
         None if entry.is_abandoned() => delete(observed, key, entry),
         None => None,
         Some((_, routing)) if !may_write(observed, routing) => None,
-        Some((_, routing)) if routing.lifecycle.deleting => {
-            delete(observed, key, entry).filter(|_| may_delete(entry, routing))
+        Some((_, routing))
+            if routing.lifecycle.deleting && !may_delete(observed, entry, routing) =>
+        {
+            None
+        }
+        Some((holder, routing)) if routing.lifecycle.deleting => {
+            match reason_to_keep(observed, key, entry, routing) {
+                Some(wait) => Some(NetworkPlan {
+                    wait,
+                    needs_other_version: true,
+                    ..keep(observed, key, entry, holder, routing).unwrap_or_default()
+                }),
+                None => delete(observed, key, entry),
+            }
         }
         Some((holder, routing)) => keep(observed, key, entry, holder, routing),
     };
@@ -54,16 +68,40 @@ fn may_write(observed: &Observed, routing: &Routing) -> bool {
     !routing.lifecycle.paused
         && observed.peering.unsupported.is_none()
         && observed.ledger.is_listed(CUDNS.kind)
+        && observed.routings_availability().is_known()
 }
 
 /// Whether the network is this routing's to delete.
-fn may_delete(entry: &NetworkEntry, routing: &Routing) -> bool {
+fn may_delete(observed: &Observed, entry: &NetworkEntry, routing: &Routing) -> bool {
     let was_made_for_it = match entry.annotated_holder() {
         Some(holder) => *holder == routing.lifecycle.uid,
         None => entry.matches(routing),
     };
     let is_ours = entry.stored.as_ref().is_some_and(|stored| stored.ours);
-    is_ours && was_made_for_it && routing.lifecycle.has_finalizer && !routing.lifecycle.orphan
+    is_ours && was_made_for_it && routing.lifecycle.has_finalizer && !observed.is_orphaning(routing)
+}
+
+/// A deletion cannot be taken back, so it waits until it is known to be meant, and to harm no pod.
+fn reason_to_keep(
+    observed: &Observed,
+    key: &ObjectKey,
+    entry: &NetworkEntry,
+    routing: &Routing,
+) -> Option<Wait> {
+    if entry.is_vacant() {
+        return None;
+    }
+    if let Some(pods) = observed.pods.of(key) {
+        return Some(Wait::Pods(Cause::UsedByPods(
+            pods.pods.clone(),
+            pods.has_more,
+        )));
+    }
+    if let Some(Deletion::NotKnown(cause)) = observed.deletion(routing) {
+        return Some(Wait::For(cause));
+    }
+    let pods = &observed.pods.availability;
+    (!pods.is_known()).then(|| Wait::For(not_read("the pods", pods)))
 }
 
 /// A network that a routing of the other API version names is never deleted.
@@ -111,7 +149,13 @@ fn keep(
         return None;
     }
 
-    let may_create = entry.stored.is_none() || entry.matches(routing);
+    // After an etcd restore, the routing may have gone with its network.
+    let is_confirmed = entry
+        .vanished_at
+        .is_none_or(|since| observed.reads.exists(holder, uid, since));
+    let may_create = is_confirmed
+        && !routing.lifecycle.deleting
+        && (entry.stored.is_none() || entry.matches(routing));
     let manager = observed.api.names().manager;
     let shape = ovn::Network::shape(
         &spec.name,
@@ -135,8 +179,9 @@ mod tests {
     use super::*;
     use crate::{
         operator::{
-            messages::ConfigReadiness,
-            networks::samples::{Cluster, SUBNET, subnets},
+            live_reads::LiveReads,
+            messages::{ConfigReadiness, Presence},
+            networks::samples::{Cluster, SUBNET, routing_key, routings_crd, subnets},
         },
         runtime::Availability,
     };
@@ -153,7 +198,7 @@ mod tests {
 
     fn being_deleted() -> Cluster {
         let mut cluster = Cluster::with_working_network();
-        cluster.routing("blue").lifecycle.deleting = true;
+        cluster.delete_routing("blue");
         cluster
     }
 
@@ -202,6 +247,43 @@ mod tests {
         let mut cluster = being_deleted();
         cluster.routing("blue").lifecycle.paused = true;
         assert_eq!(plan_of(&cluster), NetworkPlan::default());
+    }
+
+    #[test]
+    fn a_network_that_pods_use_or_may_use_is_kept() {
+        let mut cluster = being_deleted();
+        cluster.add_pod("blue", "node-1");
+        let plan = plan_of(&cluster);
+        assert!(matches!(plan.wait, Wait::Pods(_)) && plan.promise.is_some());
+
+        let mut cluster = being_deleted();
+        cluster.pods.availability = Availability::Forbidden;
+        let plan = plan_of(&cluster);
+        assert!(matches!(plan.wait, Wait::For(_)) && plan.promise.is_some());
+    }
+
+    #[test]
+    fn a_deletion_that_comes_of_deleting_the_crd_leaves_the_network() {
+        let mut cluster = being_deleted();
+        cluster.reads = LiveReads::default();
+        assert!(matches!(plan_of(&cluster).wait, Wait::For(_)));
+        cluster.answer_read(&routings_crd(), Presence::Deleting("crd".into()));
+        assert_eq!(plan_of(&cluster), NetworkPlan::default());
+    }
+
+    #[test]
+    fn a_network_that_vanished_is_made_again_only_for_a_routing_that_is_found_afterwards() {
+        let creating = plan_of(&without_network());
+        for (presence, is_made) in [
+            (Presence::Absent, false),
+            (Presence::Present("blue".into()), true),
+        ] {
+            let mut cluster = without_network();
+            cluster.entry("blue").vanished_at = Some(cluster.now);
+            assert_ne!(plan_of(&cluster), creating);
+            cluster.answer_read(&routing_key("blue"), presence);
+            assert_eq!(plan_of(&cluster) == creating, is_made);
+        }
     }
 
     #[test]

@@ -7,8 +7,8 @@ use super::{
 };
 use crate::{
     Time,
-    object::{Json, ObjectKey, Wish},
-    status::{Cause, Finding, Phase, Problem, assess},
+    object::{ObjectKey, Wish},
+    status::{Cause, Finding, Phase, Problem, Timers, assess},
 };
 
 #[derive(Default)]
@@ -20,6 +20,7 @@ pub(super) struct Report {
     /// The problems that the stored status does not show yet.
     pub warnings: Vec<Problem>,
     pub lacks_route: bool,
+    pub timers: Timers,
     /// When it changes though nothing else does.
     pub wake: Option<Time>,
 }
@@ -60,13 +61,18 @@ pub(super) fn report(observed: &Observed, key: &ObjectKey, wait: &Wait) -> Optio
         .findings
         .iter()
         .any(|(_, finding)| is_missing_route(finding));
-    let assessment = assess(observed.api, object, conditions.findings, observed.now);
+    let assessment = assess(
+        observed.api,
+        object,
+        conditions.findings,
+        routing.timers,
+        observed.now,
+    );
     // At a start with many routings waiting, a first status that only reports progress would be
     // overtaken before it is written.
-    let has_no_status = object.status == Json::default();
     let starting_until = observed
         .starting_until
-        .filter(|until| has_no_status && observed.now < *until);
+        .filter(|until| !routing.has_status && observed.now < *until);
     let mut postponed_until = None;
     match assessment.status {
         Some(status) if starting_until.is_some() && status.is_provisional() => {
@@ -81,6 +87,7 @@ pub(super) fn report(observed: &Observed, key: &ObjectKey, wait: &Wait) -> Optio
         problems: assessment.problems,
         warnings: assessment.warnings,
         lacks_route,
+        timers: assessment.timers,
         wake: [conditions.wake, postponed_until, assessment.overdue_at]
             .into_iter()
             .flatten()

@@ -8,17 +8,21 @@ use super::{
     claim::claim,
     entry::{NetworkEntry, Routing, network_key},
     observed::{AdvertisementState, Mentions, Observed},
+    pods::Pods,
 };
 use crate::{
     ApiVersion, Time,
     cloud::Routes,
     cluster::{
-        ADVERTISEMENTS, CUDNS, NAMESPACES,
+        ADVERTISEMENTS, CUDNS, NAMESPACES, crd_of,
         ovn::{Network, Verdict},
     },
     object::{Ledger, ObjectKey},
     operator::{
-        messages::{ConfigReadiness, LastRead, PeeringSummary},
+        live_reads::LiveReads,
+        messages::{
+            ConfigReadiness, Families, LastRead, PeeringSummary, Presence, Reader, Workloads,
+        },
         samples::{ledger, object, store},
     },
     runtime::Availability,
@@ -35,6 +39,10 @@ pub fn routing_key(name: &str) -> ObjectKey {
     API.names().routings().key(name)
 }
 
+pub fn routings_crd() -> ObjectKey {
+    crd_of(&API.names().routings())
+}
+
 /// Owns what an [`Observed`] borrows. Everything is listed, and the peering works.
 pub struct Cluster {
     pub now: Time,
@@ -42,6 +50,8 @@ pub struct Cluster {
     pub catalog: Catalog,
     pub namespaces: Mentions,
     pub other_version: Mentions,
+    pub pods: Pods,
+    pub reads: LiveReads,
     pub peering: PeeringSummary,
     pub routes: LastRead<Routes>,
     pub advertisement: AdvertisementState,
@@ -51,14 +61,21 @@ impl Cluster {
     pub fn new() -> Self {
         let mut cluster = Self {
             now: Time::from_millis(1_000_000),
-            ledger: ledger(&[CUDNS, ADVERTISEMENTS]),
+            ledger: ledger(&[CUDNS, ADVERTISEMENTS, API.names().routings()]),
             catalog: Catalog::default(),
             namespaces: Mentions::default(),
             other_version: Mentions::default(),
+            pods: Pods::default(),
+            reads: LiveReads::default(),
             peering: PeeringSummary {
                 readiness: ConfigReadiness::Applied,
                 cloud: true,
                 sessions: Some(true),
+                families: Some(Families {
+                    ipv4: true,
+                    ipv6: false,
+                }),
+                foreign_sources: Some([].into()),
                 ..PeeringSummary::default()
             },
             routes: LastRead::default(),
@@ -69,6 +86,7 @@ impl Cluster {
         };
         cluster.namespaces.availability = Availability::Listed;
         cluster.other_version.availability = Availability::Listed;
+        cluster.pods.availability = Availability::Listed;
         cluster
     }
 
@@ -88,6 +106,8 @@ impl Cluster {
             catalog: &self.catalog,
             namespaces: &self.namespaces,
             other_version: &self.other_version,
+            pods: &self.pods,
+            reads: &self.reads,
             peering: &self.peering,
             routes: &self.routes,
             advertisement: &self.advertisement,
@@ -107,7 +127,8 @@ impl Cluster {
     }
 
     /// It has its finalizer and a namespace, and is younger than those before it. Its UID is its name.
-    pub fn add_routing(&mut self, name: &str, network: &str, subnet: &str) {
+    /// Returns the subnets whose other claims it affects.
+    pub fn add_routing(&mut self, name: &str, network: &str, subnet: &str) -> Vec<IpNet> {
         let key = routing_key(name);
         let object = object(
             name,
@@ -120,7 +141,31 @@ impl Cluster {
         store(&mut self.ledger, &key, Some(object));
         self.namespaces
             .set(NAMESPACES.key(network), Some(network.into()));
-        self.update_claim(network);
+        self.update_claim(network)
+    }
+
+    /// Somebody deletes the routing, and its CRD is seen to stay.
+    pub fn delete_routing(&mut self, name: &str) {
+        let now = self.now;
+        let routing = self.routing(name);
+        routing.lifecycle.deleting = true;
+        routing.deleting_since = Some(now);
+        self.answer_read(&routings_crd(), Presence::Present("crd".into()));
+    }
+
+    pub fn answer_read(&mut self, key: &ObjectKey, presence: Presence) {
+        self.reads.request(key, self.now);
+        self.reads.begin(Reader::Networks, self.now);
+        self.reads.fold(key, Ok(presence));
+    }
+
+    pub fn add_pod(&mut self, network: &str, node: &str) {
+        let workloads = Workloads {
+            nodes: [node.into()].into(),
+            pods: vec!["team/pod".into()],
+            has_more: false,
+        };
+        self.pods.set(network_key(network), workloads);
     }
 
     /// A network of ours that OVN has accepted. Its UID is `network`.
@@ -136,13 +181,14 @@ impl Cluster {
             adoptable: true,
             verdict: Verdict::Accepted,
         };
-        self.catalog.set_network(&network_key(name), Some(network));
+        self.catalog
+            .set_network(&network_key(name), Some(network), self.now);
         self.update_claim(name);
     }
 
-    fn update_claim(&mut self, network: &str) {
+    pub fn update_claim(&mut self, network: &str) -> Vec<IpNet> {
         let key = network_key(network);
         let holding = claim(&self.observed(), &key).unwrap();
-        self.catalog.set_claim(&key, holding);
+        self.catalog.set_claim(&key, holding)
     }
 }

@@ -1,17 +1,21 @@
 //! What the surveys have found so far.
 
-use std::{collections::BTreeSet, mem, sync::Arc};
+use std::{collections::BTreeSet, mem, sync::Arc, time::Duration};
 
+use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 use crate::{
     Time,
     cloud::{
-        CloudError, CredentialSource, Instances, Peer, PeerId, PeerSet, Peers, Routes, SetState,
-        SurveyResult, Topology,
+        Announcements, CloudError, CredentialSource, Instances, Peer, PeerId, PeerSet, Peers,
+        Routes, SetState, SurveyResult, Topology,
     },
     operator::messages::LastRead,
 };
+
+/// A network gets another address block too seldom to read them at every tick.
+const BLOCKS_INTERVAL: Duration = Duration::from_secs(600);
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct Known {
@@ -20,15 +24,16 @@ pub(super) struct Known {
     pub peers: LastRead<Peers>,
     pub instances: LastRead<Instances>,
     pub routes: LastRead<Routes>,
+    pub announcements: LastRead<Announcements>,
+    /// When the last survey that read the address blocks began.
+    pub blocks_at: Option<Time>,
     /// When the last survey of everything ended.
-    #[serde(rename = "whole_at")]
     pub full_survey_at: Option<Time>,
     /// When the last good listings of peers and of instances began.
     pub listed_at: Option<Time>,
     pub instances_at: Option<Time>,
     /// Live peers of ours that the last listing left out, without showing them as deleted. One such
     /// listing may merely be inconsistent, so they are kept until a second agrees.
-    #[serde(rename = "doubted")]
     pub missing_once: BTreeSet<PeerId>,
 }
 
@@ -53,6 +58,11 @@ impl Known {
             changed |= update(&mut self.instances, instances);
         }
         if let Some(routes) = result.routes {
+            let announcements = routes
+                .as_ref()
+                .map(|_| result.announcements)
+                .map_err(Clone::clone);
+            changed |= update(&mut self.announcements, announcements);
             changed |= update(&mut self.routes, routes);
         }
         changed
@@ -70,10 +80,19 @@ impl Known {
                 .instances
                 .as_ref()
                 .is_none_or(|read| agrees(&self.instances, read))
-            && result
-                .routes
-                .as_ref()
-                .is_none_or(|read| agrees(&self.routes, read))
+            && result.routes.as_ref().is_none_or(|read| {
+                let same_paths = self.announcements.value.as_deref() == Some(&result.announcements);
+                agrees(&self.routes, read) && (read.is_err() || same_paths)
+            })
+    }
+
+    /// The network's address blocks, unless it is time to read them again.
+    pub fn recent_blocks(&self, now: Time) -> Option<Vec<IpNet>> {
+        let is_recent = self
+            .blocks_at
+            .is_some_and(|at| now.since(at) < BLOCKS_INTERVAL);
+        let blocks = self.topology.value.as_ref()?.blocks()?;
+        is_recent.then(|| blocks.to_vec())
     }
 
     pub fn all_peers(&self) -> impl Iterator<Item = &Peer> {
@@ -159,6 +178,7 @@ mod tests {
 
     fn list(known: &mut Known, peers: Vec<Peer>) {
         let result = SurveyResult {
+            announcements: Announcements::default(),
             credentials: CredentialSource::Ambient,
             topology: None,
             peers: Ok([("set".into(), peers)].into()),

@@ -1,27 +1,21 @@
 //! The only reader of the cloud. It surveys once a tick, and passes each machine its part.
 
 mod known;
+mod publish;
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    mem,
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::BTreeMap, mem, sync::Arc, time::Duration};
 
 use known::Known;
 use serde::{Deserialize, Serialize};
 
 use super::messages::{
-    Address, CloudView, Command, ConfigEvent, Event, ForwardingEvent, InstanceListing, LastRead,
-    ListingRequest, NetworksEvent, PeerListing, PeerSyncEvent, PeerWriterEvent, RouteInterest,
-    Scope, if_changed,
+    Address, CloudView, Command, LastRead, ListingRequest, NetworksEvent, PeerListing,
+    PeerSyncEvent, RouteInterest, Scope, if_changed,
 };
 use crate::{
     Backoff, Time,
     cloud::{
-        Failure, InstanceId, Instances, Peer, PeerSet, PeerSetId, Peers, Routes, State, SurveyPlan,
-        SurveyResult,
+        Failure, InstanceId, Instances, Peer, PeerSetId, Routes, State, SurveyPlan, SurveyResult,
     },
 };
 
@@ -48,25 +42,19 @@ const WHILE_UNHEALTHY: Backoff = Backoff {
 pub struct PeerSync {
     resync: Duration,
     scope: Option<Scope>,
-    #[serde(rename = "waiting")]
     requests: Vec<(Address, ListingRequest)>,
-    #[serde(rename = "prefixes")]
     route_interest: RouteInterest,
     known: Known,
-    #[serde(rename = "flight")]
     in_flight: Option<SurveyPlan>,
     /// When the last survey began and ended.
     began: Time,
     ended: Time,
     /// The ticks since anything changed.
     idle_ticks: u32,
-    #[serde(rename = "hinted")]
     tick_is_urgent: bool,
     /// The configuration or the router nodes have changed, so everything is read again.
-    #[serde(rename = "replanned")]
     needs_full_survey: bool,
     sent_view: Option<CloudView>,
-    #[serde(rename = "sent_slices")]
     sent_listings: BTreeMap<PeerSetId, PeerListing>,
     sent_instances: Option<Arc<Instances>>,
     sent_routes: LastRead<Routes>,
@@ -88,6 +76,7 @@ impl PeerSync {
                 let last = mem::replace(&mut self.route_interest, interest);
                 if !interest.wanted {
                     self.known.routes = LastRead::default();
+                    self.known.announcements = LastRead::default();
                 } else if interest.revision != last.revision || !last.wanted {
                     self.tick_soon();
                 }
@@ -172,6 +161,7 @@ impl PeerSync {
             Address::Forwarding => request.instances != self.requested_instances(),
             Address::PeerWriter(_)
             | Address::Networks
+            | Address::Workloads
             | Address::PeerSync
             | Address::Throttle
             | Address::EventRecorder => false,
@@ -280,7 +270,7 @@ impl PeerSync {
             .all_peers()
             .filter(|peer| peer.state.is_alive())
             .map(|peer| &peer.id);
-        let interfaces = known
+        let instances = known
             .instances
             .value
             .iter()
@@ -288,15 +278,16 @@ impl PeerSync {
         SurveyPlan {
             began: now,
             topology: has_servers && (is_full || topology_in_doubt),
+            known_blocks: known.recent_blocks(now),
             instances: if reads_instances {
                 self.requested_instances().to_vec()
             } else {
                 Vec::new()
             },
-            routes: has_servers && self.route_interest.wanted && (is_full || !routes_are_denied),
+            routes: self.route_interest.wanted && (is_full || !routes_are_denied),
             expected: requested_peers.chain(live_peers).cloned().collect(),
-            routers: interfaces
-                .filter_map(|interface| interface.address)
+            routers: instances
+                .filter_map(|instance| instance.interface()?.address)
                 .collect(),
             location: scope.location,
             tag: scope.tag,
@@ -311,6 +302,7 @@ impl PeerSync {
             location,
             tag,
             servers,
+            known_blocks,
             ..
         }) = self.in_flight.take()
         else {
@@ -328,126 +320,14 @@ impl PeerSync {
         if !self.route_interest.wanted {
             result.routes = None;
         }
+        if known_blocks.is_none() && matches!(result.topology, Some(Ok(_))) {
+            self.known.blocks_at = Some(began);
+        }
         let changed = self.known.update(result, began, now);
         self.idle_ticks = if changed {
             1
         } else {
             self.idle_ticks.saturating_add(1)
         };
-    }
-
-    /// The sets that are available, that hold a peer of ours, or whose writer asks for a listing.
-    fn sets_with_a_writer(&self, peers: &Peers) -> BTreeSet<PeerSetId> {
-        let available = self
-            .known
-            .peer_sets()
-            .into_iter()
-            .filter(PeerSet::is_available);
-        let mut sets: BTreeSet<PeerSetId> = available.map(|set| set.id).collect();
-        for (id, peers) in peers {
-            if peers.iter().any(Peer::is_ours) {
-                sets.insert(id.clone());
-            }
-        }
-        for (who, _) in &self.requests {
-            if let Address::PeerWriter(id) = who {
-                sets.insert(id.clone());
-            }
-        }
-        sets
-    }
-
-    fn publish_peers(&mut self) -> Vec<Command> {
-        let send =
-            |id, listing| Command::Tell(Event::PeerWriter(id, PeerWriterEvent::Listing(listing)));
-        let (Some(scope), Some(peers), Some(began)) = (
-            self.scope.clone(),
-            self.known.peers.value.clone(),
-            self.known.listed_at,
-        ) else {
-            let writers = mem::take(&mut self.sent_listings).into_keys();
-            return writers.map(|id| send(id, None)).collect();
-        };
-        let current = self.sets_with_a_writer(&peers);
-        let current_and_former: BTreeSet<_> = current
-            .iter()
-            .chain(self.sent_listings.keys())
-            .cloned()
-            .collect();
-
-        let mut commands = Vec::new();
-        for id in current_and_former {
-            let listing = PeerListing {
-                began,
-                location: scope.location.clone(),
-                tag: scope.tag.current.clone(),
-                last: !current.contains(&id),
-                peers: peers.get(&id).cloned().unwrap_or_default(),
-            };
-            let is_requested = self.answer_request(&Address::PeerWriter(id.clone()), Some(began));
-            let has_changed = self
-                .sent_listings
-                .get(&id)
-                .is_none_or(|sent| sent.peers != listing.peers);
-            if is_requested || has_changed || listing.last {
-                commands.push(send(id.clone(), Some(listing.clone())));
-                self.sent_listings.insert(id, listing);
-            }
-        }
-        self.sent_listings.retain(|_, listing| !listing.last);
-        commands
-    }
-
-    fn publish_instances(&mut self) -> Option<Command> {
-        let is_requested = self.answer_request(&Address::Forwarding, self.known.instances_at);
-        let has_changed =
-            if_changed(&mut self.sent_instances, self.known.instances.value.clone()).is_some();
-        let listing = InstanceListing {
-            began: self.known.instances_at?,
-            instances: self.known.instances.value.clone()?,
-        };
-        (is_requested || has_changed).then(|| Command::tell(ForwardingEvent::Listing(listing)))
-    }
-
-    fn publish_view(&mut self) -> Option<Command> {
-        let listed = self.known.listed_at;
-        let is_requested = self.answer_request(&Address::Config, listed);
-        let Some(scope) = self.scope.clone() else {
-            self.sent_view = None;
-            return None;
-        };
-        let wants_instances = !self.requested_instances().is_empty();
-        let view = CloudView {
-            scope,
-            credentials: self.known.credentials,
-            topology: self.known.topology.clone(),
-            peers_failure: self.known.peers.failure.clone(),
-            instances_failure: self
-                .known
-                .instances
-                .failure
-                .clone()
-                .filter(|_| wants_instances),
-            listed,
-            listings: self
-                .sent_listings
-                .iter()
-                .map(|(id, sent)| (id.clone(), sent.began))
-                .collect(),
-        };
-        // A later listing that shows nothing new is no change.
-        let is_unchanged = self.sent_view.as_ref().is_some_and(|sent| {
-            sent.listed.is_some() == listed.is_some()
-                && view
-                    == CloudView {
-                        listed,
-                        ..sent.clone()
-                    }
-        });
-        if is_unchanged && !is_requested {
-            return None;
-        }
-        self.sent_view = Some(view.clone());
-        Some(Command::tell(ConfigEvent::Cloud(Box::new(view))))
     }
 }

@@ -3,6 +3,8 @@
 #[cfg(test)]
 mod tests;
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 use strum::IntoEnumIterator;
 
@@ -16,6 +18,12 @@ use crate::{
     api::ApiVersion,
     object::{Condition, ConditionStatus, Object, Status},
 };
+
+/// How long something may be in progress before that is a failure.
+const PROGRESS_DEADLINE: Duration = Duration::from_secs(600);
+/// How long a stored condition is believed while its inputs cannot be read. A failing feed takes
+/// 15 s to be announced, which makes a minute.
+const BELIEVED_FOR: Duration = Duration::from_secs(45);
 
 const AVAILABLE: &str = "Available";
 const PROGRESSING: &str = "Progressing";
@@ -48,14 +56,24 @@ impl Problem {
     }
 }
 
+/// What a machine remembers of one resource from one assessment to the next.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Timers {
+    /// Since when some finding has been unknown.
+    pub unknown_since: Option<Time>,
+    /// When a change of many steps last took one. The progress deadline counts from here.
+    pub progressed_at: Time,
+}
+
 pub(crate) struct Assessment {
+    pub timers: Timers,
     pub phase: Phase,
     /// `None`: what is known so far agrees with the stored status, so leave it.
     pub status: Option<Status>,
     pub problems: Vec<Problem>,
     /// The problems that the stored status does not show yet.
     pub warnings: Vec<Problem>,
-    /// When something will have been in progress for too long.
+    /// When something will have been unknown, or in progress, for too long.
     pub overdue_at: Option<Time>,
 }
 
@@ -64,9 +82,11 @@ pub(crate) struct Assessment {
 pub(crate) fn assess(
     api: ApiVersion,
     object: &Object,
-    findings: Vec<(Topic, Finding)>,
+    mut findings: Vec<(Topic, Finding)>,
+    mut timers: Timers,
     now: Time,
 ) -> Assessment {
+    let believed_until = expire_unknown(&mut findings, &mut timers, now);
     let subject = Subject {
         names: api.names(),
         generation: object.generation,
@@ -76,7 +96,14 @@ pub(crate) fn assess(
         .into_iter()
         .map(|(topic, finding)| subject.rate(topic, finding))
         .collect();
-    let overdue_at = fail_overdue(&subject, &mut conditions, now);
+    // Nothing can progress while a prerequisite is missing.
+    let is_blocked = |rated: &Rated| rated.severity == Severity::Blocked;
+    let mut deadline = None;
+    if conditions.iter().any(is_blocked) || subject.stored.is(Phase::Pending) {
+        timers.progressed_at = now;
+    } else {
+        deadline = fail_overdue(&subject, &mut conditions, timers.progressed_at, now);
+    }
 
     let failing: Vec<&Rated> = conditions
         .iter()
@@ -90,7 +117,8 @@ pub(crate) fn assess(
         status: None,
         problems: failing.iter().copied().map(Problem::of).collect(),
         warnings: Vec::new(),
-        overdue_at,
+        overdue_at: deadline.into_iter().chain(believed_until).min(),
+        timers,
     };
     if !keeps_stored_status(&subject, &conditions) {
         assessment.status = Some(status(&subject, &conditions, phase));
@@ -103,21 +131,55 @@ pub(crate) fn assess(
     assessment
 }
 
-/// Fails each condition that has been in progress for too long. Returns the next such deadline.
-fn fail_overdue(subject: &Subject, conditions: &mut [Rated], now: Time) -> Option<Time> {
-    // Nothing can progress while a prerequisite is missing.
-    if conditions
+/// Stops believing stored conditions whose inputs have been unknown for too long. Returns when that
+/// will be.
+fn expire_unknown(
+    findings: &mut [(Topic, Finding)],
+    timers: &mut Timers,
+    now: Time,
+) -> Option<Time> {
+    if !findings
         .iter()
-        .any(|rated| rated.severity == Severity::Blocked)
+        .any(|(_, finding)| matches!(finding, Finding::Unknown(_)))
     {
+        timers.unknown_since = None;
         return None;
     }
+    let believed_until = *timers.unknown_since.get_or_insert(now) + BELIEVED_FOR;
+    if now < believed_until {
+        return Some(believed_until);
+    }
+    for (_, finding) in findings {
+        if let Finding::Unknown(cause) = finding {
+            *finding = cause.clone().into();
+        }
+    }
+    None
+}
+
+/// Fails each condition that has been in progress for too long. Returns the next such deadline.
+fn fail_overdue(
+    subject: &Subject,
+    conditions: &mut [Rated],
+    progressed_at: Time,
+    now: Time,
+) -> Option<Time> {
     let mut deadlines = Vec::new();
+    // A condition can progress only from when those before it became True.
+    let mut could_begin = progressed_at;
     for rated in conditions {
-        match subject.progress_deadline(rated) {
-            Some(deadline) if deadline <= now => rated.severity = Severity::Failed,
-            Some(deadline) => deadlines.push(deadline),
-            None => {}
+        let since = subject.unchanged_since(rated);
+        if rated.severity == Severity::Fine {
+            could_begin = could_begin.max(since.unwrap_or(now));
+        }
+        let Some(since) = since.filter(|_| rated.severity.phase() == Phase::Configuring) else {
+            continue;
+        };
+        let deadline = since.max(could_begin) + PROGRESS_DEADLINE;
+        if deadline <= now {
+            rated.severity = Severity::Failed;
+        } else {
+            deadlines.push(deadline);
         }
     }
     deadlines.into_iter().min()

@@ -1,10 +1,7 @@
 use serde_json::{Value, json};
 
 use super::*;
-use crate::{
-    object::Version,
-    status::{Cause, condition::PROGRESS_DEADLINE},
-};
+use crate::{object::Version, status::Cause};
 
 const SINCE: Time = Time::from_millis(1_000_000);
 const SESSIONS: &str = "BGPSessionsEstablished";
@@ -24,7 +21,13 @@ fn object(status: Value) -> Object {
 }
 
 fn assess_at(stored: Value, findings: &[(Topic, Finding)], now: Time) -> Assessment {
-    assess(ApiVersion::V1beta1, &object(stored), findings.to_vec(), now)
+    assess(
+        ApiVersion::V1beta1,
+        &object(stored),
+        findings.to_vec(),
+        Timers::default(),
+        now,
+    )
 }
 
 fn assessed(stored: Value, findings: &[(Topic, Finding)]) -> Assessment {
@@ -202,9 +205,51 @@ fn deletion_blocked_is_true_and_leaves_the_phase_alone() {
 
 #[test]
 fn v1alpha1_has_ready_but_no_other_summary() {
-    let assessment = assess(ApiVersion::V1alpha1, &object(json!({})), vec![up()], SINCE);
+    let assessment = assess(
+        ApiVersion::V1alpha1,
+        &object(json!({})),
+        vec![up()],
+        Timers::default(),
+        SINCE,
+    );
     assert_eq!(
         written(&assessment)["conditions"].as_array().unwrap().len(),
         2
+    );
+}
+
+#[test]
+fn a_stored_status_is_no_longer_believed_once_its_inputs_have_long_been_unknown() {
+    let stored = object(stored_after(&[up()]));
+    let at = |timers, now| assess(ApiVersion::V1beta1, &stored, vec![unknown()], timers, now);
+    let first = at(Timers::default(), SINCE);
+    assert_eq!(first.overdue_at, Some(SINCE + BELIEVED_FOR));
+
+    let later = at(first.timers, SINCE + BELIEVED_FOR);
+    assert_eq!(later.phase, Phase::Configuring);
+    assert_eq!(condition(&later, SESSIONS).0, "Unknown");
+}
+
+#[test]
+fn the_time_spent_waiting_for_a_prerequisite_does_not_count_as_progress_that_took_too_long() {
+    let waiting = sessions(Cause::NoSessions);
+    let blocked = [
+        (Topic::Inventory, Cause::NoRouterNodes.into()),
+        waiting.clone(),
+    ];
+    let unblocked = [
+        (Topic::Inventory, Cause::Fine(Reason::Complete).into()),
+        waiting,
+    ];
+    let much_later = SINCE + PROGRESS_DEADLINE * 2;
+    let first = assess_at(stored_after(&blocked), &unblocked, much_later);
+    assert_eq!(first.phase, Phase::Configuring);
+
+    // After a restart, only the conditions' times are left to go by.
+    let mut stored = written(&first);
+    stored["conditions"][0]["lastTransitionTime"] = much_later.to_string().into();
+    assert_eq!(
+        assess_at(stored, &unblocked, much_later).phase,
+        Phase::Configuring
     );
 }

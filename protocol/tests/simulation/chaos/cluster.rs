@@ -82,6 +82,7 @@ impl Scenario {
     }
 
     pub(super) fn back_up_or_restore(&mut self) {
+        self.mend_feeds();
         let key = expected::config_key(self.api);
         // Restore only a backup that records the region. With an older one, the operator could not
         // find its peers and would rightly leak them.
@@ -105,8 +106,15 @@ impl Scenario {
         backup.uids = self.world().api.uids;
         backup.take_changes();
         self.world().api = backup;
-        let (now, gap) = (self.now(), self.random_duration(5));
+        // Each kind is listed again at a time of its own.
+        let (now, gap, longer) = (
+            self.now(),
+            self.random_duration(5),
+            self.random_duration(20),
+        );
+        let late_kinds = self.rng().u32(..);
         self.interrupt_watches(u32::MAX, gap);
+        self.interrupt_watches(late_kinds, gap + longer);
         let faults = &mut self.harness.faults;
         (faults.restored, faults.plan_changed) = (true, faults.plan_changed.max(now));
         faults.forget_versions();

@@ -60,7 +60,6 @@ impl Scenario {
         }
         let spec = match self.rng().u8(0..9) {
             0 | 1 => json!({"bgp": {"localASN": 65001 + self.rng().u32(0..3)}}),
-            2 | 3 if !self.may_change_liveness() => return,
             2 | 3 => {
                 json!({"bgp": {"livenessDetection": self.rng().choice(["bfd", "bgp-keepalive"])}})
             }
@@ -99,6 +98,7 @@ impl Scenario {
             .map(|(key, _)| key.clone())
             .collect();
         self.delete_config();
+        self.remove_all_pods();
         for key in &routings {
             self.delete_routing(key);
         }
@@ -126,42 +126,49 @@ impl Scenario {
         self.put(&key, &json!({"spec": spec}));
     }
 
+    /// Whether the configuration is Ready on AWS, and nothing there stands in the way of a change.
+    pub fn is_healthy_in_cloud(&self) -> bool {
+        let (world, tag) = (&self.harness.world, expected::tag(self.api));
+        let Some((config, spec)) = expected::config(world, self.api) else {
+            return false;
+        };
+        matches!(spec.platform, Platform::Cloud(_))
+            && !config.deleting
+            && config.status.value()["phase"] == "Ready"
+            && world.ec2.servers.len() == SERVERS.len()
+            && self.harness.faults.persistent_faults.is_empty()
+            && world
+                .ec2
+                .live_peers()
+                .all(|peer| peer.tag == Some(tag.clone()))
+    }
+
     /// Makes an edit that drops sessions, and sets the disruption budget that the operator must
     /// keep to. Returns false, with no edit, unless the cluster is healthy.
     pub fn begin_disruptive_edit(&mut self) -> bool {
-        let Some((config, spec)) = expected::config(&self.harness.world, self.api) else {
+        let Some((_, spec)) = expected::config(&self.harness.world, self.api) else {
             return false;
         };
         let Platform::Cloud(aws) = &spec.platform else {
             return false;
         };
-        let tag = expected::tag(self.api);
-        if config.deleting
-            || config.status.value()["phase"] != "Ready"
-            || self.world().ec2.servers.len() < SERVERS.len()
-            || !self.harness.faults.persistent_faults.is_empty()
-            || self
-                .world()
-                .ec2
-                .live_peers()
-                .any(|peer| peer.tag != Some(tag.clone()))
-        {
+        if !self.is_healthy_in_cloud() {
             return false;
         }
         self.world().openshift.broken_sessions.clear();
         let (budget, edit) = match self.rng().u8(0..3) {
             0 => (
-                DisruptionBudget::OneZone,
+                DisruptionBudget::OneNode,
                 json!({"bgp": {"localASN": 4_200_000_000_u32}}),
             ),
-            1 if self.may_change_liveness() => {
+            1 => {
                 let liveness = if spec.liveness == Liveness::Bfd {
                     "bgp-keepalive"
                 } else {
                     "bfd"
                 };
                 (
-                    DisruptionBudget::OneSingleHomedNode,
+                    DisruptionBudget::OneNode,
                     json!({"bgp": {"livenessDetection": liveness}}),
                 )
             }

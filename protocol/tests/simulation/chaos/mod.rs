@@ -5,6 +5,7 @@ mod cluster;
 mod edits;
 mod nodes;
 mod outages;
+mod pods;
 
 use std::time::Duration;
 
@@ -38,7 +39,7 @@ impl Scenario {
 
     /// Injects one fault or external change of any kind.
     pub fn inject_any_fault(&mut self) {
-        match self.rng().u8(0..32) {
+        match self.rng().u8(0..37) {
             0..=7 => self.inject_outage(),
             8..=12 => self.churn_nodes(),
             13..=16 => self.churn_routings(),
@@ -48,6 +49,8 @@ impl Scenario {
             27 => self.change_topology(),
             28 => self.remove_or_restore_a_crd(),
             29 => self.corrupt_spec(),
+            30..=33 => self.churn_pods(),
+            34 => self.fail_or_mend_a_feed(),
             _ => self.back_up_or_restore(),
         }
         // Sometimes hide the change from the watches, so that a relist races the calls in flight.
@@ -83,7 +86,11 @@ impl Scenario {
         if self.world().api.objects.contains_key(&config) {
             self.put(&config, &expected::valid_selector());
         }
+        self.mend_feeds();
         self.repair_nodes();
+        if self.rng().bool() {
+            self.remove_all_pods();
+        }
         let openshift = &mut self.world().openshift;
         openshift.skips_install = false;
         openshift.networks_in_use.clear();

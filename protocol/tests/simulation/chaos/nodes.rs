@@ -1,10 +1,11 @@
-//! Router nodes that join, leave, lose their address or labels, or are rejected by AWS.
+//! Router nodes that join, leave, die, lose their address or labels, or are rejected by AWS.
 
 use std::sync::Arc;
 
 use peerkeeper_protocol::{
     cluster::{Fact, Node},
     labels::ZONE_LABEL,
+    model::World,
     object::ObjectKey,
 };
 
@@ -23,7 +24,7 @@ impl Scenario {
         let Some((key, mut node)) = self.rng().choice(routers) else {
             return self.add_router(zone);
         };
-        match self.rng().u8(0..11) {
+        match self.rng().u8(0..13) {
             0 | 1 => return self.add_router(zone),
             2 => {
                 self.add_router(zone);
@@ -44,11 +45,24 @@ impl Scenario {
                 self.log(format_args!(
                     "the instance of {key} is terminated, and the Node stays"
                 ));
-                self.world()
+                let instance = expected::instance_of(&key);
+                self.world().ec2.instances.remove(&instance);
+                self.world().ec2.terminated.insert(instance);
+                self.world().openshift.dead_nodes.insert(key.name().into());
+                node.not_ready = true;
+            }
+            10 | 11 => {
+                let is_stopped = self.rng().bool();
+                if let Some(interface) = self
+                    .world()
                     .ec2
                     .instances
-                    .remove(&expected::instance_of(&key));
-                return;
+                    .get_mut(&expected::instance_of(&key))
+                {
+                    interface.details.is_stopped = is_stopped;
+                }
+                self.world().openshift.dead_nodes.insert(key.name().into());
+                node.not_ready = true;
             }
             7 | 8 => node.addresses.clear(),
             9 => _ = node.labels.remove(ZONE_LABEL),
@@ -85,12 +99,20 @@ impl Scenario {
     }
 
     pub(super) fn repair_nodes(&mut self) {
+        let dead_nodes_stay = self.rng().u8(0..3) == 0;
         for (key, _) in self.routers() {
-            if self
-                .world()
-                .ec2
+            let World { ec2, openshift, .. } = self.world();
+            let instance = expected::instance_of(&key);
+            if let Some(interface) = ec2
                 .instances
-                .contains_key(&expected::instance_of(&key))
+                .get_mut(&instance)
+                .filter(|_| !dead_nodes_stay)
+            {
+                interface.details.is_stopped = false;
+                openshift.dead_nodes.remove(&key.name().into());
+            }
+            if ec2.instances.contains_key(&instance)
+                || (dead_nodes_stay && ec2.terminated.contains(&instance))
             {
                 self.restore_node(&key);
             } else {

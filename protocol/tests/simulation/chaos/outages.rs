@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use peerkeeper_protocol::{operator::inputs, runtime::Availability};
+
 use crate::scenario::Scenario;
 
 impl Scenario {
@@ -35,11 +37,48 @@ impl Scenario {
         }
     }
 
+    pub(super) fn fail_or_mend_a_feed(&mut self) {
+        if self.harness.faults.failing_feed.is_some() {
+            return self.mend_feeds();
+        }
+        let inputs = inputs(self.api);
+        let kind = self.rng().choice(inputs).unwrap().source.kind;
+        self.fail_feed(kind);
+    }
+
+    /// Every list of the kind fails until [`Self::mend_feeds`].
+    pub fn fail_feed(&mut self, kind: &'static str) {
+        if self.world().api.unlisted.contains_key(kind) {
+            return;
+        }
+        self.log(format_args!("{kind} cannot be listed"));
+        let failing = Availability::Failing("an aggregated server is down".into());
+        self.world().api.unlisted.insert(kind.into(), failing);
+        self.interrupt_watches(0, Duration::ZERO);
+        self.harness.faults.failing_feed = Some(kind);
+        self.harness
+            .break_watches(|other| other == kind, Duration::ZERO);
+    }
+
+    pub fn mend_feeds(&mut self) {
+        let Some(kind) = self.harness.faults.failing_feed.take() else {
+            return;
+        };
+        self.log(format_args!("{kind} can be listed again"));
+        self.world()
+            .api
+            .unlisted
+            .retain(|_, availability| availability.is_known());
+        self.harness.faults.watch_outage.1 = self.harness.faults.watch_outage.1.max(self.now());
+        self.harness
+            .break_watches(|other| other == kind, Duration::ZERO);
+    }
+
     /// Breaks watches for `duration`. Each set bit of `kinds` selects one watch.
     pub(super) fn interrupt_watches(&mut self, mut kinds: u32, duration: Duration) {
         let (now, (from, until)) = (self.now(), self.harness.faults.watch_outage);
         self.harness.faults.watch_outage = (
-            if now < until + Duration::from_secs(30) {
+            if now < until + Duration::from_secs(30) || self.harness.faults.failing_feed.is_some() {
                 from
             } else {
                 now
@@ -62,17 +101,9 @@ impl Scenario {
         ));
         self.harness.crash();
         self.harness.faults.forget_calls();
-        if journal_lost {
-            self.harness.intents.clear();
-        }
-        // If the operator is killed while it waits for the previous leader's calls, the next run
-        // does not resume that wait.
-        if !after_expiry && (journal_lost || self.now() < self.quarantined_until) {
-            self.harness.faults.lost_creates_until = self.now() + Duration::from_secs(60);
-        }
         self.harness.run_for(pause);
-        if after_expiry && journal_lost {
-            self.quarantined_until = self.now() + Duration::from_secs(15);
+        if journal_lost {
+            self.harness.lose_journal();
         }
         self.harness.start(after_expiry);
     }

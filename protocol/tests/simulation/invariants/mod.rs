@@ -75,10 +75,13 @@ pub struct InvariantChecker {
     pub plan_changed: Time,
     /// The start and end of the last period in which some watch was broken.
     pub watch_outage: (Time, Time),
-    /// Until this time, the operator may not know of a create, because its journal was lost.
-    pub lost_creates_until: Time,
+    /// The kind whose lists fail. The watch outage lasts as long as they do.
+    pub failing_feed: Option<&'static str>,
+    pub pods_started: BTreeMap<ObjectKey, Time>,
     /// Whether etcd has been restored from a backup.
     pub restored: bool,
+    /// Whether the resources are being deleted in a way that must leave everything in place.
+    pub is_orphaning: bool,
     /// The instances whose source/destination check the operator has disabled at some time.
     pub forwarding_enabled: BTreeSet<InstanceId>,
     pub deleted_routings: BTreeSet<Uid>,
@@ -114,8 +117,10 @@ impl InvariantChecker {
             wanted_since: BTreeMap::new(),
             plan_changed: never,
             watch_outage: (never, never),
-            lost_creates_until: never,
+            failing_feed: None,
+            pods_started: BTreeMap::new(),
             restored: false,
+            is_orphaning: false,
             forwarding_enabled: BTreeSet::new(),
             deleted_routings: BTreeSet::new(),
             disruption_budget: None,

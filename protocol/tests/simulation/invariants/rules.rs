@@ -1,6 +1,6 @@
 //! The invariants that are checked on every write.
 
-use std::{net::Ipv4Addr, time::Duration};
+use std::time::Duration;
 
 use peerkeeper_protocol::{
     Time,
@@ -9,7 +9,7 @@ use peerkeeper_protocol::{
         PeerOptions, State,
         aws::{PeerRow, Write},
     },
-    cluster::{ADVERTISEMENTS, CUDNS, FRR_CONFIGURATIONS, Metadata, frr},
+    cluster::{ADVERTISEMENTS, CUDNS, FRR_CONFIGURATIONS, Metadata, NODES, frr},
     model::World,
     object::{Object, ObjectKey, Uid},
 };
@@ -24,19 +24,18 @@ const MAX_STALENESS: Duration = Duration::from_secs(30);
 #[derive(Debug)]
 pub enum DisruptionBudget {
     NoNodes,
-    /// One node at a time, and only one that has a single endpoint.
-    OneSingleHomedNode,
-    OneZone,
+    OneNode,
 }
 
 impl InvariantChecker {
     /// Whether the operator must have seen, by `now`, a change made at `since`.
     fn must_have_seen(&self, since: Time, now: Time) -> bool {
-        let seeing_since = if now < self.watch_outage.1 + MAX_STALENESS {
-            self.watch_outage.0
-        } else {
-            now
-        };
+        let seeing_since =
+            if now < self.watch_outage.1 + MAX_STALENESS || self.failing_feed.is_some() {
+                self.watch_outage.0
+            } else {
+                now
+            };
         since + MAX_STALENESS < seeing_since
     }
 
@@ -60,6 +59,13 @@ impl InvariantChecker {
                 }),
                 format_args!("{key} was deleted, though its routing was not"),
             );
+            let mut pods = expected::pods_of(world, key).map(|(pod, _)| pod);
+            let pod = pods
+                .find(|pod| self.must_have_seen(self.pods_started[*pod].max(stored.created), now));
+            self.require(
+                pod.is_none() || stored.deleting || self.restored,
+                format_args!("{key} was deleted from under {pod:?}"),
+            );
         } else if key.kind() == ADVERTISEMENTS.kind {
             let needed = expected::managed_objects(world, CUDNS.kind, api)
                 .any(|(_, network)| self.must_have_seen(network.created, now));
@@ -81,8 +87,10 @@ impl InvariantChecker {
                             .any(|neighbor| neighbor.address == address)
                     })
             };
-            let as_wanted =
-                router.asn == Some(spec.local_asn) && self.wanted_since.keys().any(serves);
+            let is_of_a_rollout = key.name().contains("-next-");
+            let as_wanted = !is_of_a_rollout
+                && router.asn == Some(spec.local_asn)
+                && self.wanted_since.keys().any(serves);
             self.require(
                 config.deleting || !as_wanted || !self.must_have_seen(self.plan_changed, now),
                 format_args!("{key} is wanted, and was deleted"),
@@ -97,7 +105,11 @@ impl InvariantChecker {
         stored: &Object,
     ) {
         let api = self.api;
-        if !stored.deleting || Metadata::of(stored).is_set(ORPHAN) || self.restored {
+        if !stored.deleting
+            || Metadata::of(stored).is_set(ORPHAN)
+            || self.restored
+            || self.is_orphaning
+        {
             return;
         }
         if *key == expected::config_key(api) {
@@ -112,13 +124,8 @@ impl InvariantChecker {
                     && (knows_region || peer.id.as_str().starts_with("rsp-new"))
             };
             let peer = world.ec2.live_peers().find(findable);
-            // If a create was lost with the journal while spec.aws was being removed, the operator
-            // can never find that peer.
-            let journal_was_lost = self.lost_creates_until > Time::default();
-            let forgotten =
-                world.now < self.lost_creates_until || (journal_was_lost && !knows_region);
             self.require(
-                peer.is_none() || forgotten,
+                peer.is_none(),
                 format_args!("the finalizer went before {peer:?}"),
             );
             let object = expected::managed_objects(world, FRR_CONFIGURATIONS.kind, api)
@@ -171,7 +178,7 @@ impl InvariantChecker {
                         && peer.id.as_str().starts_with("rsp-new")
                 });
                 self.require(
-                    duplicate.is_none() || now < self.lost_creates_until,
+                    duplicate.is_none(),
                     format_args!("a second peer was created beside {duplicate:?}"),
                 );
             }
@@ -219,7 +226,13 @@ impl InvariantChecker {
                     format_args!("{peer} is someone else's, and was retagged"),
                 );
             }
-            Write::DisableSourceDestCheck { .. } => {}
+            Write::DisableSourceDestCheck { instance, .. } => {
+                let is_idle = *instance == expected::instance_of(&NODES.key(expected::WORKERS[1]));
+                self.require(
+                    !is_idle,
+                    format_args!("{instance} runs no pod of ours, and was changed"),
+                );
+            }
         }
     }
 
@@ -233,23 +246,9 @@ impl InvariantChecker {
             .iter()
             .filter(|(key, _)| had_session.contains(key.name()) && !up.contains(key.name()))
             .collect();
-        let endpoints = |address: Ipv4Addr| {
-            self.wanted_since
-                .keys()
-                .filter(|peer_key| peer_key.1 == address)
-                .count()
-        };
         let allowed = match budget {
             DisruptionBudget::NoNodes => disconnected.is_empty(),
-            DisruptionBudget::OneSingleHomedNode => {
-                disconnected.len() <= 1
-                    && disconnected
-                        .iter()
-                        .all(|(_, placement)| endpoints(placement.address) == 1)
-            }
-            DisruptionBudget::OneZone => disconnected
-                .iter()
-                .all(|(_, placement)| placement.zone == disconnected[0].1.zone),
+            DisruptionBudget::OneNode => disconnected.len() <= 1,
         };
         let rule = (!allowed).then(|| {
             format!("an edit with budget {budget:?} left {disconnected:?} without a session")

@@ -49,25 +49,16 @@ const RETRY_FAILED_PEER: Backoff = Backoff {
 pub struct Endpoint {
     id: PeerSetId,
     revision: u64,
-    #[serde(rename = "orders")]
     desired: DesiredPeers,
-    #[serde(rename = "ordered_at")]
     desired_at: Time,
-    #[serde(rename = "slice")]
     listing: Option<PeerListing>,
-    #[serde(flatten)]
     unconfirmed: Unconfirmed,
     /// An earlier listing may lack a peer that the last leader created.
-    #[serde(rename = "quarantine")]
     no_create_before: Time,
     schedules: Vec<Schedule>,
-    #[serde(flatten)]
     past: AddressHistory,
-    #[serde(rename = "asked")]
     awaits_turn: bool,
-    #[serde(rename = "flight")]
     in_flight: Option<(TaskId, CloudWrite)>,
-    #[serde(rename = "sent_waiting")]
     sent_request: ListingRequest,
     sent_report: PeerReport,
     #[serde(skip)]
@@ -82,7 +73,6 @@ struct Schedule {
     id: TaskId,
     address: Ipv4Addr,
     /// A listing that began at this time or later must still call for it.
-    #[serde(rename = "look_from")]
     listing_from: Time,
     failures: u32,
     failure: Option<Failure>,
@@ -102,7 +92,6 @@ struct AddressHistory {
     /// The creates since the address last had an available peer.
     creates: BTreeMap<Ipv4Addr, u32>,
     /// The node that it belongs to, and the last peer that it lost. Both only explain writes.
-    #[serde(rename = "names")]
     nodes: BTreeMap<Ipv4Addr, NodeName>,
     lost: BTreeMap<Ipv4Addr, PeerId>,
 }
@@ -259,7 +248,7 @@ impl Endpoint {
             self.past.lost.remove(&peer.address);
         }
 
-        // A peer that has gone may have made room for one that the quota refused.
+        // A peer that has gone may have made room for one that was refused, with whatever code.
         let count = |listing: &PeerListing| {
             listing
                 .peers
@@ -273,7 +262,11 @@ impl Endpoint {
             .is_some_and(|last| count(listing) < count(last))
         {
             for schedule in &mut self.schedules {
-                if schedule.failed_with(FailureKind::PeerQuota) {
+                let was_refused = schedule
+                    .failure
+                    .as_ref()
+                    .is_some_and(Failure::is_about_the_request);
+                if was_refused && matches!(schedule.id, TaskId::Create(_)) {
                     schedule.listing_from = schedule.listing_from.min(listing.began);
                 }
             }
@@ -293,7 +286,9 @@ impl Endpoint {
                 // This listing may also show that the node can no longer forward, and the desired
                 // peers need time to reflect that.
                 listing_from = listing_from.max(listed + Duration::from_millis(1));
-                listing_from = listing_from.max(self.no_create_before);
+                listing_from = listing_from
+                    .max(self.no_create_before)
+                    .max(self.desired.create_from);
                 if let Some(creates) = self.past.creates.get(address) {
                     listing_from = listing_from.max(now + RETRY_FAILED_PEER.after(*creates));
                 }
@@ -489,12 +484,19 @@ impl Endpoint {
         let failures = self.schedules.iter().filter(matters);
         let has_new_tasks =
             self.listing.is_some() && self.schedules.iter().any(|schedule| schedule.failures == 0);
+        let has_no_peer = |address: &Ipv4Addr| {
+            peers
+                .iter()
+                .all(|peer| peer.address != *address || !peer.state.is_alive())
+        };
+        let backing_off = self.past.creates.keys().copied().filter(has_no_peer);
         PeerReport {
             revision: self.revision,
             as_of: self.listing.as_ref().map(|listing| listing.began),
             failures: failures
                 .filter_map(|schedule| Some((schedule.address, schedule.failure.clone()?)))
                 .collect(),
+            backing_off: backing_off.collect(),
             busy: self.has_unconfirmed_writes() || has_new_tasks,
             peers,
         }

@@ -15,7 +15,6 @@ const TRUST: Duration = Duration::from_secs(300);
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct Unconfirmed {
-    #[serde(rename = "unlisted")]
     accepted: Vec<Accepted>,
     /// The addresses of creates that got no clear answer, each with the time from which a listing
     /// would show the peer.

@@ -1,27 +1,42 @@
-//! Step 5: the writes that take the FRRConfigurations from what they are to what is planned,
-//! without leaving a node unconfigured.
+//! Step 6: the writes that take the FRRConfigurations from what they are to what is planned.
+//!
+//! frr-k8s refuses new settings on a node while any object, or any of OVN's copies, has the old ones
+//! there. So a rollout moves nodes from one object to another, and deletes none that is in use:
+//!
+//! 1. A second object, `NAME-next-1`, is created with the new settings and without the old nodes.
+//!    Whatever would refuse those settings refuses it now, before any session has been touched.
+//! 2. The first object lets one node go, and OVN deletes that node's copy.
+//! 3. The second object takes the node.
+//! 4. When no node is left, the first object gets the new settings, and the second is deleted.
 
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use serde_json::{Value, json};
-
-use super::{group::Group, observed::Observed, router_node::Routers};
+use super::{
+    group::Group,
+    observed::{Observed, Resource},
+    owners::owner_references,
+    rollout::Rollout,
+    router_node::{RouterNode, Routers},
+};
 use crate::{
-    api::{CONFIG_NAME, Names},
-    cluster::{FRR_CONFIGURATIONS, Metadata, frr},
-    object::{Object, ObjectKey, Shape, Uid, Wish},
-    operator::resource::{Lifecycle, write_failure},
+    cluster::{
+        FRR_CONFIGURATIONS,
+        frr::{Wanted, narrowing_shape},
+    },
+    object::{ObjectKey, Shape, Wish},
+    operator::resource::write_failure,
     status::{Cause, Reason},
 };
 
 pub(super) struct Inputs<'a> {
     pub observed: &'a Observed<'a>,
-    pub lifecycle: &'a Lifecycle,
+    pub resource: &'a Resource,
     pub groups: &'a [Group],
     pub routers: &'a Routers,
+    pub rollout: &'a Rollout,
     /// Whether objects of ours that belong to no group may be deleted.
     pub may_prune: bool,
 }
@@ -29,96 +44,77 @@ pub(super) struct Inputs<'a> {
 #[derive(Default)]
 pub(super) struct FrrWrites {
     pub wishes: BTreeMap<ObjectKey, Wish>,
-    /// The groups whose objects are as planned.
+    /// The groups whose own objects are as planned, for all their nodes.
     pub applied: Vec<String>,
-    /// The groups whose objects the API server does not take.
-    pub refused: Vec<String>,
     /// The objects that are yet to be written or deleted.
     pub unapplied: Vec<String>,
     pub causes: Vec<Cause>,
-    /// By group, the object that is being deleted to get past frr-k8s's webhook.
-    pub recreating: BTreeMap<String, Uid>,
 }
 
-impl FrrWrites {
-    /// Writes nothing, and leaves any recreation where it stands.
-    pub fn none(observed: &Observed) -> Self {
-        let groups = observed.memory.groups.iter();
-        let recreating =
-            groups.filter_map(|(name, memory)| Some((name.clone(), memory.recreating.clone()?)));
-        Self {
-            recreating: recreating.collect(),
-            ..Self::default()
-        }
-    }
+/// The object that gives a group's nodes their wanted settings just now.
+struct Target<'a> {
+    group: &'a Group,
+    name: String,
+    wanted: Wanted,
+    shape: Shape,
+    is_written: bool,
 }
 
 pub(super) fn writes(inputs: &Inputs) -> FrrWrites {
-    let ledger = inputs.observed.ledger;
     let mut writes = FrrWrites::default();
-    let mut pending = Vec::new();
-    for group in inputs.groups {
-        let key = FRR_CONFIGURATIONS.key(&group.name);
-        if ledger.trouble(&key).is_some() {
-            writes.refused.push(group.name.clone());
-        }
-        if !group.held {
-            let shape = inputs.shape(group, &key);
-            if ledger.has_shape(&key, &shape) {
-                writes.applied.push(group.name.clone());
-                writes.wishes.insert(key, Wish::default().shaped(shape));
-                continue;
-            }
-            pending.push(group);
-        }
-        let memory = inputs.observed.memory.groups.get(&group.name);
-        if let Some(uid) = memory.and_then(|memory| memory.recreating.clone()) {
-            writes.recreating.insert(group.name.clone(), uid);
+    let free = inputs.groups.iter().filter(|group| !group.held);
+    let targets: Vec<Target> = free.filter_map(|group| inputs.target(group)).collect();
+    let pending: Vec<&Target> = targets.iter().filter(|target| !target.is_written).collect();
+
+    for target in targets.iter().filter(|target| target.is_written) {
+        let wish = Wish::default().shaped(target.shape.clone());
+        writes
+            .wishes
+            .insert(FRR_CONFIGURATIONS.key(&target.name), wish);
+        if target.name == target.group.name && target.wanted.except.is_empty() {
+            writes.applied.push(target.name.clone());
         }
     }
-
     // If every object waits for another, one of them has to go first.
     let is_cycle = pending
         .iter()
-        .all(|group| inputs.awaits_successor(&group.name, &pending));
-    for (index, group) in pending.iter().enumerate() {
-        writes.unapplied.push(group.name.clone());
-        if inputs.awaits_successor(&group.name, &pending) && !(is_cycle && index == 0) {
-            continue;
-        }
-        let update = inputs.update(group, &writes.recreating);
-        writes.recreating.remove(&group.name);
-        if let Some(uid) = update.recreating {
-            writes.recreating.insert(group.name.clone(), uid);
-        }
-        writes.causes.extend(update.cause);
-        if let Some(wish) = update.wish {
-            writes
-                .wishes
-                .insert(FRR_CONFIGURATIONS.key(&group.name), wish);
+        .all(|target| inputs.awaits_successor(&target.name, &pending));
+    for (index, target) in pending.iter().enumerate() {
+        let waits = inputs.awaits_successor(&target.name, &pending) && !(is_cycle && index == 0);
+        let wish = Wish::default().shaped(target.shape.clone());
+        writes.add(inputs.observed, &target.name, (!waits).then_some(wish));
+    }
+    for name in &inputs.rollout.old_objects {
+        if let Some(wish) = inputs.narrowing(name, &targets) {
+            writes.add(inputs.observed, name, Some(wish));
         }
     }
-
-    let all_applied = !inputs.groups.is_empty() && inputs.groups.len() == writes.applied.len();
-    for name in inputs
-        .observed
-        .frr_objects
-        .keys()
-        .filter(|name| inputs.is_surplus(name, all_applied))
-    {
-        let key = FRR_CONFIGURATIONS.key(name);
-        let Some(object) = ledger.get(&key) else {
-            continue;
-        };
-        writes.unapplied.push(name.clone());
-        writes
-            .causes
-            .extend(write_failure(ledger, &key, Reason::ApplyFailed));
-        if !inputs.awaits_successor(name, &pending) {
-            writes.wishes.insert(key, Wish::delete(&object.uid));
+    for name in inputs.observed.frr_objects.keys() {
+        let object = inputs.observed.ledger.get(&FRR_CONFIGURATIONS.key(name));
+        if let Some(object) = object.filter(|_| inputs.is_surplus(name, &writes.applied)) {
+            let waits = inputs.awaits_successor(name, &pending);
+            writes.add(
+                inputs.observed,
+                name,
+                (!waits).then(|| Wish::delete(&object.uid)),
+            );
         }
     }
     writes
+}
+
+impl FrrWrites {
+    /// Notes an object that is not as it should be. Without a wish, it waits.
+    fn add(&mut self, observed: &Observed, name: &str, wish: Option<Wish>) {
+        self.unapplied.push(name.to_owned());
+        let Some(wish) = wish else { return };
+        let key = FRR_CONFIGURATIONS.key(name);
+        if observed.ledger.wished(&key) == Some(&wish) {
+            self.causes
+                .extend(write_failure(observed.ledger, &key, Reason::ApplyFailed));
+        }
+        self.wishes.insert(key, wish);
+    }
 }
 
 /// Whether the previous API version has left an FRRConfiguration.
@@ -138,184 +134,156 @@ fn is_inherited(observed: &Observed, name: &str) -> bool {
     stored.is_managed_by(previous.manager)
 }
 
-/// The owner references that an object of ours should have: other people's, and ours unless the
-/// configuration is to be orphaned.
-pub(super) fn owner_references(
-    names: &Names,
-    lifecycle: &Lifecycle,
-    object: Option<&Object>,
-) -> Value {
-    let mut owners = object
-        .map(|object| Metadata::of(object).owner_references)
-        .unwrap_or_default();
-    let is_ours = |owner: &Value| owner["uid"] == lifecycle.uid.as_str();
-    let is_a_configuration = |owner: &Value| {
-        owner["apiVersion"]
-            .as_str()
-            .is_some_and(|api| api.starts_with("networking.openshift.io/"))
-    };
-    owners.retain(|owner| {
-        if is_ours(owner) {
-            !lifecycle.orphan
-        } else {
-            !is_a_configuration(owner)
-        }
-    });
-    if !lifecycle.orphan && !owners.iter().any(is_ours) {
-        owners.push(json!({
-            "apiVersion": names.api_version,
-            "kind": names.config_kind,
-            "name": CONFIG_NAME,
-            "uid": lifecycle.uid,
-            "controller": true,
-        }));
-    }
-    if owners.is_empty() {
-        Value::Null
-    } else {
-        owners.into()
-    }
-}
-
-/// The next step for one object that is not as planned.
-struct Update {
-    /// `None`: wait.
-    wish: Option<Wish>,
-    recreating: Option<Uid>,
-    cause: Option<Cause>,
-}
-
-/// The objects that frr-k8s would refuse to merge with a group's.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Conflicts {
-    None,
-    /// They are all ours or OVN's copies of ours, and on their way out.
-    Temporary,
-    Lasting,
-}
-
 impl Inputs<'_> {
-    fn shape(&self, group: &Group, key: &ObjectKey) -> Shape {
-        let names = self.observed.names();
-        let object = self.observed.ledger.get(key).map(AsRef::as_ref);
+    fn target<'a>(&self, group: &'a Group) -> Option<Target<'a>> {
+        let name = self.target_name(group)?;
+        let nodes = group.nodes(self.routers);
+        let blocked = nodes.filter(|router| self.rollout.blocked.contains(&router.name));
+        let wanted = Wanted {
+            except: blocked.map(RouterNode::hostname).collect(),
+            ..group.wanted.clone()
+        };
+        let key = FRR_CONFIGURATIONS.key(&name);
+        let shape = self.shape(&wanted, &key);
+        let is_written = self.observed.ledger.has_shape(&key, &shape);
+        Some(Target {
+            group,
+            name,
+            wanted,
+            shape,
+            is_written,
+        })
+    }
+
+    /// `None` while none of the group's nodes is to have the wanted settings yet.
+    fn target_name(&self, group: &Group) -> Option<String> {
+        let Self {
+            observed, rollout, ..
+        } = self;
+        let wanted = group.wanted.router();
+        if !self.routers.are_listed {
+            // Without the nodes, nobody can tell whose sessions a write would drop.
+            let mut own = observed
+                .frr_objects
+                .iter()
+                .filter(|(name, _)| group.owns(name));
+            let is_harmless = own.all(|(_, stored)| {
+                !stored.router.clashes_with(&wanted) && !stored.router.selector.has_expressions()
+            });
+            return is_harmless.then(|| group.name.clone());
+        }
+
+        let is_old = rollout.old_objects.contains(&group.name);
+        let next = observed.our_frr_objects().find(|(name, stored)| {
+            group.is_next(name)
+                && !stored.router.clashes_with(&wanted)
+                && !rollout.old_objects.contains(*name)
+        });
+        match next {
+            Some((name, stored)) if is_old || stored.router.selector.has_expressions() => {
+                Some(name.clone())
+            }
+            Some(_) | None if !is_old => Some(group.name.clone()),
+            Some(_) | None => {
+                let is_ready = |router: &RouterNode| {
+                    !rollout.outdated.contains(&router.name)
+                        || rollout.leaving.contains(&router.name)
+                };
+                let is_needed = group.nodes(self.routers).any(is_ready);
+                let free = group
+                    .next_names()
+                    .find(|name| !rollout.old_objects.contains(name));
+                free.filter(|_| is_needed)
+            }
+        }
+    }
+
+    fn shape(&self, wanted: &Wanted, key: &ObjectKey) -> Shape {
+        let Self {
+            observed, resource, ..
+        } = self;
+        let names = observed.names();
+        let object = observed.ledger.get(key).map(AsRef::as_ref);
         let owners = names
             .owner_references
-            .then(|| owner_references(names, self.lifecycle, object));
-        group.wanted.shape(names.manager, owners)
+            .then(|| owner_references(observed, &resource.lifecycle, object));
+        let shape = wanted.shape(names.manager, owners);
+        let vanished_at = observed.memory.object_vanished_at;
+        let is_confirmed = vanished_at.is_none_or(|at| {
+            observed
+                .reads
+                .exists(&resource.key, &resource.lifecycle.uid, at)
+        });
+        if object.is_some() || is_confirmed {
+            shape
+        } else {
+            shape.without_create()
+        }
+    }
+
+    /// Has an old object let go of the nodes whose turn it is, once their new objects are in place.
+    fn narrowing(&self, name: &str, targets: &[Target]) -> Option<Wish> {
+        let Self {
+            observed, rollout, ..
+        } = self;
+        let stored = observed.frr_objects.get(name)?;
+        let may_go = |router: &&RouterNode| {
+            let is_in_place = |group: &Group| {
+                targets
+                    .iter()
+                    .any(|target| target.group.name == group.name && target.is_written)
+            };
+            let mut groups = self
+                .groups
+                .iter()
+                .filter(|group| !group.held && group.selects(router));
+            let has_its_turn =
+                !rollout.outdated.contains(&router.name) || rollout.leaving.contains(&router.name);
+            has_its_turn && groups.all(is_in_place)
+        };
+        let selected = self
+            .routers
+            .nodes
+            .iter()
+            .filter(|router| stored.router.selector.matches(&router.node.labels));
+        let (going, staying): (Vec<_>, Vec<_>) = selected.partition(may_go);
+        if going.is_empty() {
+            return None;
+        }
+        let staying: BTreeSet<String> = staying.into_iter().map(RouterNode::hostname).collect();
+        let object = observed.ledger.get(&FRR_CONFIGURATIONS.key(name))?;
+        Some(Wish::about(&object.uid).shaped(narrowing_shape(&staying)))
     }
 
     /// When groups are renumbered, an object keeps its nodes until the object that takes them over
     /// has been written.
-    fn awaits_successor(&self, name: &str, pending: &[&Group]) -> bool {
+    fn awaits_successor(&self, name: &str, pending: &[&Target]) -> bool {
         let Some(stored) = self.observed.frr_objects.get(name) else {
             return false;
         };
         pending.iter().any(|successor| {
-            successor.name != name
+            !successor.group.owns(name)
                 && successor.wanted.selector == stored.router.selector.match_labels
                 // A successor that clashes with it could never be written first.
                 && !stored.router.clashes_with(&successor.wanted.router())
         })
     }
 
-    fn is_surplus(&self, name: &str, all_applied: bool) -> bool {
-        if !self.may_prune || self.groups.iter().any(|group| group.name == name) {
+    fn is_surplus(&self, name: &str, applied: &[String]) -> bool {
+        if self.rollout.old_objects.contains(name) {
             return false;
+        }
+        if let Some(group) = self.groups.iter().find(|group| group.owns(name)) {
+            return group.is_next(name)
+                && self.observed.is_our_frr_object(name)
+                && applied.contains(&group.name);
         }
         let facts = self.observed.facts;
         let other_configs = self.observed.settings.api.other().names().configs();
         let other_version_is_gone =
             facts.availability(&other_configs).is_known() && facts.other_version_configs.is_empty();
-        self.observed.is_our_frr_object(name)
-            || (is_inherited(self.observed, name) && all_applied && other_version_is_gone)
-    }
-
-    /// An object is edited in place. If the webhook refuses that because OVN's copies still have the
-    /// old settings, it is deleted, and created again once the copies have gone.
-    fn update(&self, group: &Group, recreating: &BTreeMap<String, Uid>) -> Update {
-        let ledger = self.observed.ledger;
-        let key = FRR_CONFIGURATIONS.key(&group.name);
-        let edit = Wish::default().shaped(self.shape(group, &key));
-        // A lasting conflict would also keep a deleted object from coming back.
-        let waiting_helps = self.conflicts(group) == Conflicts::Temporary;
-
-        let mut deleted = recreating.get(&group.name).cloned();
-        let wish = match ledger.get(&key) {
-            None if waiting_helps => None,
-            None => Some(edit.clone()),
-            Some(object) => {
-                let was_refused = ledger.wished(&key) == Some(&edit)
-                    && ledger.trouble(&key).is_some_and(frr::is_webhook_refusal);
-                let begins = was_refused
-                    && self.observed.is_our_frr_object(&group.name)
-                    && self.may_drop_sessions(group, recreating);
-                let has_begun = deleted.as_ref() == Some(&object.uid);
-                deleted = (waiting_helps && (begins || has_begun)).then(|| object.uid.clone());
-                Some(deleted.as_ref().map_or_else(|| edit.clone(), Wish::delete))
-            }
-        };
-
-        let is_unchanged = ledger.wished(&key) == Some(wish.as_ref().unwrap_or(&Wish::default()));
-        let failure = write_failure(ledger, &key, Reason::ApplyFailed).filter(|_| is_unchanged);
-        let progress = (wish != Some(edit)).then(|| Cause::Recreating(group.name.clone()));
-        Update {
-            wish,
-            recreating: deleted,
-            cause: failure.or(progress),
-        }
-    }
-
-    /// A new ASN has had its turn already. Any other change that drops sessions takes its turn here.
-    fn may_drop_sessions(&self, group: &Group, recreating: &BTreeMap<String, Uid>) -> bool {
-        if group.stored_asn != Some(group.wanted.asn)
-            || group.has_no_session(self.routers, group.wanted.asn)
-        {
-            return true;
-        }
-        let mut others = self.groups.iter().filter(|other| other.name != group.name);
-        recreating.keys().all(|name| *name == group.name)
-            && others.all(|other| other.is_established(self.routers))
-    }
-
-    fn conflicts(&self, group: &Group) -> Conflicts {
-        let wanted = group.wanted.router();
-        let all_nodes = self.observed.facts.nodes.values();
-        let nodes: Vec<_> = all_nodes
-            .filter(|node| wanted.selector.matches(&node.labels))
-            .collect();
-        let shares_a_node = |router: &frr::Router| {
-            nodes
-                .iter()
-                .any(|node| router.selector.matches(&node.labels))
-        };
-
-        let mut worst = Conflicts::None;
-        for (name, stored) in self.observed.frr_objects {
-            let source = stored.copy_of.as_ref().unwrap_or(name);
-            let is_in_the_way = *name != group.name
-                && stored.router.clashes_with(&wanted)
-                && (*source == group.name || shares_a_node(&stored.router));
-            if !is_in_the_way {
-                continue;
-            }
-            let will_go = match self.groups.iter().find(|other| other.name == *source) {
-                Some(other) => {
-                    let planned = other.wanted.router();
-                    let will_clash = planned.clashes_with(&wanted) && shares_a_node(&planned);
-                    !other.held && !will_clash
-                }
-                None => {
-                    let lost_its_source =
-                        stored.copy_of.is_some() && !self.observed.frr_objects.contains_key(source);
-                    self.may_prune && (self.observed.is_our_frr_object(source) || lost_its_source)
-                }
-            };
-            worst = worst.max(if will_go {
-                Conflicts::Temporary
-            } else {
-                Conflicts::Lasting
-            });
-        }
-        worst
+        let all_applied = !self.groups.is_empty() && self.groups.len() == applied.len();
+        let is_replaced = is_inherited(self.observed, name) && all_applied && other_version_is_gone;
+        self.may_prune && (self.observed.is_our_frr_object(name) || is_replaced)
     }
 }

@@ -3,7 +3,8 @@ use crate::{
     ApiVersion,
     operator::{
         config::{
-            observed::GroupMemory,
+            groups::GroupPlan,
+            loading, rollout,
             samples::{Cluster, group, resource, router, routers},
         },
         samples::NEW_ASN,
@@ -11,15 +12,13 @@ use crate::{
     runtime::Availability,
 };
 
-const WEBHOOK_REFUSAL: &str =
-    "admission webhook denied the request: resource is invalid for node node-1";
-
 /// Zones `a` and `b` with a node and an object each, and OVN's copy of `a`.
 fn two_zones() -> Cluster {
     let mut cluster = Cluster::with_nodes(&[(1, "a"), (2, "b")]);
     cluster.store_group(&group("a"));
     cluster.store_group(&group("b"));
     cluster.store_copy_of(&group("a"));
+    cluster.list_peers(Vec::new());
     cluster
 }
 
@@ -29,9 +28,20 @@ fn writes_with(
     routers: &Routers,
     may_prune: bool,
 ) -> FrrWrites {
+    let observed = cluster.observed();
+    let mut nodes = loading::track(&observed, routers);
+    for node in nodes.values_mut() {
+        node.changed = crate::Time::default();
+    }
+    let plan = GroupPlan {
+        groups: groups.to_vec(),
+        causes: Vec::new(),
+        may_prune,
+    };
     writes(&Inputs {
-        observed: &cluster.observed(),
-        lifecycle: &resource().lifecycle,
+        observed: &observed,
+        resource: &resource(),
+        rollout: &rollout::plan(&observed, &plan, routers, nodes, true),
         groups,
         routers,
         may_prune,
@@ -59,23 +69,10 @@ fn outline(writes: &FrrWrites) -> Vec<String> {
     writes.wishes.iter().map(describe).collect()
 }
 
-/// Has the API server refuse the wish about `a` that the groups call for.
-fn refuse(cluster: &mut Cluster, groups: &[Group], message: &str) {
-    let key = FRR_CONFIGURATIONS.key("a");
-    let wish = plan(cluster, groups).wishes.remove(&key).unwrap();
-    crate::operator::samples::refuse(&mut cluster.ledger, &key, wish, message);
-}
-
 fn new_asn_in_a() -> [Group; 2] {
     let mut moved = group("a");
     moved.wanted.asn = NEW_ASN;
     [moved, group("b")]
-}
-
-fn multihop_in_a() -> [Group; 2] {
-    let mut edited = group("a");
-    edited.wanted.neighbors[0].multihop = true;
-    [edited, group("b")]
 }
 
 #[test]
@@ -97,56 +94,51 @@ fn objects_that_are_as_planned_are_applied_and_a_held_one_is_left_alone() {
 }
 
 #[test]
-fn an_edit_is_first_tried_in_place() {
-    let writes = plan(&two_zones(), &new_asn_in_a());
-    assert_eq!(outline(&writes), ["write a", "write b"]);
+fn without_copies_an_edit_is_made_in_place() {
+    let mut cluster = two_zones();
+    cluster.remove_frr_object("copy-of-a");
     assert_eq!(
-        (writes.unapplied, writes.causes),
-        (vec!["a".into()], Vec::new())
+        outline(&plan(&cluster, &new_asn_in_a())),
+        ["write a", "write b"]
     );
 }
 
-#[test]
-fn an_edit_that_ovns_copies_block_deletes_the_object_and_waits_for_them_to_go() {
-    let (mut cluster, groups) = (two_zones(), new_asn_in_a());
-    refuse(&mut cluster, &groups, WEBHOOK_REFUSAL);
-    let deleting = plan(&cluster, &groups);
-    assert_eq!(outline(&deleting), ["delete a", "write b"]);
-    assert_eq!(deleting.causes, [Cause::Recreating("a".into())]);
-
-    cluster.remove_frr_object("a");
-    assert_eq!(outline(&plan(&cluster, &groups)), ["write b"]);
-    cluster.remove_frr_object("copy-of-a");
-    assert_eq!(outline(&plan(&cluster, &groups)), ["write a", "write b"]);
+/// The object that has the new ASN, as long as it may not select `node-1`.
+fn staged() -> Group {
+    let [mut staged, _] = new_asn_in_a();
+    staged.name = "a-next-1".into();
+    staged.wanted.except = ["node-1".to_owned()].into();
+    staged
 }
 
 #[test]
-fn a_deletion_that_has_begun_goes_on_but_spares_a_successor() {
-    let mut cluster = two_zones();
-    for (uid, expected) in [("a", "delete a"), ("an earlier object", "write a")] {
-        cluster.memory.groups.insert(
-            "a".into(),
-            GroupMemory {
-                recreating: Some(uid.into()),
-                ..Default::default()
-            },
-        );
-        assert_eq!(outline(&plan(&cluster, &new_asn_in_a()))[0], expected);
-    }
-}
-
-#[test]
-fn any_other_refusal_is_quoted_and_deletes_nothing() {
+fn the_old_object_lets_a_node_go_only_once_the_new_settings_have_been_admitted() {
     let (mut cluster, groups) = (two_zones(), new_asn_in_a());
-    refuse(&mut cluster, &groups, "a policy forbids it");
+    assert_eq!(
+        outline(&plan(&cluster, &groups)),
+        ["write a-next-1", "write b"]
+    );
+
+    cluster.store_group(&staged());
     let writes = plan(&cluster, &groups);
-    assert_eq!(outline(&writes), ["write a", "write b"]);
-    assert!(matches!(writes.causes[..], [Cause::WriteFailed(..)]));
-    assert_eq!(writes.refused, ["a"]);
+    assert_eq!(outline(&writes), ["write a", "write a-next-1", "write b"]);
+    let narrowing = Wish::about(&"a".into()).shaped(narrowing_shape(&BTreeSet::new()));
+    assert_eq!(writes.wishes[&FRR_CONFIGURATIONS.key("a")], narrowing);
 }
 
 #[test]
-fn nothing_is_deleted_while_someone_elses_object_would_block_its_return() {
+fn a_refusal_of_the_new_settings_is_quoted_and_touches_nothing_that_works() {
+    let (mut cluster, groups) = (two_zones(), new_asn_in_a());
+    let key = FRR_CONFIGURATIONS.key("a-next-1");
+    let wish = plan(&cluster, &groups).wishes.remove(&key).unwrap();
+    crate::operator::samples::refuse(&mut cluster.ledger, &key, wish, "a policy forbids it");
+    let writes = plan(&cluster, &groups);
+    assert_eq!(outline(&writes), ["write a-next-1", "write b"]);
+    assert!(matches!(writes.causes[..], [Cause::WriteFailed(..)]));
+}
+
+#[test]
+fn a_node_keeps_its_settings_while_someone_elses_object_would_refuse_the_new_ones() {
     let (mut cluster, groups) = (two_zones(), new_asn_in_a());
     cluster.store_managed_by(
         "someone else",
@@ -155,21 +147,16 @@ fn nothing_is_deleted_while_someone_elses_object_would_block_its_return() {
             ..group("a")
         },
     );
-    refuse(&mut cluster, &groups, WEBHOOK_REFUSAL);
-    assert_eq!(outline(&plan(&cluster, &groups)), ["write a", "write b"]);
+    assert_eq!(outline(&plan(&cluster, &groups)), ["write b"]);
 }
 
 #[test]
-fn another_change_that_drops_sessions_waits_until_every_other_group_is_up() {
-    let (mut cluster, groups) = (two_zones(), multihop_in_a());
-    refuse(&mut cluster, &groups, WEBHOOK_REFUSAL);
-    let first = |up_a, up_b| {
-        let routers = routers(vec![router(1, "a", &[up_a]), router(2, "b", &[up_b])]);
-        outline(&writes_with(&cluster, &groups, &routers, true)).remove(0)
-    };
-    assert_eq!(first(true, false), "write a");
-    assert_eq!(first(true, true), "delete a");
-    assert_eq!(first(false, false), "delete a", "it has nothing to lose");
+fn a_node_keeps_its_settings_while_no_other_has_a_session() {
+    let routers = routers(vec![router(1, "a", &[true]), router(2, "b", &[false])]);
+    assert_eq!(
+        outline(&writes_with(&two_zones(), &new_asn_in_a(), &routers, true)),
+        ["write b"]
+    );
 }
 
 #[test]
@@ -226,20 +213,5 @@ fn an_inherited_object_goes_once_its_api_version_has_no_configuration() {
     assert_eq!(
         outline(&plan(&cluster, &groups)),
         ["write a", "write b", "delete old"]
-    );
-}
-
-#[test]
-fn orphaning_removes_only_our_owner_reference() {
-    let names = ApiVersion::V1beta1.names();
-    let owners = json!([{"apiVersion": names.api_version, "uid": "uid"}, {"apiVersion": "apps/v1", "uid": "other"}]);
-    let object =
-        crate::operator::samples::object("a", &json!({"metadata": {"ownerReferences": owners}}));
-    let mut lifecycle = resource().lifecycle;
-    assert_eq!(owner_references(names, &lifecycle, Some(&object)), owners);
-    lifecycle.orphan = true;
-    assert_eq!(
-        owner_references(names, &lifecycle, Some(&object)),
-        json!([owners[1]])
     );
 }

@@ -6,10 +6,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Time,
-    cloud::{FailureKind, InstanceId, Peer, PeerSet, PeerSetId, Topology},
+    cloud::{Failure, FailureKind, InstanceId, Peer, PeerSet, PeerSetId, State, Topology},
     operator::messages::{
         Address, CloudView, Command, DesiredForwarding, DesiredPeers, Event, ForwardingEvent,
-        ForwardingReport, ForwardingState, ListingRequest, PeerReport, PeerSyncEvent,
+        ForwardingReport, InstanceReport, ListingRequest, PeerReport, PeerSyncEvent,
         PeerWriterEvent, Scope, if_changed,
     },
 };
@@ -18,25 +18,19 @@ use crate::{
 pub struct CloudState {
     scope: Option<Scope>,
     view: Option<CloudView>,
-    #[serde(rename = "endpoints")]
     pub writers: BTreeMap<PeerSetId, WriterState>,
     /// The last revision that was given to any writer.
     revision: u64,
-    #[serde(rename = "forwarding")]
     sent_forwarding: DesiredForwarding,
-    #[serde(rename = "checks")]
     pub forwarding: ForwardingReport,
     /// A step that drops sessions needs a listing that began at this time or later.
-    #[serde(rename = "recent_from")]
     listing_from: Time,
-    #[serde(rename = "waiting")]
     sent_request: ListingRequest,
 }
 
 /// What one peer set's writer was last told, and what it last reported.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct WriterState {
-    #[serde(rename = "orders")]
     pub desired: DesiredPeers,
     revision: u64,
     pub report: PeerReport,
@@ -64,6 +58,12 @@ impl CloudState {
         self.view()?.topology.value.as_deref()
     }
 
+    /// Whether the spec names a route server that does not exist.
+    pub fn lacks_a_server(&self) -> bool {
+        self.topology()
+            .is_some_and(|topology| !topology.missing_servers().is_empty())
+    }
+
     /// `None` until the topology is known.
     pub fn peer_sets(&self) -> Option<Vec<PeerSet>> {
         self.topology().map(Topology::peer_sets)
@@ -83,24 +83,38 @@ impl CloudState {
     }
 
     /// `None` until the instance has been read.
-    pub fn forwarding_of(&self, instance: Option<&InstanceId>) -> Option<&ForwardingState> {
-        self.forwarding.get(instance?).map(|(state, _)| state)
+    pub fn instance(&self, instance: Option<&InstanceId>) -> Option<&InstanceReport> {
+        self.forwarding.get(instance?)
     }
 
-    pub fn primary_address_of(&self, instance: Option<&InstanceId>) -> Option<Ipv4Addr> {
-        self.forwarding
-            .get(instance?)
-            .and_then(|(_, address)| *address)
+    /// Why the peers cannot be listed just now, if they cannot.
+    pub fn listing_failure(&self) -> Option<&Failure> {
+        self.view()?.peers_failure.as_ref()
     }
 
-    /// Whether the quota refused the last create at this address.
-    pub fn is_over_quota(&self, set: &PeerSetId, address: Ipv4Addr) -> bool {
-        let Some(writer) = self.writers.get(set) else {
+    /// Whether the set has no room for a peer at this address. AWS does not document the error for
+    /// that, so on a set with `limit` peers any refusal counts, and so does a peer that failed.
+    pub fn is_over_quota(&self, set: &PeerSetId, address: Ipv4Addr, limit: usize) -> bool {
+        let Some(WriterState { report, .. }) = self.writers.get(set) else {
             return false;
         };
-        let mut failures = writer.report.failures.iter();
-        failures
-            .any(|(failed, failure)| *failed == address && failure.kind() == FailureKind::PeerQuota)
+        let is_full = report
+            .peers
+            .iter()
+            .filter(|peer| peer.state.is_alive())
+            .count()
+            >= limit;
+        let means_no_room = |failure: &Failure| {
+            failure.kind() == FailureKind::PeerQuota
+                || (is_full && failure.is_about_the_request() && !failure.is_denied())
+        };
+        let here = || report.peers.iter().filter(|peer| peer.address == address);
+        let has_failed =
+            here().any(|peer| peer.state == State::Failed) || report.backing_off.contains(&address);
+        let mut failures = report.failures.iter();
+        here().all(|peer| !peer.state.is_alive())
+            && ((is_full && has_failed)
+                || failures.any(|(failed, failure)| *failed == address && means_no_room(failure)))
     }
 
     /// Whether every writer has reported on some listing.
@@ -209,8 +223,8 @@ impl CloudState {
         Some(Command::tell(ForwardingEvent::Desired(desired)))
     }
 
-    /// Asks peer-sync for a listing, if the last one is too old.
-    pub fn request_listing(&mut self) -> Option<Command> {
+    /// Asks peer-sync for a listing, if the last one is too old, and for frequent ones while `busy`.
+    pub fn request_listing(&mut self, busy: bool) -> Option<Command> {
         let is_too_old = self
             .view()
             .is_none_or(|view| view.listed < Some(self.listing_from));
@@ -219,6 +233,7 @@ impl CloudState {
             &mut self.sent_request,
             ListingRequest {
                 after,
+                busy: busy && self.scope.is_some(),
                 ..ListingRequest::default()
             },
         )?;

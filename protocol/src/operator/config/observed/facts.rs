@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     cloud::ClusterId,
-    cluster::{Fact, NODE_STATES, NODES, Node, NodeName, Session},
+    cluster::{Fact, NODE_STATES, NODES, Node, NodeName, Session, SessionSettings},
     object::ObjectKey,
     runtime::{Availability, Observed, Source},
 };
@@ -22,9 +22,9 @@ pub struct ClusterFacts {
     pub running_pods: BTreeSet<ObjectKey>,
     pub sessions: BTreeMap<ObjectKey, Session>,
     pub failed_reloads: BTreeMap<NodeName, String>,
+    pub running: BTreeMap<NodeName, Arc<SessionSettings>>,
     /// It is kept if its object goes, since without it no peer could be recognised as ours.
     pub cluster: Option<ClusterId>,
-    #[serde(rename = "unserved_configs")]
     pub other_version_configs: BTreeSet<ObjectKey>,
 }
 
@@ -70,9 +70,11 @@ impl ClusterFacts {
             labels,
             addresses,
             instance,
+            not_ready,
         } = new.as_ref();
         *addresses == old.addresses
             && *instance == old.instance
+            && *not_ready == old.not_ready
             && label_keys
                 .iter()
                 .all(|key| labels.get(key) == old.labels.get(key))
@@ -92,7 +94,8 @@ impl ClusterFacts {
             Fact::ReloadFailed(why) => _ = self.failed_reloads.insert(key.name().into(), why),
             Fact::Cluster(id) => self.cluster = Some(id),
             Fact::OtherVersion(_) => _ = self.other_version_configs.insert(key),
-            Fact::Namespace(_) => {}
+            Fact::Running(settings) => _ = self.running.insert(key.name().into(), settings),
+            Fact::Namespace(_) | Fact::Workload(_) => {}
         }
     }
 
@@ -105,6 +108,7 @@ impl ClusterFacts {
             running_pods,
             sessions,
             failed_reloads,
+            running,
             other_version_configs,
         } = self;
         if key.kind() == NODES.kind {
@@ -112,6 +116,7 @@ impl ClusterFacts {
         }
         if key.kind() == NODE_STATES.kind {
             failed_reloads.remove(&key.name().into());
+            running.remove(&key.name().into());
         }
         running_pods.remove(key);
         sessions.remove(key);

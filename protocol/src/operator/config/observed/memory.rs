@@ -1,6 +1,9 @@
 //! What is remembered of one configuration between decisions. A restart can do without all of it.
 
-use std::{collections::BTreeMap, net::Ipv4Addr};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::Ipv4Addr,
+};
 
 use serde::{Deserialize, Serialize};
 
@@ -8,35 +11,46 @@ use super::resource::Resource;
 use crate::{
     Time,
     api::FoundEnabled,
-    bgp::Asn,
     cloud::{Location, Zone},
-    cluster::NodeName,
+    cluster::{NodeName, SessionSettings},
     object::Uid,
     operator::{finalizer_grace::FinalizerGrace, resource::Lifecycle},
+    status::Timers,
 };
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Memory {
     pub uid: Option<Uid>,
     pub first_seen: Time,
-    #[serde(rename = "stage")]
     pub revision: Revision,
     /// Where peers of ours may be.
-    #[serde(rename = "region")]
     pub location: Option<Location>,
     pub found_enabled: Option<FoundEnabled>,
-    /// By the name of the group's FRRConfiguration.
-    pub groups: BTreeMap<String, GroupMemory>,
+    /// The zone of each group, by name. It bridges the moments in which an object is absent.
+    pub zones: BTreeMap<String, Option<Zone>>,
+    pub nodes: BTreeMap<NodeName, NodeMemory>,
+    /// The API server refused to turn BFD on in place, so that goes node by node.
+    pub bfd_needs_rollout: bool,
+    /// The nodes that have run a pod of our networks. Their instances are still read, so that the
+    /// next pod there costs no call.
+    pub workload_nodes: BTreeSet<NodeName>,
+    /// The last good value of the annotation was "false".
+    pub no_auto_forwarding: bool,
+    pub relabelling: Relabelling,
+    pub ovn_restart: OvnRestart,
+    pub timers: Timers,
+    /// When it was first seen to be deleting.
+    pub deleting_since: Option<Time>,
+    /// When an FRRConfiguration of ours last disappeared.
+    pub object_vanished_at: Option<Time>,
+    /// It had its finalizer when this run first saw it, so an earlier run may have made peers for it.
+    pub predates_this_run: bool,
     /// The router node that each peer's address was last seen on.
     pub routers: BTreeMap<Ipv4Addr, NodeName>,
-    /// Until then, a session that goes down may only be taking its new configuration.
-    pub reloading_until: Time,
     /// Whether the last decision found a quota exceeded.
     pub over_quota: bool,
-    #[serde(default, rename = "infancy")]
     pub grace: FinalizerGrace,
     /// The finalizer may be off already, so nothing may be created again, whatever routings come.
-    #[serde(default)]
     pub released: bool,
 }
 
@@ -45,7 +59,8 @@ impl Memory {
         Self {
             uid: Some(resource.lifecycle.uid.clone()),
             first_seen: now,
-            location: resource.noted_location.clone(),
+            location: resource.own_noted_location().cloned(),
+            predates_this_run: resource.lifecycle.has_finalizer,
             ..Self::default()
         }
     }
@@ -53,7 +68,6 @@ impl Memory {
 
 /// The parts of a configuration whose change calls for a fresh listing.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(from = "(i64, bool, bool)", into = "(i64, bool, bool)")]
 pub struct Revision {
     generation: i64,
     paused: bool,
@@ -70,30 +84,50 @@ impl From<&Lifecycle> for Revision {
     }
 }
 
-impl From<(i64, bool, bool)> for Revision {
-    fn from((generation, paused, deleting): (i64, bool, bool)) -> Self {
-        Self {
-            generation,
-            paused,
-            deleting,
-        }
-    }
-}
-
-impl From<Revision> for (i64, bool, bool) {
-    fn from(revision: Revision) -> Self {
-        (revision.generation, revision.paused, revision.deleting)
-    }
-}
-
-/// Bridges the moments in which a group's object is absent or out of date.
+/// What is remembered of each router node.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct GroupMemory {
-    pub zone: Option<Zone>,
-    /// The ASN that was last wished for it.
-    pub asn: Option<Asn>,
-    /// The object that is being deleted to get past frr-k8s's webhook.
-    pub recreating: Option<Uid>,
-    /// When its object was last seen to change.
+pub struct NodeMemory {
+    /// What our FRRConfigurations ask of the node.
+    pub stored: SessionSettings,
+    /// When that last changed, or was first seen.
     pub changed: Time,
+    /// Whether this run has seen it change.
+    pub has_changed: bool,
+    /// When FRR was first seen to run it.
+    pub loaded: Option<Time>,
+    /// Until then, a session that is down may only be taking its new settings.
+    pub reloading_until: Time,
+    /// The wanted settings that the node was last seen to have.
+    pub reached: Option<SessionSettings>,
+    pub turn: Option<Turn>,
+}
+
+/// A node's turn in a rollout. It lasts until the node is back.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Turn {
+    pub target: SessionSettings,
+    /// Whether the node had a session when its turn began.
+    pub costs_sessions: bool,
+}
+
+/// Where the recovery stands after every router node has lost its label.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum Relabelling {
+    #[default]
+    No,
+    NoRouters,
+    /// The first node is back, and others may follow until then.
+    Until(Time),
+}
+
+/// Where the restart of OVN stands that our patch of the network operator causes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum OvnRestart {
+    #[default]
+    NotSeen,
+    AwaitsPatch,
+    /// The patch was seen at this time, and the restart has not begun.
+    Expected(Time),
+    Running,
+    Over,
 }

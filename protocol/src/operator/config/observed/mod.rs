@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 pub(super) use cloud::CloudState;
 pub(super) use facts::ClusterFacts;
-pub(super) use memory::{GroupMemory, Memory};
+pub(super) use memory::{Memory, NodeMemory, OvnRestart, Relabelling, Turn};
 pub(super) use resource::Resource;
 
 use crate::{
@@ -17,7 +17,11 @@ use crate::{
     api::Names,
     cluster::{frr::Stored, ovn::NetworkOperator},
     object::{Ledger, ObjectKey},
-    operator::{messages::RoutingsReport, settings::Settings},
+    operator::{
+        live_reads::{Deletion, LiveReads},
+        messages::RoutingsReport,
+        settings::Settings,
+    },
     runtime::Source,
 };
 
@@ -33,6 +37,7 @@ pub(super) struct Observed<'a> {
     pub network_operator: Option<&'a NetworkOperator>,
     pub cloud: &'a CloudState,
     pub routings: &'a RoutingsReport,
+    pub reads: &'a LiveReads,
     pub memory: &'a Memory,
     /// The objects that the last decision had a wish about.
     pub wished: &'a BTreeSet<ObjectKey>,
@@ -54,9 +59,34 @@ impl Observed<'_> {
             .is_some_and(|stored| stored.is_managed_by(self.names().manager))
     }
 
+    /// `None` unless the configuration is being deleted.
+    pub fn deletion(&self) -> Option<Deletion> {
+        let since = self.memory.deleting_since?;
+        Some(self.reads.deletion(&self.names().configs(), since))
+    }
+
+    pub fn our_frr_objects(&self) -> impl Iterator<Item = (&String, &Stored)> {
+        let objects = self.frr_objects.iter();
+        objects.filter(|(_, stored)| stored.is_managed_by(self.names().manager))
+    }
+
+    /// A listing that begins from this time on shows every peer that an earlier run made.
+    pub fn earlier_peers_listed_at(&self) -> Time {
+        self.settings
+            .earlier_peers_listed_at()
+            .max(self.unrecorded_peers_listed_at())
+    }
+
+    /// Likewise, for the creates of a run whose journal is lost.
+    pub fn unrecorded_peers_listed_at(&self) -> Time {
+        let lost_at = self
+            .settings
+            .journal_lost_at
+            .filter(|_| self.memory.predates_this_run);
+        lost_at.map_or(Time::default(), |at| at + Settings::LISTING_LAG)
+    }
+
     pub fn has_our_frr_objects(&self) -> bool {
-        self.frr_objects
-            .values()
-            .any(|stored| stored.is_managed_by(self.names().manager))
+        self.our_frr_objects().next().is_some()
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::{
     ApiVersion,
-    api::{self, CONFIG_NAME, ConfigSpec, Invalid, REGION},
+    api::{self, AUTO_FORWARDING, CONFIG_NAME, ConfigSpec, Invalid, REGION},
     cloud::Location,
     cluster::Metadata,
     object::{Ledger, Object, ObjectKey},
@@ -20,16 +20,30 @@ pub struct Resource {
     pub location_in_spec: Option<Location>,
     /// Where its annotation says that they are.
     pub noted_location: Option<Location>,
+    /// The annotation, if it is there. An error holds a value that is neither true nor false.
+    pub auto_forwarding: Option<Result<bool, String>>,
 }
 
 impl Resource {
     /// The configuration that is served, and those that have any other name.
     pub fn read_all(ledger: &Ledger, api: ApiVersion) -> (Option<Self>, Vec<Self>) {
         let objects = ledger.objects(api.names().config_kind);
-        let resources = objects.map(|(key, object)| Self::read(api, key, object));
+        let resources = objects.map(|(key, object)| {
+            let mut resource = Self::read(api, key, object);
+            resource.lifecycle.orphan |= ledger.is_orphaning(key);
+            resource
+        });
         let (mut served, misnamed): (Vec<_>, Vec<_>) =
             resources.partition(|found| found.key.name() == CONFIG_NAME);
         (served.pop(), misnamed)
+    }
+
+    /// The annotation's location, unless it came from another object by way of a backup. We write it
+    /// after the finalizer, and it can differ from the spec only after an edit.
+    pub fn own_noted_location(&self) -> Option<&Location> {
+        let may_differ = self.lifecycle.has_finalizer && self.lifecycle.generation > 1;
+        let noted = self.noted_location.as_ref();
+        noted.filter(|_| may_differ || self.noted_location == self.location_in_spec)
     }
 
     pub fn read(api: ApiVersion, key: &ObjectKey, object: &Arc<Object>) -> Self {
@@ -41,6 +55,7 @@ impl Resource {
             lifecycle: Lifecycle::of(object, &metadata, api.names().config_finalizer),
             spec: api.config_spec(&content["spec"]),
             location_in_spec: api::location_in(&content["spec"]),
+            auto_forwarding: metadata.flag(AUTO_FORWARDING),
             noted_location: metadata
                 .annotations
                 .get(REGION)

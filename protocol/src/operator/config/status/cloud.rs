@@ -54,7 +54,8 @@ fn lack_of_cluster_id(observed: &Observed) -> Finding {
     ))
 }
 
-/// `None` without a cloud, once no peer is left over from one.
+/// `None` without a cloud, once no peer is left over from one, and while the spec names the wrong
+/// place.
 pub(super) fn reconciled(
     observed: &Observed,
     spec: &ConfigSpec,
@@ -74,9 +75,10 @@ pub(super) fn reconciled(
             }
             Some(peers_to_remove(observed, scope))
         }
-        CloudTask::Peer(_) | CloudTask::LocationChanged(_) => {
-            Some(peers_and_forwarding(observed.cloud, spec, peering, paused))
-        }
+        // Until the spec is corrected, nobody can say which peers are wanted.
+        CloudTask::Peer(_) if observed.cloud.lacks_a_server() => None,
+        CloudTask::LocationChanged(_) => None,
+        CloudTask::Peer(_) => Some(peers_and_forwarding(observed.cloud, spec, peering, paused)),
     }
 }
 

@@ -1,11 +1,14 @@
 //! The conditions about FRR: enabled, running and configured.
 
+use std::collections::BTreeSet;
+
 use crate::{
     api::CONFIG_NAME,
     cluster::{FRR_CONFIGURATIONS, FRR_PODS, NETWORK, NODE_STATES, NODES},
     operator::{
         config::{
             observed::{Observed, Resource},
+            ovn_restart,
             plan::Peering,
         },
         resource::{RBAC_REFUSES, not_read, write_failure},
@@ -23,8 +26,15 @@ pub(super) fn network_operator_patched(observed: &Observed, resource: &Resource)
     {
         return cause.into();
     }
-    let Some(operator) = observed.network_operator else {
-        let availability = observed.ledger.availability(NETWORK.kind);
+    let configs = observed.ledger.availability(observed.names().config_kind);
+    if !configs.is_known() {
+        return Finding::Unknown(not_read("the configuration", configs));
+    }
+    let availability = observed.ledger.availability(NETWORK.kind);
+    let Some(operator) = observed
+        .network_operator
+        .filter(|_| availability.is_known())
+    else {
         return if availability.is_known() {
             Cause::NoNetworkOperator.into()
         } else {
@@ -32,6 +42,9 @@ pub(super) fn network_operator_patched(observed: &Observed, resource: &Resource)
         };
     };
     if operator.frr_enabled && operator.advertisements_enabled {
+        if ovn_restart::is_pending(observed) {
+            return Cause::OvnRestarting.into();
+        }
         return Cause::Fine(Reason::Patched).into();
     }
     if paused {
@@ -50,10 +63,14 @@ pub(super) fn network_operator_patched(observed: &Observed, resource: &Resource)
 }
 
 pub(super) fn running(observed: &Observed) -> Finding {
+    let availability = observed.facts.availability(&FRR_PODS);
     if !observed.facts.running_pods.is_empty() {
+        if !availability.is_known() {
+            return Finding::Unknown(not_read("the frr-k8s pods", availability));
+        }
         return Cause::Fine(Reason::Ready).into();
     }
-    match observed.facts.availability(&FRR_PODS) {
+    match availability {
         Availability::Unknown => Finding::Unknown(Cause::NotRead("the frr-k8s pods", None)),
         Availability::Failing(why) => Cause::PodsUnreadable(why.clone()).into(),
         Availability::Forbidden => Cause::PodsUnreadable(RBAC_REFUSES.into()).into(),
@@ -66,7 +83,15 @@ pub(super) fn running(observed: &Observed) -> Finding {
     }
 }
 
-pub(super) fn applied(observed: &Observed, peering: &Peering, paused: bool) -> Finding {
+/// `None` while a missing route server leaves it open which objects are wanted.
+pub(super) fn applied(observed: &Observed, peering: &Peering, paused: bool) -> Option<Finding> {
+    let finding = find_applied(observed, peering, paused);
+    let says_nothing =
+        matches!(&finding, Finding::Seen(causes) if causes[..] == [Cause::Fine(Reason::Applied)]);
+    (!says_nothing || !observed.cloud.lacks_a_server()).then_some(finding)
+}
+
+fn find_applied(observed: &Observed, peering: &Peering, paused: bool) -> Finding {
     let availability = observed.ledger.availability(FRR_CONFIGURATIONS.kind);
     if *availability == Availability::Missing {
         return Cause::NotServed(Reason::WaitingForFRR, "FRRConfigurations").into();
@@ -78,13 +103,31 @@ pub(super) fn applied(observed: &Observed, peering: &Peering, paused: bool) -> F
         return Finding::Unknown(Cause::NotRead("the route servers", None));
     };
 
-    let mut causes = [&plan.causes[..], &peering.frr.causes].concat();
-    if !peering.frr.unapplied.is_empty() {
-        causes.push(if paused {
-            Cause::Paused
-        } else {
-            Cause::Applying(peering.frr.unapplied.clone())
-        });
+    let mut causes = [
+        &plan.causes[..],
+        &peering.rollout.causes,
+        &peering.frr.causes,
+    ]
+    .concat();
+    let is_rolling_out = peering.rollout.is_under_way();
+    let is_pending = !peering.frr.unapplied.is_empty() || !peering.rollout.blocked.is_empty();
+    if paused && (is_pending || is_rolling_out) {
+        causes.push(Cause::Paused);
+    } else if !is_rolling_out {
+        // Each write of a rollout would change the message for a moment.
+        causes.extend(Cause::naming(
+            peering.frr.unapplied.clone(),
+            Cause::Applying,
+        ));
+        let behind = peering
+            .not_loaded
+            .iter()
+            .map(|(name, _)| name)
+            .chain(&peering.rollout.blocked);
+        causes.extend(Cause::naming(
+            BTreeSet::from_iter(behind.cloned()),
+            Cause::NotLoaded,
+        ));
     }
     let failed_reloads = peering.routers.nodes.iter().filter_map(|router| {
         let why = observed.facts.failed_reloads.get(&router.name)?;
@@ -98,10 +141,11 @@ pub(super) fn applied(observed: &Observed, peering: &Peering, paused: bool) -> F
     let node_states = observed.facts.availability(&NODE_STATES);
     if !peering.routers.are_listed {
         Finding::Unknown(not_read("the nodes", observed.facts.availability(&NODES)))
-    } else if *node_states == Availability::Unknown {
+    } else if matches!(
+        node_states,
+        Availability::Unknown | Availability::Failing(_)
+    ) {
         Finding::Unknown(not_read("the FRRNodeStates", node_states))
-    } else if plan.groups.iter().any(|group| group.held) {
-        Finding::Unknown(Cause::NotRead("the route servers", None))
     } else {
         Cause::Fine(Reason::Applied).into()
     }

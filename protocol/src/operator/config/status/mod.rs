@@ -1,4 +1,4 @@
-//! Step 7: the configuration's conditions. No other step makes one.
+//! Step 8: the configuration's conditions. No other step makes one.
 //!
 //! Their order matters: of those that are equally bad, the first gives `Ready` its reason.
 
@@ -15,9 +15,9 @@ use super::{
     scope::{CloudTask, ScopePlan},
 };
 use crate::{
-    api::ConfigSpec,
+    api::{AUTO_FORWARDING, ConfigSpec},
     cluster::FRR_CONFIGURATIONS,
-    operator::resource::write_failure,
+    operator::{live_reads::Deletion, resource::write_failure},
     status::{Cause, Finding, Reason, Topic},
 };
 
@@ -59,6 +59,8 @@ fn of_peering(
     peering: &Peering,
 ) -> Vec<(Topic, Finding)> {
     let paused = resource.lifecycle.paused;
+    let bad_value = resource.auto_forwarding.clone().and_then(Result::err);
+    let bad_annotation = bad_value.map(|value| Cause::BadAnnotation(AUTO_FORWARDING, value));
     let conditions = [
         (
             Topic::Patched,
@@ -66,27 +68,17 @@ fn of_peering(
         ),
         (Topic::FrrRunning, Some(frr::running(observed))),
         (Topic::Discovered, cloud::discovered(observed, scope)),
-        (
-            Topic::Applied,
-            Some(frr::applied(observed, peering, paused)),
-        ),
+        (Topic::Applied, frr::applied(observed, peering, paused)),
         (
             Topic::Inventory,
             nodes::inventory(observed, spec, &peering.routers),
         ),
         (
             Topic::Reconciled,
-            cloud::reconciled(observed, spec, scope, peering, paused),
+            cloud::reconciled(observed, spec, scope, peering, paused)
+                .map(|finding| finding.with_notes(bad_annotation)),
         ),
-        (
-            Topic::Sessions,
-            Some(nodes::sessions(
-                observed,
-                spec,
-                &peering.routers,
-                &peering.cloud.options,
-            )),
-        ),
+        (Topic::Sessions, nodes::sessions(observed, spec, peering)),
     ];
     let that_apply = conditions
         .into_iter()
@@ -120,7 +112,12 @@ fn deletion_blocked(
                     Cause::RoutingsRemain(remaining.names.clone(), remaining.count).into()
                 }
                 Some(_) | None if resource.lifecycle.paused => Cause::Paused.into(),
-                Some(_) | None => Finding::Unknown(Cause::NotRead("the routings", None)),
+                Some(_) | None => match observed.deletion() {
+                    Some(Deletion::NotKnown(cause)) => Finding::Unknown(cause),
+                    Some(Deletion::Asked | Deletion::WithCrd) | None => {
+                        Finding::Unknown(Cause::NotRead("the routings", None))
+                    }
+                },
             }
         }
     }

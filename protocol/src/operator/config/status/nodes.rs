@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 
 use crate::{
     api::ConfigSpec,
-    cloud::{PeerOptions, State},
-    cluster::{NODES, NodeName},
+    cloud::State,
+    cluster::{NODES, NodeName, SESSIONS},
     operator::{
         config::{
             observed::Observed,
+            plan::Peering,
             router_node::{Routers, SessionEvidence},
         },
         resource::not_read,
@@ -67,21 +68,40 @@ fn find_inventory(observed: &Observed, has_cloud: bool, routers: &Routers) -> Fi
     cause.unwrap_or(Cause::Fine(Reason::Complete)).into()
 }
 
-/// `options` says what each node's peers should be like by now.
+/// `None` if no session is expected because of a mistake that another condition names, while the old
+/// sessions go on working.
 pub(super) fn sessions(
     observed: &Observed,
     spec: &ConfigSpec,
-    routers: &Routers,
-    options: &BTreeMap<NodeName, PeerOptions>,
-) -> Finding {
+    peering: &Peering,
+) -> Option<Finding> {
+    let routers = &peering.routers;
+    let cloud_failure = observed
+        .cloud
+        .listing_failure()
+        .filter(|_| spec.cloud().is_some());
+    let unknown = || {
+        let nodes = observed.facts.availability(&NODES);
+        let source = if nodes.is_known() && spec.cloud().is_none() {
+            observed.facts.availability(&SESSIONS)
+        } else {
+            nodes
+        };
+        Finding::Unknown(match cloud_failure {
+            Some(failure) => Cause::NotRead("the sessions", Some(failure.to_string())),
+            None => not_read("the sessions", source),
+        })
+    };
     match routers.evidence {
-        SessionEvidence::Unknown => {
-            return Finding::Unknown(not_read(
-                "the sessions",
-                observed.facts.availability(&NODES),
-            ));
+        SessionEvidence::Unknown => return Some(unknown()),
+        SessionEvidence::NoSource => {
+            let dead = routers
+                .nodes
+                .iter()
+                .filter(|router| router.node.not_ready && !router.sessions.is_empty());
+            let dead = Cause::naming(dead.map(|router| router.name.clone()), Cause::NodesNotReady);
+            return Some(dead.unwrap_or(Cause::NoSessionSource).into());
         }
-        SessionEvidence::NoSource => return Cause::NoSessionSource.into(),
         SessionEvidence::PeerListing { .. } | SessionEvidence::SessionStates => {}
     }
     if routers
@@ -89,14 +109,33 @@ pub(super) fn sessions(
         .iter()
         .all(|router| router.wanted_sessions().next().is_none())
     {
-        return Cause::NoSessionExpected.into();
+        let has_old_sessions = observed.cloud.our_peers().any(|(_, peer)| peer.is_up());
+        return (!has_old_sessions).then(|| Cause::NoSessionExpected.into());
     }
+    let causes = missing_sessions(observed, spec, peering);
+    if causes.is_empty() && cloud_failure.is_some() {
+        return Some(unknown());
+    }
+    Some(Finding::or_fine(causes, Reason::Established))
+}
 
-    let mut down = Vec::new();
-    let mut awaited = Vec::new();
-    for router in &routers.nodes {
-        let options = options.get(&router.name);
-        for session in router.wanted_sessions().filter(|session| !session.is_up()) {
+fn missing_sessions(observed: &Observed, spec: &ConfigSpec, peering: &Peering) -> Vec<Cause> {
+    let (mut down, mut awaited, mut not_ready) = (Vec::new(), Vec::new(), Vec::new());
+    let mut reloading = true;
+    for router in &peering.routers.nodes {
+        let mut missing = router
+            .wanted_sessions()
+            .filter(|session| !session.is_up())
+            .peekable();
+        if router.node.not_ready && missing.peek().is_some() {
+            not_ready.push(router.name.clone());
+            continue;
+        }
+        let options = peering.cloud.options.get(&router.name);
+        let memory = peering.rollout.nodes.get(&router.name);
+        let is_reloading =
+            memory.is_some_and(|node| node.turn.is_some() || observed.now < node.reloading_until);
+        for session in missing {
             let should_be_up = match &session.peer {
                 Some(peer) => {
                     peer.state == State::Available
@@ -110,16 +149,17 @@ pub(super) fn sessions(
                 &mut awaited
             };
             list.push((router.name.clone(), session.neighbor));
+            reloading &= is_reloading || !should_be_up;
         }
     }
-    let reloading = observed.now < observed.memory.reloading_until;
     let causes = [
         Cause::naming(down, |down| Cause::SessionsDown {
             down,
             liveness: spec.liveness,
             reloading,
         }),
+        Cause::naming(not_ready, Cause::NodesNotReady),
         Cause::naming(awaited, Cause::SessionsAwaited),
     ];
-    Finding::or_fine(causes.into_iter().flatten().collect(), Reason::Established)
+    causes.into_iter().flatten().collect()
 }

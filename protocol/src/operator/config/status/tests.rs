@@ -1,5 +1,3 @@
-use std::collections::BTreeMap;
-
 use super::*;
 use crate::{
     cloud::State,
@@ -22,7 +20,7 @@ use crate::{
 /// Each condition's topic, with the reason of its first cause.
 fn outline(cluster: &Cluster, resource: &Resource) -> Vec<(Topic, Reason)> {
     let observed = cluster.observed();
-    let stage = lifecycle::stage(resource, observed.routings, false);
+    let stage = lifecycle::stage(resource, observed.routings, Some(&Deletion::Asked), false);
     let scope = scope::plan(&observed, resource, &stage);
     let plan = plan::plan(&observed, resource, &stage, &scope);
     let conditions = conditions(&observed, resource, &stage, &scope, &plan);
@@ -111,13 +109,12 @@ fn a_deletion_says_what_it_waits_for() {
 fn a_session_is_down_only_if_its_peer_is_available_and_is_otherwise_awaited() {
     let mut router = router(1, "a", &[false, false, true]);
     router.sessions[1].peer.as_mut().unwrap().state = State::Pending;
-    let finding = nodes::sessions(
-        &Cluster::new().observed(),
-        &cloud_spec(),
-        &routers(vec![router]),
-        &BTreeMap::new(),
-    );
-    let causes = causes(finding);
+    let peering = Peering {
+        routers: routers(vec![router]),
+        ..Peering::default()
+    };
+    let finding = nodes::sessions(&Cluster::new().observed(), &cloud_spec(), &peering);
+    let causes = causes(finding.unwrap());
     assert!(
         matches!(&causes[..], [Cause::SessionsDown { down, .. }, Cause::SessionsAwaited(awaited)]
             if down.len() == 1 && awaited.len() == 1),

@@ -1,9 +1,9 @@
-//! `history` and `replay`.
+//! `history`.
 
 use std::{path::Path, time::Duration};
 
 use anyhow::Result;
-use peerkeeper_actors::{JournalError, Reader, Record, Replay};
+use peerkeeper_actors::{JournalError, Reader, Record};
 use peerkeeper_protocol::{
     Time,
     object::{ObjectKey, Owner},
@@ -12,7 +12,7 @@ use peerkeeper_protocol::{
 };
 use serde_json::json;
 
-use super::output::{self, BAD, DOUBTFUL, GOOD, Output, PLAIN, Verdict};
+use super::output::{self, DOUBTFUL, Output, PLAIN};
 
 fn narrate(history: &mut History, record: &Record) -> Result<Vec<Entry>, JournalError> {
     Ok(match record.machine.as_str() {
@@ -97,51 +97,4 @@ pub(super) fn history(
         ));
     }
     Ok(())
-}
-
-pub(super) fn replay(journal: &Path, output: Output) -> Result<Verdict> {
-    let spinner = output::spinner("replaying the journal");
-    let (mut owners, mut actors, mut divergence) =
-        (Replay::<Owner>::default(), Replay::<Actor>::default(), None);
-    Reader::open(journal)?.visit(|record| {
-        divergence = owners.step(&record)?.or(actors.step(&record)?);
-        Ok(divergence.is_none())
-    })?;
-    drop(spinner);
-
-    let (replayed, skipped) = (
-        owners.replayed + actors.replayed,
-        owners.skipped + actors.skipped,
-    );
-    output.print(
-        json!({"replayed": replayed, "skipped": skipped, "divergence": divergence}),
-        |screen| match &divergence {
-            None if skipped == 0 => {
-                screen.marked(GOOD, "The same", format_args!(" in all {replayed} steps."))
-            }
-            None => screen.marked(
-                GOOD,
-                "The same",
-                format_args!(" in {replayed} steps; {skipped} have no snapshot to start from."),
-            ),
-            Some(divergence) => {
-                screen.marked(
-                    BAD,
-                    "Different",
-                    format_args!(
-                        " at step {} of {}, {}",
-                        divergence.sequence, divergence.actor, divergence.time
-                    ),
-                );
-                screen.line(format_args!("events:   {}", divergence.events));
-                screen.line(format_args!("recorded: {}", divergence.recorded));
-                screen.line(format_args!("replayed: {}", divergence.replayed));
-            }
-        },
-    )?;
-    Ok(if divergence.is_none() {
-        Verdict::Well
-    } else {
-        Verdict::Amiss
-    })
 }

@@ -1,9 +1,11 @@
 //! Connects to the cluster, and finds which API version of our resources it serves.
 
+mod kubeconfig;
+mod proxy;
+
 use std::{path::PathBuf, time::Duration};
 
-use anyhow::{Context, Result, anyhow, bail};
-use kube::config::{KubeConfigOptions, Kubeconfig};
+use anyhow::{Context, Result, bail};
 use peerkeeper_actors::{Cluster, KubeCluster};
 use peerkeeper_protocol::{ApiVersion, cloud::ClusterId, operator::Settings};
 
@@ -33,6 +35,16 @@ fn api(text: &str) -> Result<ApiVersion, &'static str> {
     text.parse().map_err(|_| "expected v1alpha1 or v1beta1")
 }
 
+/// The API server may merely be away.
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "cannot reach the API server at {server}: {cause}; check the kubeconfig, and that the server is up"
+)]
+pub(crate) struct Unreachable {
+    server: http::Uri,
+    cause: String,
+}
+
 pub(crate) struct Connection {
     pub config: kube::Config,
     pub cluster: KubeCluster,
@@ -45,7 +57,7 @@ pub(crate) fn variable(name: &str) -> Option<String> {
 
 impl ClusterFlags {
     /// Loads the configuration and builds a client. It sends no request.
-    pub async fn connect(&self, impersonate: Option<&str>) -> Result<Connection> {
+    pub fn connect(&self, impersonate: Option<&str>) -> Result<Connection> {
         let remedy = "cannot read the kubeconfig; point --kubeconfig or KUBECONFIG at a valid one";
         let kubeconfig_requested =
             self.kubeconfig.is_some() || self.context.is_some() || variable("KUBECONFIG").is_some();
@@ -54,19 +66,7 @@ impl ClusterFlags {
                 "cannot read the pod's service account; mount its token, or pass --kubeconfig",
             )?
         } else {
-            let file = self
-                .kubeconfig
-                .as_ref()
-                .map_or_else(Kubeconfig::read, Kubeconfig::read_from)
-                .map_err(first_line_only)
-                .context(remedy)?;
-            let options = KubeConfigOptions {
-                context: self.context.clone(),
-                ..KubeConfigOptions::default()
-            };
-            kube::Config::from_custom_kubeconfig(file, &options)
-                .await
-                .context(remedy)?
+            kubeconfig::load(self.kubeconfig.as_deref(), self.context.as_deref()).context(remedy)?
         };
         if let Some(user) = impersonate {
             config.auth_info.impersonate = Some(user.to_owned());
@@ -87,12 +87,12 @@ impl ClusterFlags {
     }
 }
 
-/// The YAML parser quotes the lines around an error, and in a kubeconfig those may contain tokens.
-fn first_line_only(error: impl ToString) -> anyhow::Error {
-    anyhow!("{}", error.to_string().lines().next().unwrap_or_default())
-}
-
 impl Connection {
+    /// Another handle like [`Self::cluster`].
+    pub fn new_cluster(&self) -> Result<KubeCluster> {
+        Ok(KubeCluster::new(self.config.clone(), FIELD_MANAGER)?)
+    }
+
     pub fn client(&self) -> Result<kube::Client> {
         let mut config = self.config.clone();
         config.default_retry = false;
@@ -101,6 +101,10 @@ impl Connection {
 
     async fn serves(&self, api: ApiVersion) -> Result<bool> {
         let server = &self.config.cluster_url;
+        let unreachable = |cause: String| Unreachable {
+            server: server.clone(),
+            cause,
+        };
         for source in [api.names().configs(), api.names().routings()] {
             match tokio::time::timeout(DEADLINE, self.cluster.serves(&source)).await {
                 Ok(Ok(true)) => {}
@@ -109,16 +113,13 @@ impl Connection {
                     "the API server at {server} does not accept our credentials; \
                      log in again, or check the kubeconfig"
                 ),
-                Ok(Err(error)) => bail!(
-                    "cannot reach the API server at {server}: {error}; \
-                     check the kubeconfig, and that the server is up"
-                ),
-                Err(_) => {
+                Ok(Err(error)) if error.is_authentication_failure() => {
                     bail!(
-                        "the API server at {server} does not answer; \
-                         check the kubeconfig, and that the server is up"
+                        "the API server at {server} is not the one that the kubeconfig trusts: {error}"
                     )
                 }
+                Ok(Err(error)) => bail!(unreachable(error.to_string())),
+                Err(_) => bail!(unreachable("it does not answer".into())),
             }
         }
         Ok(true)

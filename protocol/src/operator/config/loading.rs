@@ -1,0 +1,142 @@
+//! What our FRRConfigurations ask of each router node, and whether its FRR has loaded that yet.
+//!
+//! Neither a cloud's listing nor a BGPSessionState says under which settings a session is up. So
+//! after a change, they are believed only once the node has had time to act on it.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use super::{
+    observed::{NodeMemory, Observed},
+    router_node::{RouterNode, Routers},
+};
+use crate::{
+    Time,
+    cluster::{FRR_CONFIGURATIONS, NodeName, SessionSettings},
+};
+
+/// From a reload showing in FRRNodeState until its effect shows in the session states.
+const AFTER_LOADING: Duration = Duration::from_secs(10);
+/// Without that evidence: the reload, and one of frr-k8s's two-minute polls.
+const WITHOUT_EVIDENCE: Duration = Duration::from_secs(150);
+/// FRR may wait this long before it dials again.
+const REDIAL_TIME: Duration = Duration::from_secs(120);
+
+pub(super) type Nodes = BTreeMap<NodeName, NodeMemory>;
+
+impl NodeMemory {
+    /// From when the reports on its sessions are about the stored settings.
+    pub fn believable_from(&self) -> Time {
+        let at_the_latest = self.changed + WITHOUT_EVIDENCE;
+        self.loaded
+            .map_or(at_the_latest, |at| at_the_latest.min(at + AFTER_LOADING))
+    }
+}
+
+pub(super) fn track(observed: &Observed, routers: &Routers) -> Nodes {
+    if !routers.are_listed || !observed.is_known(&FRR_CONFIGURATIONS) {
+        return observed.memory.nodes.clone();
+    }
+    let nodes = routers.nodes.iter();
+    nodes
+        .map(|router| (router.name.clone(), track_node(observed, router)))
+        .collect()
+}
+
+fn track_node(observed: &Observed, router: &RouterNode) -> NodeMemory {
+    let now = observed.now;
+    let mut stored = SessionSettings::default();
+    for (_, object) in observed.our_frr_objects() {
+        if object.router.selector.matches(&router.node.labels) {
+            stored.merge(object.router.settings());
+        }
+    }
+    let mut node = match observed.memory.nodes.get(&router.name).cloned() {
+        None => NodeMemory {
+            stored,
+            changed: now,
+            ..NodeMemory::default()
+        },
+        Some(before) if before.stored == stored => before,
+        Some(before) => {
+            let drops_sessions = !stored.includes(&before.stored);
+            NodeMemory {
+                reloading_until: if drops_sessions {
+                    now + REDIAL_TIME
+                } else {
+                    before.reloading_until
+                },
+                stored,
+                changed: now,
+                has_changed: true,
+                loaded: None,
+                ..before
+            }
+        }
+    };
+    let running = observed.facts.running.get(&router.name);
+    let is_loaded = running.is_some_and(|running| running.includes(&node.stored));
+    node.loaded = is_loaded.then(|| node.loaded.unwrap_or(now));
+    node
+}
+
+/// The nodes that are known to run something other than our latest change, each with the time at
+/// which we stop waiting for it.
+pub(super) fn not_loaded(
+    observed: &Observed,
+    routers: &Routers,
+    nodes: &Nodes,
+) -> Vec<(NodeName, Time)> {
+    let waiting = |router: &RouterNode| {
+        let node = nodes.get(&router.name)?;
+        let is_behind = node.has_changed
+            && node.loaded.is_none()
+            && observed.facts.running.contains_key(&router.name)
+            && observed.now < node.believable_from();
+        (is_behind && !router.is_out_of_service)
+            .then(|| (router.name.clone(), node.believable_from()))
+    };
+    routers.nodes.iter().filter_map(waiting).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::operator::{
+        config::samples::{Cluster, group, router, routers},
+        samples::NEW_ASN,
+    };
+
+    #[test]
+    fn a_change_is_believed_soon_after_frr_shows_it_and_late_if_it_never_does() {
+        let (mut cluster, routers) = (Cluster::new(), routers(vec![router(1, "a", &[true])]));
+        let (mut group, name) = (group("a"), NodeName::from("node-1"));
+        cluster.store_group(&group);
+        cluster
+            .facts
+            .running
+            .insert(name.clone(), Arc::new(group.wanted.router().settings()));
+        cluster.memory.nodes = track(&cluster.observed(), &routers);
+
+        cluster.now = cluster.now + Duration::from_secs(1000);
+        group.wanted.asn = NEW_ASN;
+        cluster.store_group(&group);
+        let nodes = track(&cluster.observed(), &routers);
+        assert_eq!(
+            nodes[&name].believable_from(),
+            cluster.now + WITHOUT_EVIDENCE
+        );
+        assert_eq!(not_loaded(&cluster.observed(), &routers, &nodes).len(), 1);
+
+        cluster.memory.nodes = nodes;
+        cluster.now = cluster.now + Duration::from_secs(30);
+        cluster
+            .facts
+            .running
+            .insert(name.clone(), Arc::new(group.wanted.router().settings()));
+        let nodes = track(&cluster.observed(), &routers);
+        assert_eq!(nodes[&name].believable_from(), cluster.now + AFTER_LOADING);
+        assert!(not_loaded(&cluster.observed(), &routers, &nodes).is_empty());
+    }
+}
