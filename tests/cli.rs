@@ -197,21 +197,25 @@ fn run_on_fixture(fixture: &str, arguments: &[&str]) -> Run {
 /// The first fixture is a run of the sandbox. The second holds runs of the simulation, with full snapshots of every
 /// machine: both API versions, declared groups, failed calls, a rollout and a deletion.
 #[test]
-fn journals_of_format_1_replay_with_no_divergence() {
+fn replay_accounts_for_every_step_of_a_journal_that_another_version_recorded() {
     for (fixture, steps) in [
         ("journal-format-1.db", 409),
         ("journal-format-1-snapshots.db", 1284),
     ] {
-        let replay = run_on_fixture(fixture, &["replay", "-o", "json"]);
-        assert_eq!(
-            replay.code, 0,
+        let said = run_on_fixture(fixture, &["replay"]);
+        assert!(
+            said.code == 1 && said.stdout.contains("another version recorded"),
             "{fixture}: {}{}",
-            replay.stdout, replay.stderr
+            said.stdout,
+            said.stderr
         );
+        let replay = run_on_fixture(fixture, &["replay", "-o", "json"]);
         let replay: Value = serde_json::from_str(&replay.stdout).unwrap();
+        let count = |field: &str| replay[field].as_u64().unwrap();
+        assert_eq!(replay["divergence"], Value::Null, "{fixture}");
         assert_eq!(
-            replay,
-            json!({"replayed": steps, "skipped": 0, "divergence": null}),
+            count("replayed") + count("skipped") + count("otherVersion"),
+            steps,
             "{fixture}"
         );
     }

@@ -166,10 +166,38 @@ async fn install_both_api_versions(overlay: &str) -> Result<Site> {
 async fn the_irsa_overlay_runs_restricted_and_may_not_request_credentials() -> Result<()> {
     let site = install_both_api_versions("irsa").await?;
 
+    assert!(!site.operator_may_request_credentials().await?);
+
+    // Applying it again as shipped leaves a working role alone.
+    let (key, role) = ("eks.amazonaws.com/role-arn", "arn:aws:iam::1:role/working");
+    let annotation = format!("{key}={role}");
+    site.kubectl(&[
+        "-n",
+        NAMESPACE,
+        "annotate",
+        "--overwrite",
+        "serviceaccount",
+        NAME,
+        &annotation,
+    ])
+    .await?;
+    site.install("irsa", ApiVersion::V1beta1).await?;
     let accounts = format!("{NAMESPACES}/{NAMESPACE}/serviceaccounts");
     let account = site.plane.rest().get(&accounts, NAME).await?;
-    let role = text(&account["metadata"]["annotations"]["eks.amazonaws.com/role-arn"]);
-    assert!(role.starts_with("arn:aws:iam::"), "{account}");
+    assert_eq!(account["metadata"]["annotations"][key], role);
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_no_cloud_overlay_needs_no_cloud_credential_operator() -> Result<()> {
+    let site = Site::start().await?;
+    site.plane
+        .rest()
+        .delete_namespace("openshift-cloud-credential-operator")
+        .await?;
+    site.install("no-cloud", ApiVersion::V1beta1).await?;
+    site.admit(&pod_from(&site.deployment_spec().await?["template"]))
+        .await?;
     assert!(!site.operator_may_request_credentials().await?);
     Ok(())
 }
@@ -262,7 +290,7 @@ fn every_alert_has_a_runbook_and_a_promtool_case() -> Result<()> {
         for rule in items(&group["rules"]) {
             let alert = text(&rule["alert"]);
             let link = format!("docs/metrics.md#{}", alert.to_lowercase());
-            assert_eq!(text(&rule["annotations"]["runbook"]), link);
+            assert_eq!(text(&rule["annotations"]["runbook_url"]), link);
             let expectation = format!("alertname=\"{alert}\"");
             assert!(cases.contains(&expectation), "no case fires {alert}");
             alerts.insert(alert);

@@ -5,6 +5,7 @@
 mod example;
 
 use std::{
+    net::Ipv4Addr,
     sync::{
         Arc,
         atomic::{AtomicUsize, Ordering::Relaxed},
@@ -12,15 +13,20 @@ use std::{
     time::Instant,
 };
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use kube::config::Kubeconfig;
 use peerkeeper::sandbox::{
     ControlPlane, Request, Rest,
     json::{condition, items},
     until,
 };
-use peerkeeper_actors::{Fence, Journal, KubeCluster, Runtime};
+use peerkeeper_actors::{Cluster, Fence, Journal, KubeCluster, Runtime};
+use peerkeeper_protocol::cluster::{NAMESPACES, NODES};
 use serde_json::{Value, json};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::TcpListener,
+};
 use tracing_subscriber::{Layer, layer::SubscriberExt};
 
 const POLICIES: &str = "/apis/example.com/v1/namespacepolicies";
@@ -285,6 +291,29 @@ fn a_namespace_made_again_gets_its_objects_back() -> Result<()> {
             env.rest.delete_namespace("again").await?;
         }
         assert_eq!(env.errors.0.load(Relaxed), 0);
+        Ok(())
+    })
+}
+
+#[test]
+fn the_wait_that_the_api_server_asks_for_is_kept_for_that_kind_alone() -> Result<()> {
+    const REFUSAL: &[u8] = b"HTTP/1.1 429 Too Many Requests\r\nRetry-After: 600\r\nContent-Length: 0\r\nConnection: close\r\n\r\n";
+    actix::System::new().block_on(async {
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
+        let config = kube::Config::new(format!("http://{}", listener.local_addr()?).parse()?);
+        let cluster = KubeCluster::new(config, "example")?;
+        let refuse_once = async {
+            let (mut stream, _) = listener.accept().await?;
+            ensure!(stream.read(&mut [0; 4096]).await? > 0);
+            Ok(stream.write_all(REFUSAL).await?)
+        };
+        let (listed, refused): (_, Result<()>) =
+            tokio::join!(cluster.list(&NODES, None), refuse_once);
+        refused?;
+
+        assert_eq!(listed.err().and_then(|error| error.code), Some(429));
+        assert!(!cluster.retry_after(&NODES).is_zero());
+        assert!(cluster.retry_after(&NAMESPACES).is_zero());
         Ok(())
     })
 }

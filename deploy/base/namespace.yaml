@@ -1,4 +1,4 @@
-# bgp-cloud-connector's namespace. The Lease that keeps the two operators apart lives here.
+# bgp-cloud-connector's namespace. The Lease that both operators compete for lives here.
 apiVersion: v1
 kind: Namespace
 metadata:

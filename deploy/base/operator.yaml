@@ -45,6 +45,10 @@ spec:
           # The component in ../crds adds --api.
           args:
             - --leader-elect
+            # OpenShift's advice, so that the leader outlasts a minute without the API server.
+            - --leader-elect-lease-duration=137s
+            - --leader-elect-renew-deadline=107s
+            - --leader-elect-retry-period=26s
             - --health-probe-bind-address=:8081
             - --metrics-bind-address=:8443
             - --metrics-cert-path=/var/run/secrets/serving-cert

@@ -22,8 +22,23 @@ rules:
       - bgpcloudconfigurations/status
       - bgproutings/status
     verbs: [patch]
+  # Pods: those of frr-k8s, and those of our networks, whose nodes have to forward.
   - apiGroups: [""]
-    resources: [nodes, namespaces]
+    resources: [nodes, namespaces, pods]
+    verbs: [list, watch]
+  # To tell the deletion of a resource from the deletion of its CRD, which must leave all in place.
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    resourceNames:
+      - cudnbgpconfigs.networking.openshift.io
+      - cudnbgproutings.networking.openshift.io
+      - bgpcloudconfigurations.networking.openshift.io
+      - bgproutings.networking.openshift.io
+    verbs: [get]
+  # To stand by while a process in another namespace is in charge.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [5914cf41.openshift.io]
     verbs: [list, watch]
   - apiGroups: [operator.openshift.io]
     resources: [networks]
@@ -39,11 +54,8 @@ rules:
   - apiGroups: [frrk8s.metallb.io]
     resources: [frrnodestates]
     verbs: [list, watch]
-  # The next three are used in openshift-frr-k8s only. A Role cannot be put there beforehand:
+  # The next two are used in openshift-frr-k8s only. A Role cannot be put there beforehand:
   # the namespace appears after the operator has enabled FRR.
-  - apiGroups: [""]
-    resources: [pods]
-    verbs: [list, watch]
   - apiGroups: [frrk8s.metallb.io]
     resources: [bgpsessionstates]
     verbs: [list, watch]
@@ -129,7 +141,7 @@ subjects:
     name: openshift-bgp-cloud-connector-controller-manager
     namespace: openshift-bgp-cloud-connector
 ---
-# Used only when the pod has no AWS credentials of its own. The irsa overlay leaves it out.
+# Used only when the pod has no AWS credentials of its own. Only the credentials-request overlay keeps it.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:

@@ -29,18 +29,25 @@ fn replay_all(reader: &Reader) -> Result<Outcome, JournalError> {
     };
     let (own_runs, mut differing_runs) = (reader.own_runs()?, BTreeSet::new());
     let mut outcome = Outcome::default();
+    let mut differing_steps = 0;
     reader.visit(|record| {
         if own_runs.contains(&record.run) {
             outcome.has_own_run = true;
             outcome.divergence = step(&record)?;
-        } else if differing_runs.contains(&record.run) || !matches!(step(&record), Ok(None)) {
-            differing_runs.insert(record.run);
+        } else if differing_runs.contains(&record.run) {
             outcome.other_version += 1;
+        } else {
+            let result = step(&record);
+            if !matches!(result, Ok(None)) {
+                differing_runs.insert(record.run);
+                outcome.other_version += 1;
+                differing_steps += usize::from(result.is_ok());
+            }
         }
         Ok(outcome.divergence.is_none())
     })?;
     Ok(Outcome {
-        replayed: owners.replayed + actors.replayed,
+        replayed: owners.replayed + actors.replayed - differing_steps,
         skipped: owners.skipped + actors.skipped,
         ..outcome
     })

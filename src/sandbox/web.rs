@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use bytes::Bytes;
 use futures::future::BoxFuture;
-use http::header::{AUTHORIZATION, CONTENT_TYPE, HOST};
+use http::header::{AUTHORIZATION, CONTENT_TYPE, HOST, RETRY_AFTER};
 use http::{Request, Response};
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
@@ -68,6 +68,18 @@ impl Identity {
 pub struct Reply {
     pub code: u16,
     pub body: String,
+    /// In seconds. Only a server's replies have it.
+    pub(super) retry_after: Option<u64>,
+}
+
+impl Reply {
+    pub(super) fn new(code: u16, body: String) -> Self {
+        Self {
+            code,
+            body,
+            retry_after: None,
+        }
+    }
 }
 
 /// Gets a page from a port of 127.0.0.1, over TLS if there is a certificate to trust.
@@ -129,10 +141,10 @@ where
     let response = sender.send_request(request).await?;
     let code = response.status().as_u16();
     let bytes = response.into_body().collect().await?.to_bytes();
-    Ok(Reply {
+    Ok(Reply::new(
         code,
-        body: String::from_utf8_lossy(&bytes).into_owned(),
-    })
+        String::from_utf8_lossy(&bytes).into_owned(),
+    ))
 }
 
 /// What a handler comes to. `None` closes the connection without a reply.
@@ -214,9 +226,13 @@ impl Responder {
         let reply = answer
             .await
             .ok_or_else(|| io::Error::other("hung up on purpose"))?;
-        Response::builder()
+        let mut response = Response::builder()
             .status(reply.code)
-            .header(CONTENT_TYPE, self.content_type)
+            .header(CONTENT_TYPE, self.content_type);
+        if let Some(seconds) = reply.retry_after {
+            response = response.header(RETRY_AFTER, seconds);
+        }
+        response
             .body(Full::new(Bytes::from(reply.body)))
             .map_err(io::Error::other)
     }

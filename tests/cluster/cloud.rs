@@ -1,9 +1,9 @@
 //! No peer is duplicated or leaked, whatever AWS does.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use peerkeeper::sandbox::ec2::{CREATE_PEER, DELETE_PEER, Fault, MODIFY_INTERFACE};
+use peerkeeper::sandbox::ec2::{CREATE_PEER, DELETE_PEER, Fault, LIST_PEERS, MODIFY_INTERFACE};
 use peerkeeper::sandbox::until;
 use peerkeeper::sandbox::world::{NETWORK, ROUTE_SERVER};
 use peerkeeper_protocol::ApiVersion;
@@ -61,5 +61,33 @@ async fn deletion_waits_for_the_peers_and_ends_when_the_route_server_is_gone() -
         .with(|region| region.remove_route_server(ROUTE_SERVER));
     rig.await_gone(&rig.configs(), "cluster").await?;
     assert!(rig.frr_configurations().await?.is_empty());
+    rig.finish([operator]).await
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_reply_that_breaks_off_changes_nothing_and_a_wait_that_ec2_asks_for_is_kept() -> Result<()>
+{
+    let rig = Rig::start(ApiVersion::V1alpha1).await?;
+    let operator = rig.converge().await?;
+    rig.await_rest().await?;
+
+    let mark = rig.mark();
+    rig.ec2
+        .inject("DescribeRouteServerEndpoints", Fault::CutShort, usize::MAX);
+    rig.config_objects_to(&["DescribeRouteServerEndpoints"])
+        .await?;
+    rig.ec2.heal();
+    rig.await_ready().await?;
+    rig.assert_only_reports(mark);
+
+    let (asked, mark) = (Instant::now(), rig.ec2.mark());
+    rig.ec2.inject(LIST_PEERS, Fault::RetryAfter(6), 1);
+    until("the peers are listed after the refusal", async || {
+        let calls = rig.ec2.calls_since(mark).into_iter();
+        let listings = calls.filter(|call| call.action == LIST_PEERS);
+        listings.skip_while(|call| call.error.is_none()).count() > 1
+    })
+    .await?;
+    assert!(asked.elapsed() >= Duration::from_secs(6));
     rig.finish([operator]).await
 }

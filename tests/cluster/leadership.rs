@@ -79,6 +79,39 @@ async fn a_leader_frozen_past_its_lease_writes_nothing_on_waking() -> Result<()>
     rig.finish([]).await
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn a_process_without_leader_election_stands_by_while_another_holds_the_lease() -> Result<()> {
+    let rig = Rig::start(ApiVersion::V1alpha1).await?;
+    let leader = rig
+        .converge_with(rig.launch("first")?.flag("--leader-elect"))
+        .await?;
+    let second = rig
+        .launch("second")?
+        .var("POD_NAMESPACE", "default")
+        .start()?;
+    until("it names the holder", async || {
+        second.process.log().contains("first_")
+    })
+    .await?;
+
+    rig.add_router("router-d", ZONES[0], &address(0, 11))
+        .await?;
+    rig.await_ready().await?;
+    assert!(
+        rig.ec2
+            .calls_since(0)
+            .iter()
+            .all(|call| call.access_key == "first")
+    );
+
+    stop(leader).await?;
+    until("the second takes over", async || {
+        second.metric("peerkeeper_leader").await == Some(1.0)
+    })
+    .await?;
+    rig.finish([second]).await
+}
+
 async fn start_pair(rig: &Rig) -> Result<(Operator, Operator)> {
     let leader = rig
         .converge_with(rig.launch("first")?.flag("--leader-elect"))

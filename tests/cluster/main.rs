@@ -20,3 +20,4 @@ mod sandbox;
 mod startup;
 mod status;
 mod support;
+mod workloads;

@@ -1,20 +1,20 @@
-//! An operator that cannot work says why and exits.
+//! An operator that cannot work says why and exits, unless waiting can help.
 
 use std::fs;
 use std::net::{Ipv4Addr, TcpListener};
 use std::time::Duration;
 
 use anyhow::Result;
-use peerkeeper::sandbox::Launch;
 use peerkeeper::sandbox::json::name_of;
 use peerkeeper::sandbox::paths::CRDS;
+use peerkeeper::sandbox::{Launch, until};
 use peerkeeper_protocol::ApiVersion;
 
 use crate::support::Rig;
 
 #[tokio::test(flavor = "multi_thread")]
 async fn each_obstacle_to_starting_is_named() -> Result<()> {
-    let mut rig = Rig::without_frr(ApiVersion::V1alpha1).await?;
+    let rig = Rig::without_frr(ApiVersion::V1alpha1).await?;
     let home = rig.plane.home().to_owned();
 
     refuses(
@@ -59,14 +59,44 @@ async fn each_obstacle_to_starting_is_named() -> Result<()> {
         }
     }
     refuses(rig.launch("neither")?, "peerkeeper crds").await?;
-
-    rig.plane.stop_api_server();
-    refuses(
-        rig.launch("server")?,
-        &format!("127.0.0.1:{}", rig.plane.port()),
-    )
-    .await?;
     rig.finish([]).await
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_api_server_that_is_away_at_start_is_waited_for() -> Result<()> {
+    let mut rig = Rig::start(ApiVersion::V1alpha1).await?;
+    let launch = rig.launch("operator")?;
+    rig.plane.stop_api_server();
+
+    let operator = launch.start()?;
+    let server = format!("127.0.0.1:{}", rig.plane.port());
+    until("it names the server", async || {
+        operator.process.log().contains(&server)
+    })
+    .await?;
+    assert!(operator.passes("/healthz").await && !operator.passes("/readyz").await);
+
+    rig.plane.start_api_server().await?;
+    rig.apply_example().await?;
+    rig.await_ready().await?;
+    rig.finish([operator]).await
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_kubeconfig_list_may_name_a_missing_file_and_no_proxy_may_have_an_empty_entry()
+-> Result<()> {
+    let rig = Rig::start(ApiVersion::V1alpha1).await?;
+    let list = format!(
+        "{}:{}",
+        rig.plane.home().join("absent").display(),
+        rig.plane.admin_kubeconfig().display()
+    );
+    let launch = rig
+        .launch("operator")?
+        .var("KUBECONFIG", list)
+        .var("NO_PROXY", "example.com,,127.0.0.1,");
+    let operator = rig.converge_with(launch).await?;
+    rig.finish([operator]).await
 }
 
 async fn refuses(launch: Launch, clue: &str) -> Result<()> {

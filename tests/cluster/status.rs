@@ -37,7 +37,8 @@ async fn what_frr_and_ovn_refuse_is_quoted_in_the_status_and_in_events() -> Resu
     rig.openshift.turn(|knobs| knobs.failed_reloads.clear());
     rig.await_config().await?;
 
-    let refusal = "the subnet is reserved";
+    // A status is applied as YAML, which refuses these characters unless they are escaped.
+    let refusal = "the subnet is reserved \u{fffe}\u{ffff}";
     rig.openshift.turn(|knobs| {
         knobs
             .refused_networks

@@ -92,6 +92,35 @@ async fn it_stays_within_its_size_and_replays_from_a_snapshot() {
 }
 
 #[tokio::test]
+async fn a_reader_that_never_finishes_costs_history_and_not_the_size_limit() {
+    let directory = tempfile::tempdir().unwrap();
+    let journal = Journal::open(directory.path(), SMALL).unwrap();
+    let reader = rusqlite::Connection::open(directory.path().join(FILE)).unwrap();
+    reader
+        .execute_batch("BEGIN; SELECT count(*) FROM records;")
+        .unwrap();
+    write(&journal, (0..600).map(|_| "x".repeat(2000))).await;
+    assert!(
+        size(directory.path()) <= SMALL,
+        "{}",
+        size(directory.path())
+    );
+
+    drop(reader);
+    write(&journal, ["after".to_owned()]).await;
+    let mut last = String::new();
+    let keep_last = |record: Record| {
+        last = record.events;
+        Ok(true)
+    };
+    Reader::open(directory.path())
+        .unwrap()
+        .visit(keep_last)
+        .unwrap();
+    assert!(last.contains("after"), "{last}");
+}
+
+#[tokio::test]
 async fn a_replay_stops_at_the_first_command_that_differs() {
     let directory = tempfile::tempdir().unwrap();
     write(

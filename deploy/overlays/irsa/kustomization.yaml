@@ -15,15 +15,15 @@ images:
     newTag: 0.1.0
 
 patches:
-  # Set the role.
-  - patch: |
-      apiVersion: v1
-      kind: ServiceAccount
-      metadata:
-        name: openshift-bgp-cloud-connector-controller-manager
-        namespace: openshift-bgp-cloud-connector
-        annotations:
-          eks.amazonaws.com/role-arn: arn:aws:iam::111122223333:role/peerkeeper
+  # Set the role with `kubectl annotate`, as docs/install.md shows, or uncomment this.
+  # - patch: |
+  #     apiVersion: v1
+  #     kind: ServiceAccount
+  #     metadata:
+  #       name: openshift-bgp-cloud-connector-controller-manager
+  #       namespace: openshift-bgp-cloud-connector
+  #       annotations:
+  #         eks.amazonaws.com/role-arn: arn:aws:iam::111122223333:role/peerkeeper
   # With a role of its own, the operator has no use for the right to ask for credentials.
   - target:
       name: peerkeeper-credentials

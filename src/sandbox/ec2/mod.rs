@@ -79,6 +79,10 @@ pub enum Fault {
     Hang,
     /// The call is carried out, and the connection closes before the reply.
     LostReply,
+    /// The call is carried out, and the XML of the reply ends after its first item.
+    CutShort,
+    /// The call is refused with a `Retry-After` of this many seconds.
+    RetryAfter(u64),
 }
 
 #[derive(Clone, Debug)]
@@ -220,10 +224,13 @@ impl Service {
                 format!("Injected, trace {:x}", fastrand::u64(..)),
             )),
             Some(Fault::Hang) => Err(Refusal::new("Hang", "Never sent")),
-            Some(Fault::LostReply) | None => self.perform(&action, &access_key, &form),
+            Some(Fault::RetryAfter(_)) => Err(Refusal::new("RequestLimitExceeded", "Slow down")),
+            Some(Fault::LostReply | Fault::CutShort) | None => {
+                self.perform(&action, &access_key, &form)
+            }
         };
         let error = outcome.as_ref().err().map(|refusal| refusal.code);
-        let reply = wire::reply(&action, outcome);
+        let mut reply = wire::reply(&action, outcome);
         let number = self.mark();
         self.record(Call {
             number,
@@ -233,10 +240,16 @@ impl Service {
             error,
         });
         match fault {
-            Some(Fault::Hang) => Box::pin(std::future::pending()),
-            Some(Fault::LostReply) => Box::pin(std::future::ready(None)),
-            Some(Fault::Error(_)) | None => Box::pin(std::future::ready(Some(reply))),
+            Some(Fault::Hang) => return Box::pin(std::future::pending()),
+            Some(Fault::LostReply) => return Box::pin(std::future::ready(None)),
+            Some(Fault::CutShort) => {
+                let first_item = reply.body.split_inclusive("</item>").next();
+                reply.body.truncate(first_item.map_or(0, str::len));
+            }
+            Some(Fault::RetryAfter(seconds)) => reply.retry_after = Some(seconds),
+            Some(Fault::Error(_)) | None => {}
         }
+        Box::pin(std::future::ready(Some(reply)))
     }
 
     fn perform(&mut self, action: &str, key: &str, form: &Form) -> Result<Value, Refusal> {

@@ -112,10 +112,7 @@ pub(super) fn reply(action: &str, outcome: Result<Value, Refusal>) -> Reply {
             (refusal.status(), root.to_owned(), content)
         }
     };
-    Reply {
-        code,
-        body: element(&root, &content),
-    }
+    Reply::new(code, element(&root, &content))
 }
 
 /// Null is left out, and the entries of a list are `item`s.

@@ -73,10 +73,7 @@ async fn review(rest: Rest, release: Release, body: Bytes) -> Option<Reply> {
         "kind": "AdmissionReview",
         "response": response,
     });
-    Some(Reply {
-        code: 200,
-        body: answer.to_string(),
-    })
+    Some(Reply::new(200, answer.to_string()))
 }
 
 fn judge(release: Release, candidate: &Value, nodes: &[Value], stored: &[Value]) -> Result<()> {

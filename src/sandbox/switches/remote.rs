@@ -65,7 +65,7 @@ impl Listener {
                 .is_none_or(|given| *given != authorization)
             {
                 let body = format!("{ADDRESS_VARIABLE} is from another sandbox");
-                return Box::pin(std::future::ready(Some(Reply { code: 401, body })));
+                return Box::pin(std::future::ready(Some(Reply::new(401, body))));
             }
             let (sender, reply) = oneshot::channel();
             // With a full queue the sender is dropped, and the connection closes.
@@ -84,11 +84,8 @@ impl Listener {
     pub(in crate::sandbox) async fn serve(&mut self, world: &World, lab: Option<&Lab>) {
         while let Some((body, sender)) = self.requests.recv().await {
             let reply = match answer(&body, world, lab).await {
-                Ok(body) => Reply { code: 200, body },
-                Err(error) => Reply {
-                    code: 400,
-                    body: format!("{error:#}"),
-                },
+                Ok(body) => Reply::new(200, body),
+                Err(error) => Reply::new(400, format!("{error:#}")),
             };
             // The caller may have given up.
             let _ = sender.send(reply);
