@@ -6,14 +6,18 @@ use std::time::Duration;
 const SMALLEST_JOURNAL: u64 = 128 << 10;
 
 pub(crate) fn duration(text: &str) -> Result<Duration, &'static str> {
+    let duration = duration_or_zero(text)
+        .ok()
+        .filter(|duration| duration.as_millis() > 0);
+    duration.ok_or("expected a positive duration such as 30s, 5m or 1h30m")
+}
+
+pub(crate) fn duration_or_zero(text: &str) -> Result<Duration, &'static str> {
     let span = text
         .parse::<jiff::Span>()
         .and_then(|span| span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()));
-    let duration = span
-        .ok()
-        .and_then(|signed| Duration::try_from(signed).ok())
-        .filter(|duration| duration.as_millis() > 0);
-    duration.ok_or("expected a positive duration such as 30s, 5m or 1h30m")
+    let duration = span.ok().and_then(|signed| Duration::try_from(signed).ok());
+    duration.ok_or("expected a duration such as 30s, 5m or 1h30m")
 }
 
 pub(crate) fn journal_size(text: &str) -> Result<u64, &'static str> {

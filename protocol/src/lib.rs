@@ -38,7 +38,7 @@ pub mod status;
 pub use api::ApiVersion;
 pub use pace::Backoff;
 #[doc(hidden)]
-pub use text::printable;
+pub use text::{few, printable};
 pub use time::Time;
 
 /// Tells apart two builds whose decisions may differ.

@@ -46,7 +46,7 @@ macro_rules! name_type {
 pub(crate) const FEW: usize = 5;
 
 /// The first few items, then a count of the rest.
-pub(crate) fn few<T: Display>(items: impl IntoIterator<Item = T>, separator: &str) -> String {
+pub fn few<T: Display>(items: impl IntoIterator<Item = T>, separator: &str) -> String {
     let mut items = items.into_iter();
     let named: Vec<String> = items
         .by_ref()

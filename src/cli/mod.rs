@@ -1,6 +1,7 @@
 //! The command line. No subcommand changes the cluster or AWS.
 
 mod doctor;
+mod drained;
 mod history;
 mod live;
 mod manifests;
@@ -27,10 +28,11 @@ Examples:
   peerkeeper --leader-elect               Run the operator
   peerkeeper status                       What is wrong?
   peerkeeper plan -f config.yaml          What would this edit do?
+  peerkeeper drained router-a             May this node be rebooted?
   peerkeeper history router-a --since 1h  Why did it do that?
 
-status, plan and doctor exit with 0 when all is well, 2 when something is amiss or would change,
-and 1 when they could not find out.";
+status, plan, doctor and drained exit with 0 when all is well, 2 when something is amiss or would
+change, and 1 when they could not find out.";
 
 /// Makes an OpenShift cluster's pod and VM networks routable from an AWS VPC over BGP.
 /// With no command, it runs the operator.
@@ -86,6 +88,19 @@ enum Command {
         /// Check the RBAC of this user, such as system:serviceaccount:NAMESPACE:NAME
         #[arg(long = "as", value_name = "USER")]
         impersonate: Option<String>,
+        #[command(flatten)]
+        output: Output,
+    },
+    /// Tell whether no route leads to a node, and another node carries each
+    #[command(
+        after_help = "Example:\n  kubectl cordon router-a && peerkeeper drained router-a --timeout 2m"
+    )]
+    Drained {
+        /// The node's name
+        node: String,
+        /// Wait this long for it [default: look once]
+        #[arg(long, value_name = "DURATION", value_parser = values::duration_or_zero, allow_hyphen_values = true)]
+        timeout: Option<Duration>,
         #[command(flatten)]
         output: Output,
     },
@@ -189,6 +204,15 @@ fn run(
             output,
         }) => {
             return doctor::run(&cluster, &files.paths, impersonate.as_deref(), output);
+        }
+        Some(Command::Drained {
+            node,
+            timeout,
+            output,
+        }) => {
+            // `kubectl get nodes -o name` gives names with this prefix.
+            let node = node.strip_prefix("node/").unwrap_or(&node).into();
+            return drained::run(&cluster, &node, timeout.unwrap_or_default(), output);
         }
         Some(Command::Replay(output)) => return replay::replay(&journal, output),
         Some(Command::History {

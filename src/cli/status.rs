@@ -5,10 +5,11 @@ use ipnet::IpNet;
 use peerkeeper_protocol::{
     cloud::{PeerId, PeerSetId, Route, RouteTableId, State, Zone},
     cluster::{Fact, NodeName, SESSIONS},
-    model::NetworkView,
+    few,
+    model::{Inspection, NetworkView},
     operator::{
         config::{ExpectedSession, RouterNode},
-        messages::ForwardingState,
+        messages::{DrainDecision, DrainState, ForwardingState},
     },
     status::Phase,
 };
@@ -34,6 +35,7 @@ struct SessionRow {
     bgp: Option<&'static str>,
     bfd: Option<&'static str>,
     forwarding: Option<bool>,
+    drain: DrainState,
 }
 
 #[derive(Serialize)]
@@ -44,6 +46,8 @@ struct PrefixRow {
     phase: Option<Phase>,
     prefix: Option<IpNet>,
     node: Option<String>,
+    /// `None` if that cannot be seen.
+    announced_by: Option<Vec<NodeName>>,
     route_tables: Vec<RouteTableId>,
 }
 
@@ -68,6 +72,7 @@ fn session_rows(live: &Live, router: &RouterNode) -> Vec<SessionRow> {
                 .forwarding
                 .as_ref()
                 .map(|check| *check == ForwardingState::Enabled),
+            drain: router.drain_state(),
         }
     };
     // Without AWS no session is expected, and frr-k8s still knows the node's side of each session.
@@ -97,8 +102,17 @@ fn session_rows(live: &Live, router: &RouterNode) -> Vec<SessionRow> {
     }
 }
 
-fn prefix_rows(routers: &[RouterNode], view: &NetworkView) -> Vec<PrefixRow> {
-    let row = |prefix, route: Option<&Route>| {
+fn prefix_rows(inspection: &Inspection, view: &NetworkView) -> Vec<PrefixRow> {
+    let routers = &inspection.peering.routers;
+    let announcers = |prefix: IpNet| {
+        let paths = inspection.paths.as_ref()?.get(&prefix.trunc());
+        Some(
+            paths
+                .map(|paths| paths.announcers.clone())
+                .unwrap_or_default(),
+        )
+    };
+    let row = |prefix: Option<IpNet>, route: Option<&Route>| {
         let (hop, route_tables) = if let Some(Route::Installed {
             next_hop, tables, ..
         }) = route
@@ -119,6 +133,7 @@ fn prefix_rows(routers: &[RouterNode], view: &NetworkView) -> Vec<PrefixRow> {
             phase: view.phase,
             prefix,
             node: hop.map(name),
+            announced_by: prefix.and_then(announcers),
             route_tables,
         }
     };
@@ -150,7 +165,7 @@ pub(super) fn run(flags: &ClusterFlags, output: Output) -> Result<Verdict> {
     let networks: Vec<_> = inspection
         .networks
         .iter()
-        .flat_map(|view| prefix_rows(routers, view))
+        .flat_map(|view| prefix_rows(inspection, view))
         .collect();
     let verdict = match phase {
         _ if unseen.iter().any(|(_, essential)| *essential) => Verdict::CouldNotTell,
@@ -160,12 +175,7 @@ pub(super) fn run(flags: &ClusterFlags, output: Output) -> Result<Verdict> {
     // A phase worked out from half the picture is not the configuration's.
     let phase = phase.filter(|_| verdict != Verdict::CouldNotTell);
     let unseen: Vec<_> = unseen.into_iter().map(|(what, _)| what).collect();
-    let warnings: Vec<_> = inspection
-        .peering
-        .quotas
-        .iter()
-        .map(ToString::to_string)
-        .collect();
+    let warnings = warnings(inspection);
     let json = json!({
         "api": live.settings.api.to_string(), "phase": phase, "sessions": sessions, "networks": networks,
         "problems": problems_json(&inspection.problems), "warnings": warnings, "unseen": unseen,
@@ -198,6 +208,7 @@ pub(super) fn run(flags: &ClusterFlags, output: Output) -> Result<Verdict> {
                     "BGP",
                     "BFD",
                     "FORWARDING",
+                    "DRAIN",
                 ],
                 sessions.iter().map(session_cells),
             );
@@ -210,6 +221,7 @@ pub(super) fn run(flags: &ClusterFlags, output: Output) -> Result<Verdict> {
                     .collect::<Vec<_>>()
                     .join(",")
             };
+            let announcers = |row: &PrefixRow| few(row.announced_by.iter().flatten(), ",");
             let cells = |row: &PrefixRow| {
                 [
                     row.routing.clone(),
@@ -217,6 +229,7 @@ pub(super) fn run(flags: &ClusterFlags, output: Output) -> Result<Verdict> {
                     cell(row.phase),
                     cell(row.prefix),
                     cell(row.node.as_ref()),
+                    announcers(row),
                     tables(row),
                 ]
             };
@@ -228,6 +241,7 @@ pub(super) fn run(flags: &ClusterFlags, output: Output) -> Result<Verdict> {
                     "PHASE",
                     "PREFIX",
                     "CARRIED BY",
+                    "ANNOUNCED BY",
                     "ROUTE TABLES",
                 ],
                 networks.iter().map(cells),
@@ -247,7 +261,22 @@ pub(super) fn run(flags: &ClusterFlags, output: Output) -> Result<Verdict> {
     Ok(verdict)
 }
 
-fn session_cells(row: &SessionRow) -> [String; 7] {
+fn warnings(inspection: &Inspection) -> Vec<String> {
+    let peering = &inspection.peering;
+    let quotas = peering.quotas.iter().map(ToString::to_string);
+    let risks = peering
+        .risks
+        .iter()
+        .map(|risk| format!("{risk}. {}", risk.remedy()));
+    let waiting = peering.routers.iter().filter_map(|router| {
+        let mark = router.node.drain_mark?;
+        let is_waiting = router.drain_state() == DrainState::Waiting;
+        is_waiting.then(|| DrainDecision::Wait(mark).describe(&router.name))
+    });
+    quotas.chain(risks).chain(waiting).collect()
+}
+
+fn session_cells(row: &SessionRow) -> [String; 8] {
     let state = row
         .peer_state
         .as_ref()
@@ -267,5 +296,6 @@ fn session_cells(row: &SessionRow) -> [String; 7] {
         cell(row.bgp),
         cell(row.bfd),
         cell(forwarding),
+        cell(Some(row.drain).filter(|drain| *drain != DrainState::Active)),
     ]
 }

@@ -14,6 +14,7 @@ pub mod ec2;
 mod frr_conf;
 pub mod json;
 pub mod lab;
+mod maintenance;
 pub mod openshift;
 mod operator;
 pub mod paths;

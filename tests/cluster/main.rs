@@ -9,6 +9,7 @@ mod commands;
 #[path = "../common/mod.rs"]
 mod common;
 mod credentials;
+mod drain;
 mod edits;
 mod feeds;
 mod leadership;

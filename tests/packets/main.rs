@@ -7,6 +7,7 @@ mod command;
 #[path = "../common/mod.rs"]
 mod common;
 mod loss;
+mod maintenance;
 mod rig;
 
 use std::process::ExitCode;
@@ -47,6 +48,8 @@ fn tests() -> Vec<Test> {
         test!(loss::a_new_asn_that_announces_nothing_stops_at_one_node),
         test!(loss::a_foreign_configuration_with_a_neighbor_costs_nothing),
         test!(loss::a_foreign_configuration_without_a_neighbor_costs_nothing),
+        test!(maintenance::each_router_is_rebooted_during_a_rollout_without_loss),
+        test!(maintenance::a_hold_time_reaches_the_sessions_that_are_up),
     ]
 }
 

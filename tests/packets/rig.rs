@@ -2,7 +2,7 @@
 
 use std::ops::Deref;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -16,11 +16,13 @@ use peerkeeper_protocol::cluster::NodeName;
 use peerkeeper_protocol::model::rules::merge::Release;
 use serde_json::{Value, json};
 
-/// A rollout takes a reload and new sessions in one zone after another.
+/// A rollout takes a reload and new sessions on one node after another.
 pub const ROLLOUT_LIMIT: Duration = Duration::from_secs(180);
 
 pub struct Rig {
-    operator: Operator,
+    /// It is `None` only while it is being started again.
+    operator: Mutex<Option<Operator>>,
+    pub launch: Launch,
     world: World,
     pub lab: Arc<Lab>,
 }
@@ -49,20 +51,34 @@ impl Rig {
         world.openshift.turn(|knobs| knobs.release = release);
         world.openshift.install_frr().await?;
         let binary = Path::new(env!("CARGO_BIN_EXE_peerkeeper"));
-        let operator = Launch::new(
+        let launch = Launch::new(
             &world,
             binary,
             "operator",
             &world.plane.kubeconfig_for("operator"),
-        )?
-        .start()?;
+        )?;
         let rig = Self {
-            operator,
+            operator: Mutex::new(Some(launch.start()?)),
+            launch,
             world,
             lab,
         };
         let outcome = rig.lab.supervise(story(&rig)).await;
-        outcome.map_err(|error| anyhow!("{error:#}\n{}", rig.operator.process.log_tail()))
+        let operator = rig
+            .operator
+            .lock()
+            .ok()
+            .and_then(|mut operator| operator.take());
+        let log = operator.map(|operator| operator.process.log_tail());
+        outcome.map_err(|error| anyhow!("{error:#}\n{}", log.unwrap_or_default()))
+    }
+
+    /// Ends the operator with SIGKILL, and starts it again.
+    pub fn kill_operator(&self) -> Result<()> {
+        let mut operator = self.operator.lock().map_err(|error| anyhow!("{error}"))?;
+        *operator = None;
+        *operator = Some(self.launch.start()?);
+        Ok(())
     }
 
     /// Runs the story on the working example, and fails if the ping lost any reply meanwhile.

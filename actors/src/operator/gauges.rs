@@ -5,7 +5,7 @@ use metrics::{
 };
 use peerkeeper_protocol::{
     cloud::{CloudError, Provider},
-    operator::messages::{Metrics, PeeringMetrics},
+    operator::messages::{DrainState, Metrics, PeeringMetrics},
     printable,
     status::Phase,
 };
@@ -76,6 +76,10 @@ pub fn describe_metrics(routing_kind: &'static str) {
     describe_gauge!("peerkeeper_peers", "Peers of ours, by state.");
     describe_gauge!("peerkeeper_sessions", "Expected BGP sessions, by state.");
     describe_gauge!(
+        "peerkeeper_router_nodes",
+        "Router nodes, by how far they are drained."
+    );
+    describe_gauge!(
         "peerkeeper_resources",
         "Configurations and routings, by phase."
     );
@@ -121,6 +125,10 @@ pub(super) fn set(metrics: &Metrics) {
             }
             gauge!("peerkeeper_sessions", "state" => "up").set(peering.sessions_up as f64);
             gauge!("peerkeeper_sessions", "state" => "down").set(peering.sessions_down as f64);
+            for state in DrainState::iter() {
+                gauge!("peerkeeper_router_nodes", "state" => state.to_string())
+                    .set(peering.routers[state as usize] as f64);
+            }
             gauge!("cloud_peers_managed", "platform" => Provider::Aws.label())
                 .set((peering.available + peering.pending) as f64);
         }

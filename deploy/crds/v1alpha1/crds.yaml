@@ -132,6 +132,8 @@ spec:
                 has(self.aws) != (has(self.bgp.availabilityZones) &&
                 size(self.bgp.availabilityZones) > 0)
           status:
+            default:
+              observedGeneration: -1
             description: What is observed.
             nullable: true
             properties:
@@ -295,6 +297,8 @@ spec:
             - network
             type: object
           status:
+            default:
+              observedGeneration: -1
             description: What is observed.
             nullable: true
             properties:

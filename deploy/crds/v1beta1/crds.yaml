@@ -181,6 +181,8 @@ spec:
             - message: spec.forwardingNodeSelector needs a cloud platform
               rule: "!has(self.forwardingNodeSelector) || self.platform != 'Manual'"
           status:
+            default:
+              observedGeneration: -1
             description: What is observed.
             nullable: true
             properties:
@@ -372,6 +374,8 @@ spec:
             - network
             type: object
           status:
+            default:
+              observedGeneration: -1
             description: What is observed.
             nullable: true
             properties:

@@ -11,6 +11,10 @@ pub const PAUSED: &str = "peerkeeper.io/paused";
 pub const ORPHAN: &str = "peerkeeper.io/orphan";
 /// On the configuration: `"false"` leaves it to the selectors which nodes forward.
 pub const AUTO_FORWARDING: &str = "peerkeeper.io/auto-forwarding";
+/// On a node: `"true"` drains it. `"false"` opts out of draining, there or on the configuration.
+pub const DRAIN: &str = "peerkeeper.io/drain";
+/// On the configuration: the BGP hold time.
+pub const HOLD_TIME: &str = "peerkeeper.io/hold-time";
 /// On the configuration: where its peers are, so that they are found after `spec.aws` is removed.
 pub const REGION: &str = "peerkeeper.io/region";
 /// On a network: the routing that holds it.

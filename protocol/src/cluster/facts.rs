@@ -8,7 +8,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 use strum::IntoEnumIterator;
 
-use super::SessionSettings;
+use super::{DrainMark, Running, flag};
 use crate::{
     api::NetworkName,
     cloud::{ClusterId, InstanceId, Provider, Zone},
@@ -26,7 +26,7 @@ pub enum Fact {
     /// A node's FRR could not take its configuration, for this reason.
     ReloadFailed(String),
     /// What a node's FRR runs, if it has taken its configuration.
-    Running(Arc<SessionSettings>),
+    Running(Arc<Running>),
     /// A pod that is on the pod network and has not finished, with its node once it is scheduled.
     Workload(Option<NodeName>),
     Cluster(ClusterId),
@@ -48,6 +48,11 @@ pub struct Node {
     /// Its Ready condition is False or Unknown, so what it reports may be out of date.
     #[serde(default)]
     pub not_ready: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub drain_mark: Option<DrainMark>,
+    /// The value of its drain annotation, if that is neither true nor false.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bad_drain_value: Option<String>,
 }
 
 impl Node {
@@ -86,7 +91,14 @@ struct Document<Spec, Status> {
 #[serde(default, rename_all = "camelCase")]
 struct Meta {
     labels: Option<Labels>,
+    annotations: Option<Annotations>,
     deletion_timestamp: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Annotations {
+    #[serde(rename = "peerkeeper.io/drain")]
+    drain: Option<String>,
 }
 
 type Ignored = serde::de::IgnoredAny;
@@ -123,6 +135,12 @@ impl Fact {
         struct Spec {
             #[serde(rename = "providerID")]
             provider_id: Option<String>,
+            unschedulable: Option<bool>,
+            taints: Option<Vec<Taint>>,
+        }
+        #[derive(Deserialize)]
+        struct Taint {
+            key: String,
         }
         #[derive(Default, Deserialize)]
         struct Status {
@@ -149,6 +167,13 @@ impl Fact {
             .into_iter()
             .flatten()
             .filter(|address| address.r#type == "InternalIP");
+        let drain = meta.annotations.and_then(|annotations| annotations.drain);
+        let drain = drain.as_deref().map(flag);
+        let drain_mark = DrainMark::of(
+            drain.clone().and_then(Result::ok),
+            spec.unschedulable == Some(true),
+            spec.taints.iter().flatten().map(|taint| taint.key.as_str()),
+        );
         Ok(Some(Self::Node(Arc::new(Node {
             labels: meta.labels.unwrap_or_default(),
             addresses: internal
@@ -156,6 +181,8 @@ impl Fact {
                 .collect(),
             instance: spec.provider_id.as_deref().and_then(instance_id),
             not_ready,
+            drain_mark,
+            bad_drain_value: drain.and_then(Result::err),
         }))))
     }
 
@@ -246,8 +273,8 @@ impl Fact {
         if status.running_config.is_empty() {
             return Ok(None);
         }
-        let settings = SessionSettings::of_running_config(&status.running_config);
-        Ok(Some(Self::Running(Arc::new(settings))))
+        let running = Running::read(&status.running_config);
+        Ok(Some(Self::Running(Arc::new(running))))
     }
 
     pub fn infrastructure(text: &str) -> serde_json::Result<Option<Self>> {

@@ -1,6 +1,9 @@
 //! FRRConfigurations: ours, OVN's copies of them, and other people's.
 
-use std::{collections::BTreeSet, net::IpAddr};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -8,7 +11,7 @@ use serde_json::{Value, json};
 use super::{NeighborSettings, Selector, SessionSettings, items, managed_by};
 use crate::{
     api::MANAGED_BY,
-    bgp::{Asn, Liveness, Neighbor},
+    bgp::{Asn, Liveness, Neighbor, Timer},
     labels::{HOSTNAME_LABEL, Labels},
     object::{Object, Shape},
 };
@@ -16,9 +19,11 @@ use crate::{
 const BFD_PROFILE: &str = "default";
 /// No node has this label, so a selector that asks for it selects nothing.
 const NO_NODE_LABEL: &str = "peerkeeper.io/no-node";
+/// Our RouteAdvertisements leaves out an FRRConfiguration that has this label set to `"false"`.
+pub const ADVERTISED_LABEL: &str = "peerkeeper.io/advertise";
 pub const COPY_ANNOTATION: &str = "k8s.ovn.org/route-advertisements";
 
-/// Fields that we never set and that change what FRR does, so that finding one set is drift.
+/// Fields that change what FRR does, so that finding one set that we did not set is drift.
 const EXACT: [&str; 20] = [
     "spec.nodeSelector",
     "spec.raw",
@@ -48,20 +53,61 @@ pub struct Wanted {
     pub selector: Labels,
     pub asn: Asn,
     pub liveness: Liveness,
+    /// `None` for the default.
+    pub hold_time: Option<Timer>,
     pub neighbors: Vec<Neighbor>,
-    /// The hostnames of nodes that match the selector, and that it must not select yet.
+    pub connect_times: BTreeMap<IpAddr, Timer>,
+    /// The hostnames of nodes that match the selector, and that it must not select.
     pub except: BTreeSet<String>,
 }
 
 impl Wanted {
+    /// The settings that a stored object has, for the nodes of another selector.
+    pub fn like(stored: &Router, selector: Labels) -> Option<Self> {
+        let settings = stored.settings();
+        let connect_time =
+            |neighbor: &Neighbor| Some((neighbor.address, stored.connect_time(&neighbor.address)?));
+        Some(Self {
+            selector,
+            asn: stored.asn?,
+            liveness: if settings.uses_bfd() {
+                Liveness::Bfd
+            } else {
+                Liveness::BgpKeepalive
+            },
+            hold_time: settings.hold_time(),
+            neighbors: stored.neighbors.clone(),
+            connect_times: stored.neighbors.iter().filter_map(connect_time).collect(),
+            except: BTreeSet::new(),
+        })
+    }
+
+    /// The neighbors of both, for the nodes that both select.
+    pub fn merged_with(mut self, other: Self) -> Self {
+        for neighbor in other.neighbors {
+            if !self.has_neighbor(&neighbor.address) {
+                self.neighbors.push(neighbor);
+            }
+        }
+        self.connect_times.extend(other.connect_times);
+        self.selector.extend(other.selector);
+        self
+    }
+
+    pub fn has_neighbor(&self, address: &IpAddr) -> bool {
+        let mut neighbors = self.neighbors.iter();
+        neighbors.any(|neighbor| neighbor.address == *address)
+    }
+
     pub(crate) fn spec(&self) -> Value {
         let bfd = self.liveness == Liveness::Bfd;
-        let neighbors = self.neighbors.iter().map(|neighbor| {
-            let mut entry = json!({"address": neighbor.address, "asn": neighbor.asn, "disableMP": true, "toReceive": {"allowed": {"mode": "all"}}});
-            json_patch::merge(&mut entry, &json!({"bfdProfile": bfd.then_some(BFD_PROFILE), "ebgpMultiHop": neighbor.multihop.then_some(true)}));
-            entry
-        });
-        let mut spec = json!({"nodeSelector": {}, "bgp": {"routers": [{"asn": self.asn, "neighbors": neighbors.collect::<Vec<_>>()}]}});
+        let neighbors: Vec<Value> = self
+            .neighbors
+            .iter()
+            .map(|neighbor| self.entry(neighbor))
+            .collect();
+        let router = json!({"asn": self.asn, "neighbors": neighbors});
+        let mut spec = json!({"nodeSelector": {}, "bgp": {"routers": [router]}});
         if !self.selector.is_empty() {
             spec["nodeSelector"]["matchLabels"] = json!(self.selector);
         }
@@ -75,8 +121,28 @@ impl Wanted {
         spec
     }
 
-    pub fn shape(&self, manager: &str, owners: Option<Value>) -> Shape {
+    fn entry(&self, neighbor: &Neighbor) -> Value {
+        let mut entry = json!({
+            "address": neighbor.address,
+            "asn": neighbor.asn,
+            "disableMP": true,
+            "toReceive": {"allowed": {"mode": "all"}},
+        });
+        // A merge patch leaves out the fields that are null.
+        let optional = json!({
+            "bfdProfile": (self.liveness == Liveness::Bfd).then_some(BFD_PROFILE),
+            "ebgpMultiHop": neighbor.multihop.then_some(true),
+            "holdTime": self.hold_time.map(|hold| hold.to_string()),
+            "keepaliveTime": self.hold_time.map(|hold| hold.keepalive().to_string()),
+            "connectTime": self.connect_times.get(&neighbor.address).map(Timer::to_string),
+        });
+        json_patch::merge(&mut entry, &optional);
+        entry
+    }
+
+    pub fn shape(&self, manager: &str, owners: Option<Value>, is_advertised: bool) -> Shape {
         let mut content = json!({"metadata": {"labels": managed_by(manager)}, "spec": self.spec()});
+        content["metadata"]["labels"][ADVERTISED_LABEL] = advertised_label(is_advertised);
         if let Some(owners) = owners {
             content["metadata"]["ownerReferences"] = owners;
         }
@@ -88,6 +154,16 @@ impl Wanted {
     pub fn router(&self) -> Router {
         Router::read(&self.spec())
     }
+}
+
+fn advertised_label(is_advertised: bool) -> Value {
+    (!is_advertised).then_some("false").into()
+}
+
+/// Leaves an object's settings as they are, and has its nodes announce the networks or not.
+pub fn advertising_shape(is_advertised: bool) -> Shape {
+    let labels = json!({ADVERTISED_LABEL: advertised_label(is_advertised)});
+    Shape::amend(&json!({"metadata": {"labels": labels}}))
 }
 
 /// Leaves an object's settings as they are, for the nodes with these hostnames only.
@@ -113,6 +189,25 @@ pub struct Router {
     bfd: Vec<IpAddr>,
     /// The BFD profile of the name that we use.
     bfd_profile: Option<Value>,
+    timers: BTreeMap<IpAddr, Timers>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+struct Timers {
+    hold: Option<Timer>,
+    keepalive: Option<Timer>,
+    connect: Option<Timer>,
+}
+
+impl Timers {
+    fn read(neighbor: &Value) -> Self {
+        let timer = |field: &str| Timer::parse(neighbor[field].as_str()?);
+        Self {
+            hold: timer("holdTime"),
+            keepalive: timer("keepaliveTime"),
+            connect: timer("connectTime"),
+        }
+    }
 }
 
 impl Router {
@@ -125,17 +220,9 @@ impl Router {
         };
         let neighbors = || routers().flat_map(|router| items(&router["neighbors"]));
         let is_peculiar = |neighbor: &&Value| {
-            [
-                "port",
-                "sourceaddress",
-                "password",
-                "holdTime",
-                "keepaliveTime",
-                "connectTime",
-                "localASN",
-            ]
-            .iter()
-            .any(|field| neighbor.get(field).is_some())
+            ["port", "sourceaddress", "password", "localASN"]
+                .iter()
+                .any(|field| neighbor.get(field).is_some())
                 || neighbor["bfdProfile"]
                     .as_str()
                     .is_some_and(|profile| profile != BFD_PROFILE)
@@ -166,15 +253,33 @@ impl Router {
             bfd_profile: items(&spec["bgp"]["bfdProfiles"])
                 .find(|profile| profile["name"] == BFD_PROFILE)
                 .cloned(),
+            timers: neighbors()
+                .filter_map(|neighbor| Some((address(neighbor)?, Timers::read(neighbor))))
+                .collect(),
         }
+    }
+
+    pub fn has_neighbor(&self, address: &IpAddr) -> bool {
+        self.timers.contains_key(address)
+    }
+
+    pub fn connect_time(&self, neighbor: &IpAddr) -> Option<Timer> {
+        self.timers.get(neighbor)?.connect
     }
 
     pub fn settings(&self) -> SessionSettings {
         let settings = |neighbor: &Neighbor| {
+            let timers = self
+                .timers
+                .get(&neighbor.address)
+                .copied()
+                .unwrap_or_default();
             let settings = NeighborSettings {
                 asn: Some(neighbor.asn),
                 multihop: neighbor.multihop,
                 bfd: self.bfd.contains(&neighbor.address),
+                hold_time: timers.hold.and_then(Timer::unless_default_hold),
+                connect_time: timers.connect,
             };
             (neighbor.address, settings)
         };
@@ -187,7 +292,26 @@ impl Router {
     /// Whether frr-k8s would refuse the two on one node. After OpenShift 4.22 it takes BFD in one of
     /// them only.
     pub fn clashes_with(&self, other: &Self) -> bool {
-        self.clashes_apart_from_bfd(other) || self.lacks_bfd_of(other) || other.lacks_bfd_of(self)
+        self.needs_reset_for(other, true) || self.differs_in_connect_time(other)
+    }
+
+    /// Whether its sessions must be dropped to get the wanted settings, whatever the connect time.
+    /// `bfd_on_counts` says that the webhook does not let BFD go on in place.
+    pub fn needs_reset_for(&self, wanted: &Self, bfd_on_counts: bool) -> bool {
+        self.clashes_apart_from_bfd(wanted)
+            || wanted.lacks_bfd_of(self)
+            || (bfd_on_counts && self.lacks_bfd_of(wanted))
+    }
+
+    pub fn differs_in_connect_time(&self, other: &Self) -> bool {
+        self.timers_differ(other, |timers| timers.connect)
+    }
+
+    fn timers_differ<T: PartialEq>(&self, other: &Self, part: impl Fn(&Timers) -> T) -> bool {
+        self.timers.iter().any(|(address, own)| {
+            let theirs = other.timers.get(address);
+            theirs.is_some_and(|theirs| part(theirs) != part(own))
+        })
     }
 
     /// Whether one of its neighbors uses BFD in `other` and not here.
@@ -196,7 +320,7 @@ impl Router {
         addresses.any(|address| other.bfd.contains(address) && !self.bfd.contains(address))
     }
 
-    pub fn clashes_apart_from_bfd(&self, other: &Self) -> bool {
+    fn clashes_apart_from_bfd(&self, other: &Self) -> bool {
         fn differ<T: PartialEq>(a: &Option<T>, b: &Option<T>) -> bool {
             a.is_some() && b.is_some() && a != b
         }
@@ -211,6 +335,7 @@ impl Router {
         differ(&self.asn, &other.asn)
             || differ(&self.bfd_profile, &other.bfd_profile)
             || neighbors_differ
+            || self.timers_differ(other, |timers| (timers.hold, timers.keepalive))
     }
 }
 
@@ -222,6 +347,8 @@ pub struct Stored {
     pub copy_of: Option<String>,
     /// For one of OVN's copies, the RouteAdvertisements that it was made for.
     pub copied_for: Option<String>,
+    /// Whether its labels let our RouteAdvertisements select it.
+    pub is_advertised: bool,
     pub router: Router,
 }
 
@@ -239,6 +366,7 @@ impl Stored {
             manager: metadata["labels"][MANAGED_BY].as_str().map(str::to_owned),
             copy_of: origin_part(1),
             copied_for: origin_part(0),
+            is_advertised: metadata["labels"][ADVERTISED_LABEL] != "false",
             router: Router::read(&content["spec"]),
         }
     }

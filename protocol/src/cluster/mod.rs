@@ -1,13 +1,15 @@
 //! The OpenShift objects that peerkeeper reads and writes.
 
+mod drain_mark;
 mod facts;
 pub mod frr;
 pub mod ovn;
 mod running;
 mod selector;
 
+pub use drain_mark::DrainMark;
 pub use facts::*;
-pub use running::{NeighborSettings, SessionSettings};
+pub use running::{NeighborSettings, Running, SessionSettings};
 pub use selector::Selector;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -131,15 +133,14 @@ impl Metadata {
 
     /// `None` if it is absent. An error holds a value that is neither true nor false.
     pub fn flag(&self, annotation: &str) -> Option<Result<bool, String>> {
-        let value = self.annotations.get(annotation)?;
-        Some(
-            value
-                .trim()
-                .to_ascii_lowercase()
-                .parse()
-                .map_err(|_| clip(value, 40)),
-        )
+        self.annotations.get(annotation).map(|value| flag(value))
     }
+}
+
+/// Reads an annotation's value. An error holds one that is neither true nor false.
+fn flag(value: &str) -> Result<bool, String> {
+    let word = value.trim().to_ascii_lowercase();
+    word.parse().map_err(|_| clip(value, 40))
 }
 
 /// The key of the CRD that defines a kind.

@@ -6,7 +6,7 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Metadata, Selector, items, managed_by};
+use super::{Metadata, Selector, frr::ADVERTISED_LABEL, items, managed_by};
 use crate::{
     api::{ApiVersion, MANAGED_BY, NetworkName, ROUTING_UID},
     labels::Labels,
@@ -267,10 +267,26 @@ impl Network {
     }
 }
 
-/// It selects only our own FRRConfigurations, since one of anyone else's that has no neighbor would
-/// make OVN stop updating every copy. If it `is_wide`, it starts out selecting all, and the user may
-/// narrow it.
-pub fn advertisement_shape(manager: &str, is_wide: bool) -> Shape {
+/// Which FRRConfigurations our RouteAdvertisements selects. It never selects a drained node's.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Sources {
+    /// One of anyone else's that has no neighbor would make OVN stop updating every copy.
+    Ours,
+    /// It starts out selecting all. After that the selector is left alone, so the user may narrow it.
+    All,
+    /// Likewise, but the stored selector is empty, and has yet to leave out drained nodes.
+    AllButDrainedNodes,
+}
+
+fn not_drained() -> Value {
+    json!({"key": ADVERTISED_LABEL, "operator": "NotIn", "values": ["false"]})
+}
+
+fn wide_selector() -> Value {
+    json!({"matchExpressions": [not_drained()]})
+}
+
+pub fn advertisement_shape(manager: &str, sources: Sources) -> Shape {
     let managers = ApiVersion::ALL.map(|api| api.names().manager);
     let advertised: Labels = [(ADVERTISE_LABEL.to_owned(), "true".to_owned())].into();
     let mut content = json!({
@@ -289,20 +305,30 @@ pub fn advertisement_shape(manager: &str, is_wide: bool) -> Shape {
         "spec.networkSelectors",
         "spec.targetVRF",
     ];
-    if is_wide {
-        let every_source = json!({"spec": {"frrConfigurationSelector": {}}});
-        return Shape::amend(&content).seeded(&every_source).exact(&exact);
-    }
-    content["spec"]["frrConfigurationSelector"] =
-        json!({"matchExpressions": [{"key": MANAGED_BY, "operator": "In", "values": managers}]});
+    let selector = match sources {
+        Sources::All => {
+            let seed = json!({"spec": {"frrConfigurationSelector": wide_selector()}});
+            return Shape::amend(&content).seeded(&seed).exact(&exact);
+        }
+        Sources::AllButDrainedNodes => wide_selector(),
+        Sources::Ours => {
+            let ours = json!({"key": MANAGED_BY, "operator": "In", "values": managers});
+            json!({"matchExpressions": [ours, not_drained()]})
+        }
+    };
+    content["spec"]["frrConfigurationSelector"] = selector;
     exact.push("spec.frrConfigurationSelector");
     Shape::create(&content).exact(&exact)
 }
 
-/// Whether a RouteAdvertisements selects FRRConfigurations whatever their labels.
-pub fn selects_every_source(object: &Object) -> bool {
+/// A RouteAdvertisements' `frrConfigurationSelector`.
+pub fn source_selector(object: &Object) -> Selector {
     Selector::read(&object.content.value()["spec"]["frrConfigurationSelector"])
-        == Selector::default()
+}
+
+/// Whether a RouteAdvertisements selects FRRConfigurations whoever made them.
+pub fn selects_every_source(object: &Object) -> bool {
+    [Selector::default(), Selector::read(&wide_selector())].contains(&source_selector(object))
 }
 
 pub fn advertisement_verdict(object: &Object) -> Verdict {

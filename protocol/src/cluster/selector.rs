@@ -45,6 +45,14 @@ impl Selector {
         !self.match_expressions.is_empty()
     }
 
+    /// The values of this label that it rules out.
+    pub fn ruled_out(&self, key: &str) -> impl Iterator<Item = &String> {
+        let requirements = self.match_expressions.iter();
+        requirements
+            .filter(move |requirement| requirement.key == key && requirement.operator == "NotIn")
+            .flat_map(|requirement| &requirement.values)
+    }
+
     pub fn keys(&self) -> impl Iterator<Item = &String> {
         self.match_labels.keys().chain(
             self.match_expressions

@@ -16,6 +16,7 @@ use crate::{
     cloud::Topology,
     cluster::{ADVERTISEMENTS, CUDNS, FRR_CONFIGURATIONS, NETWORK},
     model::Inspection,
+    operator::config::Risk,
     runtime::{Availability, Source},
     status::{Cause, Ineligible},
     text::few,
@@ -156,6 +157,14 @@ impl Evidence<'_> {
             Outcome::Fail,
             "Label the nodes that are to route, and only those.",
         )];
+
+        checks.extend(peering.risks.iter().map(|risk| {
+            let name = match risk {
+                Risk::SingleRouter(_) => "redundancy",
+                Risk::SlowFailover(_) => "failover",
+            };
+            Check::new(name, Outcome::Warn, risk, &risk.remedy())
+        }));
 
         let remote_asns: Vec<Asn> = match (spec.cloud(), &self.inspection.topology) {
             // A declared neighbor may share the local ASN, as a route reflector does.

@@ -1,30 +1,28 @@
-//! Runs the state machines on a copy of a live cluster. With their writes withheld, this gives the
-//! current state. With their writes applied to the model, it gives a plan.
+//! Runs the state machines on a copy of a live cluster with their writes withheld, which gives the
+//! current state.
 
-use std::{collections::BTreeSet, time::Duration};
-
-use ipnet::IpNet;
-use serde::Serialize;
-
-use super::{CallOutcome, Ec2, Faults, Harness, Sessions, World};
-use crate::{
-    ApiVersion, Time,
-    api::NetworkName,
-    cloud::{
-        self, CloudError, Failure, InstanceId, InterfaceId, PeerId, Route, Topology,
-        aws::{Page, Query, Region, Write},
-    },
-    object::{ObjectKey, Request},
-    operator::{Actor, Address, CloudWrite, Settings, config, explain},
-    status::{Phase, Problem},
-    text::printable,
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
 };
 
-/// Longer than any wait between two steps of a rollout.
-const QUIET_PERIOD: Duration = Duration::from_secs(180);
+use ipnet::IpNet;
+
+use super::{CallOutcome, Ec2, Faults, Harness, World};
+use crate::{
+    ApiVersion,
+    api::NetworkName,
+    cloud::{
+        CloudError, Failure, InstanceId, InterfaceId, Route, Topology,
+        aws::{Page, Query, Region},
+    },
+    object::{ObjectKey, Request},
+    operator::{Actor, Address, CloudWrite, Settings, config},
+    status::{Phase, Problem},
+};
+
 /// Long enough for a stored condition that cannot be verified to be given up.
 const INSPECTION_TIME: Duration = Duration::from_secs(60);
-const MAX_PLAN_DURATION: Duration = Duration::from_secs(3600);
 
 /// Reads one page from the live cloud.
 pub type Reader<'a> = &'a mut dyn FnMut(&Region, &Query, Option<&str>) -> Result<Page, CloudError>;
@@ -41,27 +39,14 @@ pub struct Inspection {
     pub peering: config::Overview,
     pub topology: Option<Topology>,
     pub networks: Vec<NetworkView>,
+    /// The nodes that each prefix leads to. `None` if nothing shows that.
+    pub paths: Option<BTreeMap<IpNet, config::Paths>>,
     /// Each problem, with the key of the resource that it concerns.
     pub problems: Vec<(ObjectKey, Problem)>,
     /// Why reads of the cloud failed, if any did.
     pub failed_reads: BTreeSet<Failure>,
-    world: World,
-    settings: Settings,
-}
-
-#[derive(Clone, Debug, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Step {
-    pub action: &'static str,
-    pub target: String,
-    pub reason: String,
-    pub drops_session: bool,
-}
-
-pub struct Plan {
-    pub steps: Vec<Step>,
-    /// The problems that would remain after the steps.
-    pub problems: Vec<(ObjectKey, Problem)>,
+    pub(super) world: World,
+    pub(super) settings: Settings,
 }
 
 type Read = (Query, Option<String>, Result<Page, CloudError>);
@@ -118,87 +103,10 @@ impl Faults for ReadOnly<'_> {
     }
 }
 
-/// Records each successful write as a step of the plan.
-struct PlanRecorder {
+pub(super) fn problems<F: Faults>(
+    harness: &Harness<F>,
     api: ApiVersion,
-    steps: Vec<Step>,
-    /// The write in progress, and the sessions before it.
-    pending: Option<(Step, Sessions)>,
-    last_write: Time,
-    /// Peers with a live session that the model cannot see, because no spec names their endpoint
-    /// any more.
-    unmodelled_peers: BTreeSet<PeerId>,
-}
-
-impl PlanRecorder {
-    fn begin_step(&mut self, world: &mut World, action: &'static str, target: &str, reason: &str) {
-        let step = Step {
-            action,
-            target: printable(target),
-            reason: printable(reason),
-            drops_session: false,
-        };
-        self.pending = Some((step, world.sessions()));
-    }
-}
-
-impl Faults for PlanRecorder {
-    fn api_call(&mut self, world: &mut World, key: &ObjectKey, request: &Request) -> CallOutcome {
-        let names = self.api.names();
-        let is_own_resource = [names.config_kind, names.routing_kind].contains(&key.kind());
-        if let Some((action, reason)) =
-            explain(request, key, world.api.objects.get(key).map(AsRef::as_ref))
-                .filter(|_| !is_own_resource)
-        {
-            self.begin_step(
-                world,
-                action,
-                &format!("{}/{}", key.kind(), key.name()),
-                &reason,
-            );
-        }
-        CallOutcome::Answered
-    }
-
-    fn cloud_write(&mut self, world: &mut World, order: &CloudWrite) -> CallOutcome {
-        let cloud::Write::Aws(write) = &order.write;
-        let (action, target) = match write {
-            Write::CreatePeer {
-                endpoint, address, ..
-            } => ("create-peer", format!("{endpoint}/{address}")),
-            Write::DeletePeer {
-                endpoint, address, ..
-            } => ("delete-peer", format!("{endpoint}/{address}")),
-            Write::TagPeer {
-                endpoint, address, ..
-            } => ("tag-peer", format!("{endpoint}/{address}")),
-            Write::DisableSourceDestCheck { interface, .. } => {
-                ("disable-source-dest-check", interface.to_string())
-            }
-        };
-        self.begin_step(world, action, &target, &order.why.to_string());
-        if let (Write::DeletePeer { peer, .. }, Some((step, _))) = (write, &mut self.pending) {
-            step.drops_session = self.unmodelled_peers.contains(peer);
-        }
-        CallOutcome::Answered
-    }
-
-    fn after_call(&mut self, world: &mut World, succeeded: bool) {
-        if let Some((step, before)) = self.pending.take().filter(|_| succeeded) {
-            let after = world.sessions();
-            let drops_session = before.iter().any(|(session, up)| {
-                up.is_some() && after.get(session).is_none_or(Option::is_none)
-            });
-            self.steps.push(Step {
-                drops_session: drops_session || step.drops_session,
-                ..step
-            });
-            self.last_write = world.now;
-        }
-    }
-}
-
-fn problems<F: Faults>(harness: &Harness<F>, api: ApiVersion) -> Vec<(ObjectKey, Problem)> {
+) -> Vec<(ObjectKey, Problem)> {
     let mut problems = Vec::new();
     if let Some(Actor::Config(config)) = harness.actor(&Address::Config) {
         problems.clone_from(&config.overview().problems);
@@ -232,13 +140,19 @@ impl Inspection {
         harness.start(false);
         harness.run_for(INSPECTION_TIME);
 
-        let (peering, topology) = match harness.actor(&Address::Config) {
-            Some(Actor::Config(config)) => (config.overview().clone(), config.topology().cloned()),
-            _ => Default::default(),
-        };
-        let networks = match harness.actor(&Address::Networks) {
+        let networks: Vec<NetworkView> = match harness.actor(&Address::Networks) {
             Some(Actor::Networks(networks)) => networks.overview().map(NetworkView::from).collect(),
             _ => Vec::new(),
+        };
+        let subnets = networks.iter().flat_map(|network| &network.subnets);
+        let subnets: BTreeSet<IpNet> = subnets.map(|(subnet, _)| subnet.trunc()).collect();
+        let (peering, topology, paths) = match harness.actor(&Address::Config) {
+            Some(Actor::Config(config)) => (
+                config.overview().clone(),
+                config.topology().cloned(),
+                config.paths(&subnets, harness.world.now),
+            ),
+            _ => Default::default(),
         };
         let problems = problems(&harness, settings.api);
         let (mut world, mut failed_reads) = (harness.world, BTreeSet::new());
@@ -256,6 +170,7 @@ impl Inspection {
             peering,
             topology,
             networks,
+            paths,
             problems,
             failed_reads,
             world,
@@ -270,44 +185,6 @@ impl Inspection {
             .instances
             .first_key_value()
             .map(|(id, interface)| (id.clone(), interface.id.clone()))
-    }
-
-    /// The writes that the operator would make, assuming that whatever works now keeps working.
-    pub fn plan(&self) -> Plan {
-        let mut world = self.world.clone();
-        world.ec2.settle_time = Duration::from_millis(500);
-        world.openshift.copy_live_failures(&world.api, &world.ec2);
-        let unmodelled_peers = world
-            .ec2
-            .live_peers()
-            .filter(|peer| peer.bgp_up && !world.ec2.endpoints.contains_key(&peer.endpoint));
-        let unmodelled_peers = unmodelled_peers.map(|peer| peer.id.clone()).collect();
-        let (began, api) = (world.now, self.settings.api);
-        let mut harness = Harness::new(
-            world,
-            self.settings.clone(),
-            PlanRecorder {
-                api,
-                steps: Vec::new(),
-                pending: None,
-                last_write: began,
-                unmodelled_peers,
-            },
-        );
-        harness.start(false);
-        let deadline = began + MAX_PLAN_DURATION;
-        while harness.advance((harness.faults.last_write + QUIET_PERIOD).min(deadline)) {}
-        // The model installs every route, which would hide live problems. So if there are no steps,
-        // report the live ones.
-        let problems = if harness.faults.steps.is_empty() {
-            self.problems.clone()
-        } else {
-            problems(&harness, api)
-        };
-        Plan {
-            steps: harness.faults.steps,
-            problems,
-        }
     }
 }
 

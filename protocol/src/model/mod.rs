@@ -3,22 +3,26 @@
 //! simulation fills it at random and injects faults.
 
 mod api_server;
+mod drained;
 mod ec2;
 mod faults;
 mod harness;
 mod inspect;
 mod machines;
 mod openshift;
+mod plan;
 pub mod rules;
 
 use std::sync::Arc;
 
 pub use api_server::{ApiServer, Change};
+pub use drained::{Drained, Obstacle};
 pub use ec2::{Ec2, ModelPeer};
 pub use faults::{CallOutcome, DelayKind, Faults};
 pub use harness::Harness;
-pub use inspect::{Inspection, NetworkView, Plan, Reader, Step};
-pub use openshift::{OpenShift, Sessions};
+pub use inspect::{Inspection, NetworkView, Reader};
+pub use openshift::{Announcers, OpenShift, Sessions};
+pub use plan::{DroppedSession, Plan, Step, Unreachable};
 
 use crate::{
     Time,
@@ -50,5 +54,10 @@ impl World {
     /// The BGP sessions that the current configuration of FRR and the route servers would give.
     pub fn sessions(&mut self) -> Sessions {
         self.openshift.sessions(&self.api, &self.ec2)
+    }
+
+    /// The nodes that would announce each prefix over those sessions.
+    pub fn announcers(&mut self) -> Announcers {
+        self.openshift.announcers(&self.api, &self.ec2)
     }
 }

@@ -57,6 +57,15 @@ impl EventRecorder {
                     message: format!("Asked {service} to {}: {}.{created}", call.write, call.why),
                 });
             }
+            RecorderEvent::Drain(node, decision) => {
+                let event = self.configuration.clone().map(|subject| KubernetesEvent {
+                    subject,
+                    warning: decision.is_a_warning(),
+                    reason: decision.event_reason().into(),
+                    message: decision.describe(&node),
+                });
+                self.waiting.extend(event);
+            }
         }
     }
 

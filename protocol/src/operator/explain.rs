@@ -16,7 +16,7 @@ pub fn explain(
 ) -> Option<(&'static str, String)> {
     Some(match request {
         Request::Read => return None,
-        Request::Create(body) => ("create", why_create(key, &body.value()["spec"])),
+        Request::Create(body) => ("create", why_create(key, &body.value())),
         Request::Merge(patch) => ("update", why_update(key, patch.value(), stored)),
         Request::Delete(_) => ("delete", why_delete(key).into()),
         Request::Finalize(_) if stored.is_some_and(|stored| stored.deleting) => {
@@ -31,9 +31,10 @@ pub fn explain(
     })
 }
 
-fn why_create(key: &ObjectKey, spec: &Value) -> String {
+fn why_create(key: &ObjectKey, content: &Value) -> String {
+    let spec = &content["spec"];
     if key.kind() == FRR_CONFIGURATIONS.kind {
-        describe_frr(spec)
+        describe_frr(content)
     } else if key.kind() == CUDNS.kind {
         let subnets = items(&spec["network"]["layer2"]["subnets"]).filter_map(Value::as_str);
         format!(
@@ -54,11 +55,14 @@ fn why_update(key: &ObjectKey, mut patch: Value, stored: Option<&Object>) -> Str
     }
     if let Some(stored) = stored
         && key.kind() == FRR_CONFIGURATIONS.kind
-        && patch.get("spec").is_some()
+        && (patch.get("spec").is_some()
+            || patch["metadata"]["labels"]
+                .get(frr::ADVERTISED_LABEL)
+                .is_some())
     {
         let mut content = stored.content.value();
         json_patch::merge(&mut content, &patch);
-        return describe_frr(&content["spec"]);
+        return describe_frr(&content);
     }
     // The UID is only a precondition.
     json_patch::merge(&mut patch, &json!({"metadata": {"uid": null}}));
@@ -89,7 +93,8 @@ fn describe_status(status: &Value) -> String {
     }
 }
 
-fn describe_frr(spec: &Value) -> String {
+fn describe_frr(content: &Value) -> String {
+    let spec = &content["spec"];
     let router = frr::Router::read(spec);
     let labels = router.selector.match_labels.iter();
     let nodes = few(labels.map(|(key, value)| format!("{key}={value}")), ",");
@@ -117,5 +122,14 @@ fn describe_frr(spec: &Value) -> String {
     } else {
         ""
     };
-    format!("{nodes} to peer with {neighbors}{asn}{bfd}")
+    let hold_time = router.settings().hold_time();
+    let hold_time = hold_time.map_or(String::new(), |hold| {
+        format!(", with a hold time of {hold}")
+    });
+    let drained = if content["metadata"]["labels"][frr::ADVERTISED_LABEL] == "false" {
+        ", and to announce nothing"
+    } else {
+        ""
+    };
+    format!("{nodes} to peer with {neighbors}{asn}{bfd}{hold_time}{drained}")
 }

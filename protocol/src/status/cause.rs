@@ -112,7 +112,14 @@ pub enum Cause {
     ClashingObjects(Vec<(NodeName, String)>),
     NotLoaded(Vec<NodeName>),
     OvnRestarting,
+    /// An annotation of the configuration has this value, which is neither true nor false.
     BadAnnotation(&'static str, String),
+    BadHoldTime(String),
+    /// Each node has this value in its drain annotation.
+    BadDrainValues(Vec<(NodeName, String)>),
+    Drained(Vec<NodeName>),
+    /// These are marked to be drained, and no other node would take over.
+    DrainBlocked(Vec<NodeName>),
     ReloadFailed(Vec<(NodeName, String)>),
     NoRouterNodes,
     Ungrouped(Vec<NodeName>),
@@ -232,7 +239,13 @@ impl Cause {
             | Self::Replacing(_)
             | Self::Removing(_)
             | Self::PeersKept => Reason::PeersPending,
-            Self::Quota(_) | Self::BadAnnotation(..) => Reason::Reconciled,
+            Self::Quota(_) => Reason::Reconciled,
+            // These are only remarks, which follow the cause that gives a condition its reason.
+            Self::BadAnnotation(..)
+            | Self::BadHoldTime(_)
+            | Self::BadDrainValues(_)
+            | Self::Drained(_)
+            | Self::DrainBlocked(_) => Reason::AsExpected,
             Self::SessionsDown { .. }
             | Self::SessionsAwaited(_)
             | Self::NodesNotReady(_)

@@ -7,7 +7,7 @@ use super::{
     reason::Reason,
 };
 use crate::{
-    api::{AUTO_FORWARDING, ORPHAN, PAUSED, REGION},
+    api::{AUTO_FORWARDING, DRAIN, HOLD_TIME, ORPHAN, PAUSED, REGION},
     bgp::Liveness,
     cloud::{ROUTES_PER_SERVER, Route},
     cluster::{FRR_NAMESPACE, ovn},
@@ -183,6 +183,13 @@ impl Display for Cause {
             Self::NotLoaded(nodes) => write!(f, "Waiting for FRR to load its new configuration on {}.", list(nodes)),
             Self::OvnRestarting => f.write_str("OVN is restarting on the nodes to enable route advertisements. See `oc get clusteroperator network`."),
             Self::BadAnnotation(name, value) => write!(f, "Warning: {name} is {value:?}, and must be true or false. Its last good value applies."),
+            Self::BadHoldTime(value) => write!(f, "Warning: {HOLD_TIME} is {value:?}, and must be whole seconds from 3s to 65535s, such as 9s. Its last good value applies."),
+            Self::BadDrainValues(nodes) => {
+                let nodes = list(nodes.iter().map(|(node, value)| format!("{value:?} on {node}")));
+                write!(f, "Warning: {DRAIN} must be true or false, so it is ignored where it is {nodes}.")
+            }
+            Self::Drained(nodes) => write!(f, "Drained, and not counted: {}.", list(nodes)),
+            Self::DrainBlocked(nodes) => write!(f, "Warning: {} cannot be drained until another node is seen to announce every network.", list(nodes)),
             Self::NodesNotReady(nodes) => write!(f, "BGP is down, or cannot be believed, on nodes that are not Ready: {}.", list(nodes)),
             Self::RouteRejected(prefix, tables) => {
                 let tables = few(tables.iter().map(|(table, why)| format!("{table} ({why})")), "; ");
@@ -233,7 +240,7 @@ impl Display for Cause {
                 list(nodes)
             ),
             Self::Removing(addresses) => write!(f, "Removing the peers of {}.", list(addresses)),
-            Self::PeersKept => f.write_str("The peers on AWS are kept until the FRRConfigurations of the declared groups are applied."),
+            Self::PeersKept => f.write_str("The peers on AWS are kept until the declared groups are applied and each node has a session there."),
             Self::Quota(quotas) => write!(f, "Warning: {}. AWS may refuse peers or routes.", few(quotas, "; ")),
             Self::SessionsDown { down, liveness, .. } => {
                 let bfd = if *liveness == Liveness::Bfd { " and UDP 3784 (BFD)" } else { "" };

@@ -3,6 +3,7 @@
 
 mod deletion;
 mod edits;
+mod maintenance;
 mod peers;
 mod status;
 mod support;

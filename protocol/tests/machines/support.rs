@@ -109,7 +109,7 @@ pub fn add_router(cluster: &mut Cluster, zone: &str, address: Ipv4Addr) {
         labels,
         addresses: vec![address],
         instance: Some(format!("i-{address}").into()),
-        not_ready: false,
+        ..Node::default()
     };
     cluster.world.api.set_fact(
         &NODES.key(&format!("router-{address}")),

@@ -46,7 +46,7 @@ fn run_scenario(scenario: &mut Scenario) -> Result<(), String> {
     let length = scenario.rng().u64(2..=longest);
     scenario.run_with_faults(Duration::from_secs(length), Scenario::inject_any_fault)?;
     scenario.recover_and_check()?;
-    match scenario.rng().u8(0..10) {
+    match scenario.rng().u8(0..11) {
         0 | 5 if scenario.begin_disruptive_edit() => {
             scenario.run_with_faults(Duration::from_secs(20), Scenario::inject_outage)?
         }
@@ -57,6 +57,7 @@ fn run_scenario(scenario: &mut Scenario) -> Result<(), String> {
         2 => scenario.try_going_blind()?,
         3 => scenario.try_a_silent_asn()?,
         4 => return scenario.try_orphaning_everything(),
+        6 | 7 => scenario.try_maintenance()?,
         _ => return Ok(()),
     }
     scenario.recover_and_check()

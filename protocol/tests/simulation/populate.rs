@@ -197,6 +197,7 @@ impl Scenario {
             addresses: vec![address],
             instance: Some(expected::instance_of(key)),
             not_ready: expected::is_dead(&self.harness.world, key),
+            ..Node::default()
         };
         self.world()
             .api

@@ -161,6 +161,13 @@ impl Scenario {
     pub fn recover_and_check(&mut self) -> Result<(), String> {
         self.log(format_args!("the faults stop"));
         self.repair();
+        self.settle()?;
+        self.harness.faults.disruption_budget = None;
+        self.check_end_state()
+    }
+
+    /// Waits for the outages to end, and for the operator to stop writing.
+    pub fn settle(&mut self) -> Result<(), String> {
         self.after_external_change();
         let faults = &mut self.harness.faults;
         let began = [
@@ -182,7 +189,6 @@ impl Scenario {
         if self.now() >= deadline {
             return Err("the operator never stops writing".into());
         }
-        self.harness.faults.disruption_budget = None;
-        self.check_end_state()
+        Ok(())
     }
 }

@@ -1,10 +1,13 @@
 //! Single faults on a healthy cluster, each with a check of its own.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use peerkeeper_protocol::{
+    api::DRAIN,
     bgp::Asn,
-    cluster::{ADVERTISEMENTS, CUDNS, FRR_CONFIGURATIONS, NAMESPACES, NODES, WORKLOADS, crd_of},
+    cluster::{
+        ADVERTISEMENTS, CUDNS, FRR_CONFIGURATIONS, NAMESPACES, NODES, NodeName, WORKLOADS, crd_of,
+    },
     object::{ObjectKey, Uid},
 };
 use serde_json::json;
@@ -92,6 +95,47 @@ impl Scenario {
         }
         self.edit_config(&json!({"bgp": {"localASN": before}}));
         Ok(())
+    }
+
+    /// Cordons come and go, perhaps during a rollout. Without one, no node may lose its sessions,
+    /// and in the end every cordoned node must be drained, unless it is the last to announce.
+    pub fn try_maintenance(&mut self) -> Result<(), String> {
+        if !self.is_ready() || self.world().announcers().is_empty() {
+            return Ok(());
+        }
+        self.annotate_config(DRAIN, None);
+        let had_session = expected::nodes_with_a_session(self.world());
+        let is_rolling_out = self.rng().bool() && self.begin_disruptive_edit();
+        // A drained node may be moved along with another.
+        self.harness.faults.disruption_budget =
+            (!is_rolling_out).then_some((DisruptionBudget::NoNodes, had_session));
+        let length = Duration::from_secs(self.rng().u64(5..90));
+        self.run_with_faults(length, Self::inject_outage_or_cordon)?;
+        self.settle()?;
+        if is_rolling_out || !expected::sees_sessions(&self.harness.world, self.api) {
+            return Ok(());
+        }
+
+        let announcing: BTreeSet<NodeName> =
+            self.world().announcers().into_values().flatten().collect();
+        let unmarked: BTreeSet<NodeName> = expected::routers(&self.harness.world)
+            .filter(|(_, node)| node.drain_mark.is_none())
+            .map(|(key, _)| key.name().into())
+            .collect();
+        if announcing != unmarked && !(unmarked.is_empty() && announcing.len() == 1) {
+            return Err(format!(
+                "{announcing:?} announce, and {unmarked:?} are not cordoned"
+            ));
+        }
+        if !self.is_ready() {
+            return Err("a drain left the configuration not Ready".into());
+        }
+        Ok(())
+    }
+
+    fn is_ready(&self) -> bool {
+        let config = expected::config(&self.harness.world, self.api);
+        config.is_some_and(|(config, _)| config.status.value()["phase"] == "Ready")
     }
 
     /// Every resource is deleted along with its CRD, or with the propagation policy Orphan.

@@ -250,6 +250,10 @@ impl Region {
         Some(peer.clone())
     }
 
+    pub fn has_route_by_way_of(&self, address: &str) -> bool {
+        self.routes.iter().any(|route| route.next_hop == address)
+    }
+
     /// Takes the sessions that are up, by peer ID.
     pub fn set_sessions(&mut self, sessions: &BTreeMap<String, PeerSession>) {
         let mut routes = BTreeSet::new();

@@ -1,4 +1,4 @@
-//! `--packets --once`: three things happen to the node that carries the traffic, while a ping runs.
+//! `--packets --once`: four things happen to the node that carries the traffic, while a ping runs.
 
 use std::net::Ipv4Addr;
 
@@ -21,6 +21,27 @@ pub(super) async fn first_reply(world: &World, lab: &Lab) -> Result<Ping> {
 }
 
 pub(super) async fn run(world: &World, mut ping: Ping) -> Result<()> {
+    let (node, _) = carrier(world).await?;
+    screen::heading(&format!(
+        "Cordoning and rebooting {node}, which carries the traffic"
+    ));
+    world.set_cordon(&node, true).await?;
+    let drained = until("the node is drained", async || {
+        !world.announces(&node) && world.carrier().is_some_and(|(other, _)| other != node)
+    });
+    screen::step(
+        &format!("{node} keeps its sessions, and announces nothing"),
+        drained,
+    )
+    .await?;
+    screen::step(&format!("{node} is rebooted"), world.reboot(&node)).await?;
+    world.set_cordon(&node, false).await?;
+    let back = until("the node announces", async || {
+        world.is_peered() && world.announces(&node)
+    });
+    screen::step(&format!("{node} is uncordoned, and announces again"), back).await?;
+    report(world, &mut ping, "the VM replies").await?;
+
     let (node, _) = carrier(world).await?;
     screen::heading(&format!("Replacing {node}, which carries the traffic"));
     let successor = world.add_router_beside(&node).await?;

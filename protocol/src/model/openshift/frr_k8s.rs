@@ -12,10 +12,10 @@ use ipnet::IpNet;
 use super::{OpenShift, labelled_nodes};
 use crate::{
     Time,
-    bgp::{Asn, Liveness},
+    bgp::{Asn, Liveness, Timer},
     cloud::{PeerId, State, aws::RouteRow},
     cluster::{
-        Fact, NODE_STATES, NODES, NeighborSettings, Node, NodeName, SESSIONS, Session,
+        Fact, NODE_STATES, NODES, NeighborSettings, Node, NodeName, Running, SESSIONS, Session,
         SessionSettings,
     },
     model::{
@@ -99,14 +99,13 @@ impl OpenShift {
         sessions
     }
 
-    /// Reloads each node, and updates EC2 and the BGPSessionStates. `selected` holds the prefixes
-    /// that the advertisements select. Returns when a stale BGPSessionState will next be refreshed.
+    /// Reloads each node, and updates EC2 and the BGPSessionStates. Returns when a stale
+    /// BGPSessionState will next be refreshed.
     pub(super) fn run_frr_k8s(
         &mut self,
         api: &mut ApiServer,
         ec2: &mut Ec2,
         nodes: &[LabelledNode],
-        selected: &BTreeSet<IpNet>,
         now: Time,
     ) -> Option<Time> {
         self.reload(api, nodes);
@@ -121,8 +120,6 @@ impl OpenShift {
                 if let Some(Some(peer)) = &up {
                     let prefixes = if self.silent_asns.contains(&router.asn) {
                         &nothing
-                    } else if self.makes_no_copies {
-                        selected
                     } else {
                         &router.neighbors[&address].advertised
                     };
@@ -149,7 +146,10 @@ impl OpenShift {
             let merged = merge::merge(
                 self.release,
                 node,
-                configurations.iter().map(|found| &found.spec),
+                configurations
+                    .iter()
+                    .map(|found| &found.spec)
+                    .chain(&self.unstored_copies),
             );
             if let Some(config) = merged.ok().filter(|config| *config != daemon.running) {
                 daemon.running = config;
@@ -192,8 +192,10 @@ impl OpenShift {
             let key = NODE_STATES.key(node.as_str());
             let has_failed = matches!(api.facts.get(&key), Some(Fact::ReloadFailed(_)));
             if !has_failed && !self.dead_nodes.contains(node) {
-                let settings = Arc::new(session_settings(&daemon.running));
-                api.set_fact(&key, Some(Fact::Running(settings)));
+                api.set_fact(
+                    &key,
+                    Some(Fact::Running(Arc::new(running(&daemon.running)))),
+                );
             }
         }
     }
@@ -241,22 +243,29 @@ impl OpenShift {
     }
 }
 
-fn session_settings(config: &NodeConfig) -> SessionSettings {
+fn running(config: &NodeConfig) -> Running {
     let Some(router) = config.default_router() else {
-        return SessionSettings::default();
+        return Running::default();
     };
     let settings = |(address, neighbor): (&IpAddr, &MergedNeighbor)| {
+        let hold_time = neighbor
+            .session
+            .hold_time
+            .and_then(|hold| hold.0.try_into().ok());
         let settings = NeighborSettings {
             asn: neighbor.session.asn,
             multihop: neighbor.session.ebgp_multi_hop,
             bfd: neighbor.uses_bfd(),
+            hold_time: hold_time.map(Timer).and_then(Timer::unless_default_hold),
+            connect_time: None,
         };
         (*address, settings)
     };
-    SessionSettings {
+    let sessions = SessionSettings {
         asn: Some(router.asn),
         neighbors: router.neighbors.iter().map(settings).collect(),
-    }
+    };
+    Running::new(sessions, &router.prefixes)
 }
 
 /// `Some` if the neighbor accepts a session from this node. A router outside the cloud always does.

@@ -1,5 +1,6 @@
 //! A model of OpenShift's controllers: the network operator, OVN-Kubernetes and frr-k8s.
 
+mod announcers;
 mod frr_k8s;
 mod ovn;
 
@@ -10,11 +11,12 @@ use std::{
     time::Duration,
 };
 
+pub use announcers::Announcers;
 pub use frr_k8s::Sessions;
 
 use super::{
     ApiServer, Ec2,
-    rules::{LabelledNode, advertisement::Configuration, merge::Release},
+    rules::{LabelledNode, advertisement::Configuration, frr_spec::FrrSpec, merge::Release},
 };
 use crate::{
     Time,
@@ -56,6 +58,8 @@ pub struct OpenShift {
     pub skips_install: bool,
     /// The advertisements whose copies OVN leaves as they are.
     frozen_advertisements: BTreeSet<String>,
+    /// What the nodes load in place of the copies, if OVN makes none.
+    unstored_copies: Vec<FrrSpec>,
     daemons: BTreeMap<NodeName, frr_k8s::Daemon>,
     /// A cache, so that each version of an FRRConfiguration is decoded only once.
     decoded: BTreeMap<ObjectKey, (Arc<Object>, Option<Arc<Configuration>>)>,
@@ -92,8 +96,8 @@ impl OpenShift {
             install_frr(api)
         };
         let nodes = labelled_nodes(api);
-        let prefixes = self.run_ovn(api, &nodes, now);
-        let next_poll = self.run_frr_k8s(api, ec2, &nodes, &prefixes, now);
+        self.run_ovn(api, &nodes, now);
+        let next_poll = self.run_frr_k8s(api, ec2, &nodes, now);
         ReconcileResult {
             installed,
             next_poll,

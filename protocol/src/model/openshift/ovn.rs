@@ -1,10 +1,7 @@
 //! A model of OVN-Kubernetes. It accepts or refuses networks and advertisements, and generates
 //! per-node copies of FRRConfigurations.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::{collections::BTreeMap, sync::Arc};
 
 use ipnet::IpNet;
 use serde_json::json;
@@ -13,15 +10,15 @@ use super::OpenShift;
 use crate::{
     Time,
     cluster::{
-        ADVERTISEMENTS, CUDNS, FRR_CONFIGURATIONS, Metadata, Selector,
-        ovn::{Network, Verdict, advertisement_selectors},
+        ADVERTISEMENTS, CUDNS, FRR_CONFIGURATIONS, Metadata,
+        ovn::{Network, Verdict, advertisement_selectors, source_selector},
     },
-    labels::Labels,
     model::{
         ApiServer,
         rules::{
             LabelledNode,
             advertisement::{Advertisement, COPY_PREFIX, Generated, NotAccepted, Origin},
+            frr_spec::FrrSpec,
             merge::Denial,
         },
     },
@@ -30,21 +27,9 @@ use crate::{
 
 const FINALIZER: &str = "k8s.ovn.org/user-defined-network-protection";
 
-/// A network that OVN has set up.
-struct CreatedNetwork {
-    labels: Labels,
-    subnets: Vec<IpNet>,
-}
-
 impl OpenShift {
-    /// Returns the prefixes that the advertisements select.
-    pub(super) fn run_ovn(
-        &mut self,
-        api: &mut ApiServer,
-        nodes: &[LabelledNode],
-        now: Time,
-    ) -> BTreeSet<IpNet> {
-        let networks = self.create_networks(api);
+    pub(super) fn run_ovn(&mut self, api: &mut ApiServer, nodes: &[LabelledNode], now: Time) {
+        self.create_networks(api);
         let advertisements = snapshot(api, ADVERTISEMENTS.kind);
         for copy in self.configurations(api) {
             let is_orphan = copy.origin.is_some()
@@ -57,34 +42,50 @@ impl OpenShift {
         }
 
         self.frozen_advertisements.clear();
-        let mut prefixes = BTreeSet::new();
+        self.unstored_copies.clear();
         for (key, object) in &advertisements {
-            let selectors = advertisement_selectors(object);
-            let selected = networks.iter().filter(|network| {
-                selectors
-                    .iter()
-                    .any(|selector| selector.matches(&network.labels))
-            });
-            let advertisement = Advertisement {
-                name: key.name(),
-                sources: Selector::read(
-                    &object.content.value()["spec"]["frrConfigurationSelector"],
-                ),
-                prefixes: selected
-                    .flat_map(|network| &network.subnets)
-                    .map(IpNet::trunc)
-                    .collect(),
-            };
+            let advertisement = self.read_advertisement(api, key.name(), object);
             self.advertise(api, &advertisement, nodes, now);
-            if !self.refuses_advertisements {
-                prefixes.extend(advertisement.prefixes);
-            }
         }
-        prefixes
     }
 
-    fn create_networks(&self, api: &mut ApiServer) -> Vec<CreatedNetwork> {
-        let mut created = Vec::new();
+    /// With the subnets of the networks that it selects and that OVN has set up.
+    pub(super) fn read_advertisement<'a>(
+        &self,
+        api: &ApiServer,
+        name: &'a str,
+        object: &Object,
+    ) -> Advertisement<'a> {
+        let selectors = advertisement_selectors(object);
+        let is_selected = |(key, network): &(&ObjectKey, &Arc<Object>)| {
+            let labels = Metadata::of(network).labels;
+            !self.refused_networks.contains(key.name())
+                && selectors.iter().any(|selector| selector.matches(&labels))
+        };
+        let networks = api.objects_of(CUDNS.kind).filter(is_selected);
+        let subnets = networks.flat_map(|(_, network)| Network::read(network, "", &[]).subnets);
+        Advertisement {
+            name,
+            sources: source_selector(object),
+            prefixes: subnets.map(|subnet| IpNet::trunc(&subnet)).collect(),
+        }
+    }
+
+    /// The copies of each source that has good ones. No bad source stops another's.
+    pub(super) fn copies_of_good_sources(
+        &mut self,
+        api: &ApiServer,
+        advertisement: &Advertisement,
+        nodes: &[LabelledNode],
+    ) -> Vec<FrrSpec> {
+        let sources = self.configurations(api);
+        let copies = sources
+            .iter()
+            .flat_map(|source| advertisement.copies(&[source], nodes));
+        copies.flatten().map(|copy| copy.spec).collect()
+    }
+
+    fn create_networks(&self, api: &mut ApiServer) {
         for (key, object) in snapshot(api, CUDNS.kind) {
             if object.deleting && !self.networks_in_use.contains(key.name()) {
                 api.edit(&key, |object| {
@@ -103,14 +104,7 @@ impl OpenShift {
                 let reason = if accepted { "Accepted" } else { "Refused" };
                 set_condition(api, &key, "NetworkCreated", reason, "");
             }
-            if accepted {
-                created.push(CreatedNetwork {
-                    labels: Metadata::of(&object).labels,
-                    subnets: network.subnets,
-                });
-            }
         }
-        created
     }
 
     fn advertise(
@@ -123,6 +117,8 @@ impl OpenShift {
         let outcome = if self.refuses_advertisements {
             Err(NotAccepted::Other(String::new()))
         } else if self.makes_no_copies {
+            let copies = self.copies_of_good_sources(api, advertisement, nodes);
+            self.unstored_copies.extend(copies);
             Ok(Vec::new())
         } else {
             let configurations = self.configurations(api);

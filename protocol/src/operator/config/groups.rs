@@ -3,16 +3,21 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
-    group::{Group, is_next_of},
+    connect_timer,
+    group::Group,
     holds::holds,
     observed::Observed,
-    router_node::Routers,
+    outgoing::outgoing_neighbors,
+    router_node::{RouterNode, Routers},
 };
 use crate::{
     api::ConfigSpec,
     bgp::{Liveness, Neighbor},
-    cloud::{Capabilities, Peer, PeerSet, SetState, Zone},
-    cluster::{FRR_CONFIGURATIONS, frr::Wanted},
+    cloud::{Capabilities, Peer, PeerSet, Zone},
+    cluster::{
+        FRR_CONFIGURATIONS,
+        frr::{Router, Stored, Wanted},
+    },
     labels::{Labels, ZONE_LABEL, overlay},
     status::Cause,
 };
@@ -23,6 +28,8 @@ pub(super) struct GroupPlan {
     pub causes: Vec<Cause>,
     /// Whether the spec and the cluster are clear enough for anything to be deleted.
     pub may_prune: bool,
+    /// Whether turning BFD on is pending, and goes node by node.
+    pub bfd_needs_rollout: bool,
 }
 
 /// `None` until the FRRConfigurations and, with a cloud, its peer sets are known.
@@ -37,8 +44,10 @@ pub(super) fn plan(
     }
     let mut groups = match spec.capabilities() {
         Some(capabilities) => discovered(observed, spec, capabilities, sets?, routers),
-        None => declared(observed, spec),
+        None => declared(observed, spec, routers),
     };
+    let bfd_needs_rollout = bfd_needs_rollout(observed, &groups);
+    connect_timer::set(observed, &mut groups, bfd_needs_rollout);
 
     let mut causes = Vec::new();
     for hold in holds(observed, spec, &groups, routers) {
@@ -53,7 +62,33 @@ pub(super) fn plan(
         groups,
         causes,
         may_prune,
+        bfd_needs_rollout,
     })
+}
+
+/// Turning BFD on costs no session, so it is first tried in place. The webhook of OpenShift 4.22 and
+/// earlier refuses that.
+fn bfd_needs_rollout(observed: &Observed, groups: &[Group]) -> bool {
+    let with_bfd = groups
+        .iter()
+        .filter(|group| group.wanted.liveness == Liveness::Bfd);
+    let wanted: Vec<Router> = with_bfd.map(|group| group.wanted.router()).collect();
+    let lacks_bfd = |stored: &Stored| {
+        wanted
+            .iter()
+            .any(|wanted| stored.router.lacks_bfd_of(wanted))
+    };
+    if !observed.frr_objects.values().any(lacks_bfd) {
+        return false;
+    }
+    let shows_a_rollout = |(name, stored): (&String, &Stored)| {
+        let was_refused = observed
+            .ledger
+            .trouble(&FRR_CONFIGURATIONS.key(name))
+            .is_some();
+        (was_refused && lacks_bfd(stored)) || stored.router.selector.has_expressions()
+    };
+    observed.memory.bfd_needs_rollout || observed.our_frr_objects().any(shows_a_rollout)
 }
 
 /// BFD goes off at the peers first and at the nodes last. A peer that still runs it would shut out a
@@ -89,7 +124,9 @@ fn new_group(
         selector: overlay(&spec.routers, selector),
         asn: spec.local_asn,
         liveness: liveness_on_nodes(observed, spec),
+        hold_time: observed.hold_time().unless_default_hold(),
         neighbors,
+        connect_times: BTreeMap::new(),
         except: BTreeSet::new(),
     };
     Group {
@@ -105,19 +142,27 @@ fn object_name(observed: &Observed, number: usize) -> String {
 }
 
 /// Declared groups are named by their position in the spec.
-fn declared(observed: &Observed, spec: &ConfigSpec) -> Vec<Group> {
-    let numbered = (1..).zip(spec.declared_groups());
-    numbered
-        .map(|(number, group)| {
-            new_group(
-                observed,
-                spec,
-                object_name(observed, number),
-                &group.selector,
-                group.neighbors.clone(),
-            )
-        })
-        .collect()
+fn declared(observed: &Observed, spec: &ConfigSpec, routers: &Routers) -> Vec<Group> {
+    let mut groups = Vec::new();
+    for (number, declared) in (1..).zip(spec.declared_groups()) {
+        let name = object_name(observed, number);
+        let mut group = new_group(
+            observed,
+            spec,
+            name,
+            &declared.selector,
+            declared.neighbors.clone(),
+        );
+        for outgoing in outgoing_neighbors(observed, &group.name, routers, |router| {
+            group.selects(router)
+        }) {
+            if !group.wanted.has_neighbor(&outgoing.address) {
+                group.wanted.neighbors.push(outgoing);
+            }
+        }
+        groups.push(group);
+    }
+    groups
 }
 
 /// One group for each zone that has neighbors. A cloud that is not zonal has the one zone `None`.
@@ -137,7 +182,8 @@ fn discovered(
     }
     let mut names = names_in_use(observed, capabilities);
     for (zone, name) in &names {
-        for outgoing in outgoing_neighbors(observed, name, zone.as_ref(), sets, routers) {
+        let is_in_zone = |router: &RouterNode| zone.is_none() || router.zone == *zone;
+        for outgoing in outgoing_neighbors(observed, name, routers, is_in_zone) {
             let neighbors = zones.entry(zone.clone()).or_default();
             if neighbors
                 .iter()
@@ -198,53 +244,6 @@ fn names_in_use(observed: &Observed, capabilities: Capabilities) -> BTreeMap<Opt
         }
     }
     names
-}
-
-/// The object's neighbors on a route server that has left the spec, while a node may still need them.
-fn outgoing_neighbors(
-    observed: &Observed,
-    name: &str,
-    zone: Option<&Zone>,
-    sets: &[PeerSet],
-    routers: &Routers,
-) -> Vec<Neighbor> {
-    let Some(stored) = observed.frr_objects.get(name) else {
-        return Vec::new();
-    };
-    let is_needed = |neighbor: &&Neighbor| {
-        if routers.are_listed && observed.cloud.peers_are_known() {
-            let in_zone = routers
-                .nodes
-                .iter()
-                .filter(|router| zone.is_none() || router.zone.as_ref() == zone);
-            let mut sessions = in_zone.flat_map(|router| &router.sessions);
-            sessions.any(|session| session.outgoing && session.neighbor == neighbor.address)
-        } else {
-            sets.iter().any(|set| {
-                set.state == SetState::Unwanted && set.addresses.contains(&neighbor.address)
-            })
-        }
-    };
-    // One that a rollout's object has dropped does not come back, though the old object still has it.
-    let is_kept = |neighbor: &&Neighbor| {
-        let mut next = observed
-            .our_frr_objects()
-            .filter(|(object, _)| is_next_of(name, object));
-        next.all(|(_, next)| {
-            next.router
-                .neighbors
-                .iter()
-                .any(|kept| kept.address == neighbor.address)
-        })
-    };
-    stored
-        .router
-        .neighbors
-        .iter()
-        .filter(is_needed)
-        .filter(is_kept)
-        .copied()
-        .collect()
 }
 
 #[cfg(test)]

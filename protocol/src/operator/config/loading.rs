@@ -6,7 +6,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use super::{
-    observed::{NodeMemory, Observed},
+    observed::{DrainStage, NodeMemory, Observed},
     router_node::{RouterNode, Routers},
 };
 use crate::{
@@ -54,6 +54,11 @@ fn track_node(observed: &Observed, router: &RouterNode) -> NodeMemory {
         None => NodeMemory {
             stored,
             changed: now,
+            drain: if router.is_withdrawn {
+                DrainStage::Draining
+            } else {
+                DrainStage::Unmarked
+            },
             ..NodeMemory::default()
         },
         Some(before) if before.stored == stored => before,
@@ -73,8 +78,15 @@ fn track_node(observed: &Observed, router: &RouterNode) -> NodeMemory {
             }
         }
     };
+    // What is known of a node that has only just come back may be from before it went.
+    let absence = (router.is_withdrawn, router.is_out_of_service);
+    if absence != (node.is_withdrawn, node.is_out_of_service) {
+        (node.is_withdrawn, node.is_out_of_service) = absence;
+        node.changed = now;
+        node.loaded = None;
+    }
     let running = observed.facts.running.get(&router.name);
-    let is_loaded = running.is_some_and(|running| running.includes(&node.stored));
+    let is_loaded = running.is_some_and(|running| running.sessions.includes(&node.stored));
     node.loaded = is_loaded.then(|| node.loaded.unwrap_or(now));
     node
 }
@@ -100,11 +112,9 @@ pub(super) fn not_loaded(
 
 #[cfg(test)]
 mod tests {
-    use std::sync::Arc;
-
     use super::*;
     use crate::operator::{
-        config::samples::{Cluster, group, router, routers},
+        config::samples::{Cluster, group, router, routers, running},
         samples::NEW_ASN,
     };
 
@@ -113,10 +123,7 @@ mod tests {
         let (mut cluster, routers) = (Cluster::new(), routers(vec![router(1, "a", &[true])]));
         let (mut group, name) = (group("a"), NodeName::from("node-1"));
         cluster.store_group(&group);
-        cluster
-            .facts
-            .running
-            .insert(name.clone(), Arc::new(group.wanted.router().settings()));
+        cluster.facts.running.insert(name.clone(), running(&group));
         cluster.memory.nodes = track(&cluster.observed(), &routers);
 
         cluster.now = cluster.now + Duration::from_secs(1000);
@@ -131,10 +138,7 @@ mod tests {
 
         cluster.memory.nodes = nodes;
         cluster.now = cluster.now + Duration::from_secs(30);
-        cluster
-            .facts
-            .running
-            .insert(name.clone(), Arc::new(group.wanted.router().settings()));
+        cluster.facts.running.insert(name.clone(), running(&group));
         let nodes = track(&cluster.observed(), &routers);
         assert_eq!(nodes[&name].believable_from(), cluster.now + AFTER_LOADING);
         assert!(not_loaded(&cluster.observed(), &routers, &nodes).is_empty());

@@ -1,4 +1,4 @@
-//! The config machine: FRRConfigurations, desired peers, rollouts and the configuration's status.
+//! The config machine: FRRConfigurations, desired peers, drains, rollouts and the configuration's status.
 //!
 //! [`Config`] stores what it hears. Each decision then runs these pure steps, in this order:
 //!
@@ -8,16 +8,19 @@
 //! | [`scope`] | Where in the cloud to read |
 //! | [`routers`] | The router nodes, and the sessions that each should have |
 //! | [`groups`] | The FRRConfigurations that are wanted, unless [`holds`] keeps them as they are |
-//! | [`rollout`] | Which nodes may take new settings now, given what [`loading`] knows of them |
+//! | [`drain`] | Which nodes are to stop announcing, given what [`loading`] knows of the others |
+//! | [`rollout`] | Which nodes may take new settings now |
 //! | [`frr`] | The writes that lead there without a gap |
 //! | [`peers`] | The desired peers, with [`replacement`] |
 //! | [`status`] | The conditions |
 //!
-//! [`plan`] joins the five steps in the middle and [`forwarding`]. For a configuration that is being
+//! [`plan`] joins the six steps in the middle and [`forwarding`]. For a configuration that is being
 //! deleted, it calls [`cleanup`] in their place.
 
 mod cleanup;
+mod connect_timer;
 mod credentials;
+mod drain;
 mod forwarding;
 mod frr;
 mod group;
@@ -26,6 +29,8 @@ mod holds;
 mod lifecycle;
 mod loading;
 mod observed;
+mod outgoing;
+mod overview;
 mod ovn_restart;
 mod owners;
 mod peers;
@@ -46,7 +51,9 @@ use std::{
     mem,
 };
 
+use ipnet::IpNet;
 use observed::{CloudState, ClusterFacts, FrrObjects, Memory, Observed, Resource};
+pub use overview::{Overview, Paths, Risk};
 use plan::Plan;
 use report::Report;
 pub use router_node::{ExpectedSession, RouterNode};
@@ -67,13 +74,14 @@ use crate::{
     cloud::Topology,
     cluster::{FRR_CONFIGURATIONS, NETWORK, crd_of, frr::Stored, ovn::NetworkOperator},
     object::{Ledger, News, ObjectKey, Wish},
-    status::{Phase, Problem, Quota},
+    status::Phase,
 };
 
 /// **Guarantees:**
 /// - Nothing is created before the finalizer is in place, and the finalizer is removed last.
 /// - Nothing is deleted on incomplete knowledge.
 /// - A change that drops sessions goes one node, or one peer of each node, at a time.
+/// - A node is drained only while another announces.
 ///
 /// **Assumes** that frr-k8s merges configurations as its webhook does, and that OVN's copies follow
 /// their source.
@@ -123,16 +131,6 @@ struct Step {
     only_noise: Option<bool>,
 }
 
-/// The last decision's view of the peering, for the command line.
-#[derive(Clone, Debug, Default)]
-pub struct Overview {
-    /// `None`: there is no configuration.
-    pub phase: Option<Phase>,
-    pub routers: Vec<RouterNode>,
-    pub problems: Vec<(ObjectKey, Problem)>,
-    pub quotas: Vec<Quota>,
-}
-
 /// The output of one decision, as it is gathered.
 #[derive(Default)]
 struct Output {
@@ -163,6 +161,11 @@ impl Config {
 
     pub fn overview(&self) -> &Overview {
         &self.last.overview
+    }
+
+    /// Which nodes announce each of these subnets. `None` if nothing shows that.
+    pub fn paths(&self, subnets: &BTreeSet<IpNet>, now: Time) -> Option<BTreeMap<IpNet, Paths>> {
+        overview::paths(&self.observed(now), &self.last.overview.routers, subnets)
     }
 
     pub fn topology(&self) -> Option<&Topology> {
@@ -294,6 +297,11 @@ impl Config {
             ))
         };
 
+        if let (Ok(spec), Some(peering)) = (&resource.spec, &plan.peering) {
+            output.overview.risks = overview::risks(&observed, spec, &peering.routers);
+            output.overview.opts_out_of_draining = observed.memory.no_draining;
+        }
+
         self.memory = mem::take(&mut plan.memory);
         self.cloud.require_listing_from(plan.listing_from());
         for kind in &plan.watches {
@@ -347,11 +355,7 @@ impl Config {
         let is_fresh = observed.is_known(&FRR_CONFIGURATIONS) && !observed.has_our_frr_objects();
         self.memory.ovn_restart = ovn_restart::next(&observed, resource);
         self.memory.grace = self.memory.grace.next(lifecycle, is_fresh, now);
-        match resource.auto_forwarding {
-            None => self.memory.no_auto_forwarding = false,
-            Some(Ok(is_on)) => self.memory.no_auto_forwarding = !is_on,
-            Some(Err(_)) => {}
-        }
+        self.memory.note_annotations(resource);
         if lifecycle.deleting {
             let since = *self.memory.deleting_since.get_or_insert(now);
             self.reads
@@ -415,6 +419,9 @@ impl Config {
         }
 
         if let Some(peering) = plan.peering {
+            for (node, decision) in peering.drains.decisions {
+                commands.push(Command::tell(RecorderEvent::Drain(node, decision)));
+            }
             self.last.label_keys = peering.label_keys;
             overview.routers = peering.routers.nodes;
             overview.quotas = peering.cloud.quotas;

@@ -1,4 +1,4 @@
-//! Step 7: which peers each set should have, and which it may lose.
+//! Step 8: which peers each set should have, and which it may lose.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -189,8 +189,7 @@ impl Inputs<'_> {
                 .nodes
                 .get(&router.name)
                 .filter(|node| node.stored.asn.is_some());
-            let (Some(node), Some(&options), true) =
-                (node, plan.options.get(&router.name), is_free)
+            let (Some(_), Some(&options), true) = (node, plan.options.get(&router.name), is_free)
             else {
                 continue;
             };
@@ -204,7 +203,8 @@ impl Inputs<'_> {
             if peers.any(|peer| peer.is_ours() && peer.differs_from(options))
                 && !router.is_out_of_service
             {
-                believable_from = believable_from.max(node.believable_from());
+                // Any other node may be the one that carries the traffic meanwhile.
+                believable_from = rollout.believable_from;
                 plan.is_waiting = true;
             }
             plan.is_waiting |=

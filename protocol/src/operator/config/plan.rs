@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
     cleanup, credentials,
+    drain::{self, Drains},
     forwarding::{self, ForwardingPlan},
     frr::{self, FrrWrites},
     group::Group,
@@ -53,6 +54,7 @@ pub(super) struct Peering {
     pub routers: Routers,
     /// `None` until enough is known to plan them.
     pub groups: Option<GroupPlan>,
+    pub drains: Drains,
     pub rollout: Rollout,
     /// The nodes whose FRR has yet to load our latest change, and until when each is waited for.
     pub not_loaded: Vec<(NodeName, Time)>,
@@ -77,25 +79,29 @@ impl Plan {
         let peering = self.peering.as_ref()?;
         let loads = peering.not_loaded.iter().map(|(_, until)| *until);
         loads
+            .chain(peering.drains.wake)
             .chain(peering.rollout.wake)
             .chain(peering.cloud.wake)
             .min()
     }
 
-    /// The next step that drops a session needs a listing that began at this time or later.
+    /// The next step that drops a session or a route needs a listing that began at this time or later.
     pub fn listing_from(&self) -> Time {
-        let times = self
-            .peering
-            .iter()
-            .map(|peering| peering.rollout.listing_from.max(peering.cloud.listing_from));
+        let times = self.peering.iter().flat_map(|peering| {
+            [
+                peering.drains.listing_from,
+                peering.rollout.listing_from,
+                peering.cloud.listing_from,
+            ]
+        });
         times.max().unwrap_or_default()
     }
 
     /// Whether a change is waiting for sessions or routes to show in the cloud.
     pub fn awaits_the_cloud(&self) -> bool {
-        self.peering
-            .as_ref()
-            .is_some_and(|peering| peering.rollout.is_under_way() || peering.cloud.is_waiting)
+        self.peering.as_ref().is_some_and(|peering| {
+            peering.drains.is_waiting || peering.rollout.is_under_way() || peering.cloud.is_waiting
+        })
     }
 }
 
@@ -104,8 +110,15 @@ impl Peering {
         self.groups.as_ref().map_or(&[], |plan| &plan.groups)
     }
 
+    /// Whether the nodes have their wanted sessions, and depend on no peer that is left over.
     pub fn all_groups_are_applied(&self) -> bool {
-        self.routers.are_listed
+        let mut sessions = self
+            .routers
+            .nodes
+            .iter()
+            .flat_map(|router| &router.sessions);
+        self.routers.evidence != SessionEvidence::Unknown
+            && !sessions.any(|session| session.outgoing && session.peer_set.is_none())
             && !self.groups().is_empty()
             && self.frr.applied.len() == self.groups().len()
     }
@@ -220,7 +233,7 @@ fn keep_peering(
     plan
 }
 
-/// Steps 3 to 7.
+/// Steps 3 to 8.
 fn run_steps(
     observed: &Observed,
     resource: &Resource,
@@ -232,18 +245,27 @@ fn run_steps(
     let sets = observed.cloud.peer_sets();
     let sets = sets.as_deref();
 
-    let routers = routers::routers(observed, spec, sets, uses_cloud);
+    let mut routers = routers::routers(observed, spec, sets, uses_cloud);
     let group_plan = groups::plan(observed, spec, sets, &routers);
     let groups = group_plan.as_ref().map_or(&[][..], |plan| &plan.groups);
     let may_prune = group_plan.as_ref().is_some_and(|plan| plan.may_prune);
 
-    let nodes = loading::track(observed, &routers);
+    let mut nodes = loading::track(observed, &routers);
+    let drains = match &group_plan {
+        Some(plan) => drain::plan(observed, &plan.groups, &routers, &mut nodes, acting),
+        None => Drains::default(),
+    };
+    for router in &mut routers.nodes {
+        router.drain = nodes
+            .get(&router.name)
+            .map(|node| node.drain)
+            .unwrap_or_default();
+    }
     let not_loaded = loading::not_loaded(observed, &routers, &nodes);
     let rollout = match &group_plan {
         Some(plan) => rollout::plan(observed, plan, &routers, nodes, acting),
         None => Rollout {
             nodes,
-            bfd_needs_rollout: observed.memory.bfd_needs_rollout,
             ..Rollout::default()
         },
     };
@@ -279,6 +301,7 @@ fn run_steps(
     Peering {
         routers,
         groups: group_plan,
+        drains,
         rollout,
         not_loaded,
         frr,
@@ -328,9 +351,9 @@ fn next_memory(observed: &Observed, scope: &ScopePlan, peering: &Peering) -> Mem
         memory.zones = groups
             .map(|group| (group.name.clone(), group.zone.clone()))
             .collect();
+        memory.bfd_needs_rollout = plan.bfd_needs_rollout;
     }
     memory.nodes = peering.rollout.nodes.clone();
-    memory.bfd_needs_rollout = peering.rollout.bfd_needs_rollout;
     memory.relabelling = peering.cloud.relabelling;
     // The deadline is for each step of a rollout, and not for the whole of it.
     let has_a_new_turn = memory.nodes.iter().any(|(name, node)| {

@@ -42,7 +42,7 @@ pub(super) fn due(
             only_peers.push((router, next, wanted));
         } else if sessions
             .iter()
-            .all(|session| session.peer.is_some() && stays_up(session, &due))
+            .all(|session| session.peer.is_some() && stays_up(router, session, &due))
         {
             due.insert(next.id.clone());
         }
@@ -94,8 +94,8 @@ fn own_sessions(router: &RouterNode) -> Vec<&ExpectedSession> {
         .collect()
 }
 
-fn stays_up(session: &ExpectedSession, due: &BTreeSet<PeerId>) -> bool {
-    session.works() && !is_due(session, due)
+fn stays_up(router: &RouterNode, session: &ExpectedSession, due: &BTreeSet<PeerId>) -> bool {
+    router.can_rely_on(session) && !is_due(session, due)
 }
 
 fn is_due(session: &ExpectedSession, due: &BTreeSet<PeerId>) -> bool {
@@ -105,7 +105,7 @@ fn is_due(session: &ExpectedSession, due: &BTreeSet<PeerId>) -> bool {
         .is_some_and(|peer| due.contains(&peer.id))
 }
 
-/// Nodes with a single session go one at a time, and only while another node has a session.
+/// Nodes with a single session go one at a time, and only while another node announces.
 fn may_cut_off(
     router: &RouterNode,
     routers: &Routers,
@@ -134,7 +134,7 @@ fn may_cut_off(
         };
         let options = only.peer.as_ref().and_then(|peer| peer.options);
         !other.is_out_of_service
-            && !only.works()
+            && !other.can_rely_on(only)
             && options.is_none_or(|options| options.liveness == wanted.liveness)
     };
     let loses_its_session =
@@ -143,9 +143,15 @@ fn may_cut_off(
         .nodes
         .iter()
         .any(|other| awaits_its_session(other) || loses_its_session(other));
-    let in_service = others().filter(|other| !other.is_out_of_service);
-    let mut other_sessions = in_service.flat_map(|other| &other.sessions);
-    !one_is_cut_off && other_sessions.any(|session| stays_up(session, due))
+    let covers = |other: &RouterNode| {
+        let announces = !other.is_out_of_service && !other.is_draining() && !other.is_withdrawn;
+        announces
+            && other
+                .sessions
+                .iter()
+                .any(|session| stays_up(other, session, due))
+    };
+    !one_is_cut_off && others().any(covers)
 }
 
 #[cfg(test)]

@@ -6,10 +6,11 @@ use std::{
     sync::Arc,
 };
 
+use super::observed::DrainStage;
 use crate::{
     cloud::{Peer, PeerId, PeerSetId, Zone},
-    cluster::{Node, NodeName},
-    operator::messages::ForwardingState,
+    cluster::{Node, NodeName, SessionSettings},
+    operator::messages::{DrainState, ForwardingState},
     status::Ineligible,
 };
 
@@ -53,6 +54,10 @@ pub struct RouterNode {
     pub forwarding: Option<ForwardingState>,
     /// Its Node is not Ready, or its instance is stopped.
     pub is_out_of_service: bool,
+    /// The stored FRRConfigurations have it announce nothing.
+    pub is_withdrawn: bool,
+    /// It is known only after the drain step.
+    pub(super) drain: DrainStage,
     pub ineligible: Option<Ineligible>,
     pub sessions: Vec<ExpectedSession>,
 }
@@ -68,13 +73,13 @@ pub struct ExpectedSession {
     pub up: Option<bool>,
     pub bfd_up: Option<bool>,
     pub announces: Announces,
-    /// Its route server has left the spec. It is kept until the node has another session.
+    /// Its neighbor or route server has left the spec. It is kept until another session works.
     pub outgoing: bool,
     /// The cloud refuses to create its peer for lack of room.
     pub over_quota: bool,
 }
 
-/// How many of the prefixes that our nodes announce the cloud has learned by way of one session.
+/// How many of the prefixes that our nodes announce go out by way of one session.
 /// Where routes cannot be seen, it is taken to be all.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Announces {
@@ -86,6 +91,28 @@ pub enum Announces {
 impl Routers {
     pub fn with_forwarders(&self) -> impl Iterator<Item = &RouterNode> {
         self.nodes.iter().chain(&self.forwarders)
+    }
+
+    /// The most that a node announces over any session that is up, and that will stay up under the
+    /// settings that are `stored` for the node. `None` if it has no such session.
+    pub fn announced_by(&self, router: &RouterNode, stored: &SessionSettings) -> Option<Announces> {
+        let fits = |peer: &Peer| {
+            peer.options
+                .is_none_or(|options| Some(options.asn) == stored.asn)
+                && !self.being_replaced.contains(&peer.id)
+        };
+        let stays_up = |session: &&ExpectedSession| {
+            session.is_up()
+                && stored.neighbors.contains_key(&session.neighbor)
+                && session.peer.as_ref().is_none_or(fits)
+        };
+        let sessions = router.sessions.iter().filter(stays_up);
+        let most = sessions.map(|session| session.announces).max()?;
+        Some(if self.nothing_is_announced || router.is_withdrawn {
+            Announces::Nothing
+        } else {
+            most
+        })
     }
 
     /// Whether the cloud has been asked about every node's instance.
@@ -104,6 +131,8 @@ impl RouterNode {
             address: None,
             forwarding: None,
             is_out_of_service: node.not_ready,
+            is_withdrawn: false,
+            drain: DrainStage::Unmarked,
             ineligible: None,
             sessions: Vec::new(),
         }
@@ -111,6 +140,24 @@ impl RouterNode {
 
     pub fn wanted_sessions(&self) -> impl Iterator<Item = &ExpectedSession> {
         self.sessions.iter().filter(|session| !session.outgoing)
+    }
+
+    pub fn drain_state(&self) -> DrainState {
+        match self.drain {
+            _ if self.is_withdrawn => DrainState::Drained,
+            DrainStage::Unmarked => DrainState::Active,
+            DrainStage::Marked(_) | DrainStage::Blocked(_) => DrainState::Waiting,
+            DrainStage::Draining => DrainState::Draining,
+        }
+    }
+
+    pub(super) fn is_draining(&self) -> bool {
+        self.drain == DrainStage::Draining
+    }
+
+    /// Whether the session does all that is asked of it. A drained node's only has to be up.
+    pub(super) fn can_rely_on(&self, session: &ExpectedSession) -> bool {
+        session.is_up() && (session.announces == Announces::All || self.is_withdrawn)
     }
 
     /// Whether a rollout can bring the session up. One that it cannot must hold up no other node.
@@ -171,10 +218,5 @@ impl ExpectedSession {
 
     pub fn is_up(&self) -> bool {
         self.up == Some(true)
-    }
-
-    /// Whether traffic for every network could come by way of it.
-    pub fn works(&self) -> bool {
-        self.is_up() && self.announces == Announces::All
     }
 }

@@ -1,6 +1,9 @@
 //! Plain values for the unit tests of the config machine's steps.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use serde_json::{Value, json};
 
@@ -16,7 +19,7 @@ use crate::{
     bgp::{Asn, Neighbor},
     cloud::{CredentialSource, Peer, PeerSet, SetState},
     cluster::{
-        FRR_CONFIGURATIONS, NODES, Node,
+        FRR_CONFIGURATIONS, NODES, Node, Running,
         frr::{COPY_ANNOTATION, Stored, Wanted},
         ovn::NetworkOperator,
     },
@@ -106,9 +109,9 @@ pub fn node(number: u8, zone: &str) -> Arc<Node> {
     labels.insert(HOSTNAME_LABEL.into(), format!("node-{number}"));
     Arc::new(Node {
         labels,
-        not_ready: false,
         addresses: vec![address(number)],
         instance,
+        ..Node::default()
     })
 }
 
@@ -152,7 +155,9 @@ pub fn group(zone: &str) -> Group {
         selector,
         asn: ASN,
         liveness: OPTIONS.liveness,
+        hold_time: None,
         neighbors,
+        connect_times: BTreeMap::new(),
         except: BTreeSet::new(),
     };
     Group {
@@ -161,6 +166,14 @@ pub fn group(zone: &str) -> Group {
         wanted,
         held: false,
     }
+}
+
+/// FRR with the group's sessions.
+pub fn running(group: &Group) -> Arc<Running> {
+    Arc::new(Running::new(
+        group.wanted.router().settings(),
+        &BTreeSet::new(),
+    ))
 }
 
 /// Owns what an [`Observed`] borrows. The nodes and the FRRConfigurations are listed.

@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     ApiVersion, Time,
-    cloud::State,
+    cloud::{Peer, State},
     cluster::{FRR_CONFIGURATIONS, NETWORK, NODES, Node, SESSIONS, Session, ovn::Reserved},
     operator::messages::{ConfigReadiness, Families, PeeringMetrics, PeeringSummary},
     runtime::Availability,
@@ -185,18 +185,23 @@ fn any_peer_is_up(observed: &Observed, peering: Option<&Peering>) -> Option<bool
     if !cloud.peers_are_known() {
         return None;
     }
-    if cloud.our_peers().any(|(_, peer)| peer.is_up()) {
+    let routers = peering.map(|peering| &peering.routers);
+    let nodes = routers.iter().flat_map(|routers| &routers.nodes);
+    let (drained, others): (Vec<_>, Vec<_>) = nodes.partition(|router| router.is_withdrawn);
+    let announces = |peer: &Peer| {
+        peer.is_up()
+            && drained
+                .iter()
+                .all(|router| router.address != Some(peer.address))
+    };
+    if cloud.our_peers().any(|(_, peer)| announces(peer)) {
         return Some(true);
     }
     // Someone else's peer may carry a session of one of our nodes.
-    let routers = peering.map(|peering| &peering.routers);
     if routers.is_some_and(|routers| !routers.are_listed) {
         return None;
     }
-    let mut sessions = routers
-        .iter()
-        .flat_map(|routers| &routers.nodes)
-        .flat_map(|router| &router.sessions);
+    let mut sessions = others.iter().flat_map(|router| &router.sessions);
     Some(sessions.any(ExpectedSession::is_up))
 }
 
@@ -210,7 +215,9 @@ fn any_session_is_reported_up(observed: &Observed) -> Option<bool> {
         Availability::Missing | Availability::Forbidden => {
             let is_router = |node: &&Arc<Node>| {
                 let mut objects = observed.our_frr_objects();
-                objects.any(|(_, stored)| stored.router.selector.matches(&node.labels))
+                objects.any(|(_, stored)| {
+                    stored.is_advertised && stored.router.selector.matches(&node.labels)
+                })
             };
             let mut routers = facts.nodes.values().filter(is_router).peekable();
             return Some(routers.peek().is_none() || routers.any(|node| !node.not_ready));
@@ -227,7 +234,8 @@ fn any_session_is_reported_up(observed: &Observed) -> Option<bool> {
         };
         observed.our_frr_objects().any(|(_, stored)| {
             let mut neighbors = stored.router.neighbors.iter();
-            stored.router.selector.matches(&node.labels)
+            stored.is_advertised
+                && stored.router.selector.matches(&node.labels)
                 && neighbors.any(|neighbor| neighbor.address == session.peer)
         })
     };
@@ -262,7 +270,14 @@ pub(super) fn metrics(
                 .as_ref()
                 .is_some_and(|peer| peer.state == State::Available)
     };
+    let mut by_drain_state = [0; 4];
+    for router in routers {
+        by_drain_state[router.drain_state() as usize] += 1;
+    }
+    // A drained node may be rebooted at any time.
+    let undrained = routers.iter().filter(|router| !router.is_withdrawn);
     PeeringMetrics {
+        routers: by_drain_state,
         phase,
         cloud: cloud.view().is_some(),
         available: peers(State::Available),
@@ -273,7 +288,8 @@ pub(super) fn metrics(
         sessions_up: sessions()
             .filter(|session| session.up == Some(true))
             .count(),
-        sessions_down: sessions()
+        sessions_down: undrained
+            .flat_map(RouterNode::wanted_sessions)
             .filter(|session| session.up == Some(false) && has_a_usable_peer(session))
             .count(),
     }

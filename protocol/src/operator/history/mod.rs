@@ -12,6 +12,7 @@ use objects::ObjectHistory;
 
 use super::messages::{
     Command, ConfigEvent, Event, ForwardingEvent, NetworksEvent, PeerSyncEvent, PeerWriterEvent,
+    RecorderEvent,
 };
 use crate::{
     object::{ObjectKey, OwnerCommand, OwnerEvent},
@@ -45,14 +46,17 @@ impl History {
             }
         }
         for command in commands {
-            if let Command::Write(call) = command {
-                let text = format!("{}: {}", call.write, call.why);
-                entries.push(self.complete(Entry::new(
-                    EntryKind::Decided,
-                    text,
+            let (text, subjects) = match command {
+                Command::Write(call) => (
+                    format!("{}: {}", call.write, call.why),
                     call.write.subjects(),
-                )));
-            }
+                ),
+                Command::Tell(Event::EventRecorder(RecorderEvent::Drain(node, decision))) => {
+                    (decision.describe(node), vec![node.to_string()])
+                }
+                _ => continue,
+            };
+            entries.push(self.complete(Entry::new(EntryKind::Decided, text, subjects)));
         }
         entries
     }

@@ -7,6 +7,7 @@ use std::{
 
 use super::entry::{Entry, EntryKind};
 use crate::{
+    api::DRAIN,
     cluster::{Fact, NODES, Node},
     object::ObjectKey,
     text::few,
@@ -96,6 +97,13 @@ impl NodeHistory {
                     "Ready again"
                 };
                 Some(format!("node {name} is {state}"))
+            }
+            Some(before) if before.drain_mark != node.drain_mark => Some(match node.drain_mark {
+                Some(mark) => format!("node {name} is {mark}"),
+                None => format!("node {name} is no longer marked to be drained"),
+            }),
+            Some(before) if before.bad_drain_value != node.bad_drain_value => {
+                Some(format!("node {name} changed its annotation {DRAIN}"))
             }
             Some(before) if identifiers(&before) == identifiers(node) => {
                 let mut keys: BTreeSet<_> =

@@ -26,4 +26,7 @@ pub struct PeeringMetrics {
 
     pub sessions_up: usize,
     pub sessions_down: usize,
+    /// The number of router nodes in each [`super::DrainState`], in that enum's order.
+    #[serde(default)]
+    pub routers: [usize; 4],
 }

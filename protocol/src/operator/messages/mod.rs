@@ -6,6 +6,7 @@
 
 mod address;
 mod config;
+mod drain;
 mod forwarding;
 mod metrics;
 mod networks;
@@ -17,6 +18,7 @@ mod write;
 
 pub use address::{Address, Reader, Writer};
 pub use config::ConfigEvent;
+pub use drain::{DrainDecision, DrainState};
 pub use forwarding::{
     DesiredForwarding, ForwardingEvent, ForwardingReport, ForwardingState, InstanceListing,
     InstanceReport,

@@ -117,8 +117,8 @@ pub struct RoutingsReport {
     pub remaining: Option<RemainingRoutings>,
     /// Whether the networks have more prefixes than a route server takes.
     pub over_quota: bool,
-    /// With a cloud, the IPv4 prefixes that every router node should announce, as far as a route
-    /// server takes them. `None` until they are known.
+    /// The IPv4 prefixes that every router node should announce, as far as a route server takes
+    /// them. `None` until they are known.
     pub prefixes: Option<BTreeSet<IpNet>>,
     /// With a cloud, the nodes that run a pod of an advertised network. For each, whether it may be
     /// made to forward, which it may not for a paused routing alone.

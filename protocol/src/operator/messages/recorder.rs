@@ -2,9 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::write::CloudWrite;
+use super::{drain::DrainDecision, write::CloudWrite};
 use crate::{
     cloud::PeerId,
+    cluster::NodeName,
     object::{ObjectKey, Uid},
     runtime::Slot,
     status::Problem,
@@ -12,11 +13,12 @@ use crate::{
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum RecorderEvent {
-    /// The object to which Events about cloud writes are attached.
+    /// The object to which Events about cloud writes and drains are attached.
     Configuration(Subject),
     Warning(Subject, Problem),
     /// The cloud accepted this write, and perhaps created this peer.
     Wrote(CloudWrite, Option<PeerId>),
+    Drain(NodeName, DrainDecision),
 }
 
 impl RecorderEvent {
@@ -27,6 +29,9 @@ impl RecorderEvent {
                 Slot::per("warning", &format!("{} {}", subject.key, problem.reason))
             }
             Self::Wrote(call, _) => Slot::per("write", &call.write.to_string()),
+            Self::Drain(node, decision) => {
+                Slot::per("drain", &format!("{node} {}", decision.event_reason()))
+            }
         }
     }
 }

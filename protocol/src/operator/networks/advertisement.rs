@@ -9,7 +9,7 @@ use super::{
 use crate::{
     ApiVersion,
     cluster::{ADVERTISEMENTS, CUDNS, Metadata, Selector, ovn},
-    object::{Ledger, ObjectKey, Uid, Wish},
+    object::{Ledger, ObjectKey, Shape, Uid, Wish},
 };
 
 pub(super) fn key(api: ApiVersion) -> ObjectKey {
@@ -58,6 +58,17 @@ fn wide_for(observed: &Observed) -> Option<BTreeSet<String>> {
     last.filter(|last| !last.is_empty() && !is_accepted)
 }
 
+fn shape(observed: &Observed, is_wide: bool) -> Shape {
+    let stored = observed.ledger.get(&key(observed.api));
+    let is_empty = stored.is_some_and(|stored| ovn::source_selector(stored) == Selector::default());
+    let sources = match (is_wide, is_empty) {
+        (false, _) => ovn::Sources::Ours,
+        (true, false) => ovn::Sources::All,
+        (true, true) => ovn::Sources::AllButDrainedNodes,
+    };
+    ovn::advertisement_shape(observed.api.names().manager, sources)
+}
+
 /// It exists while a routing keeps a network, and goes with the last network of ours.
 pub(super) fn wish(observed: &Observed, networks: Tally) -> Wish {
     let manager = observed.api.names().manager;
@@ -68,8 +79,7 @@ pub(super) fn wish(observed: &Observed, networks: Tally) -> Wish {
         return Wish::default();
     }
     if networks.kept > 0 {
-        let is_wide = wide_for(observed).is_some();
-        return Wish::default().shaped(ovn::advertisement_shape(manager, is_wide));
+        return Wish::default().shaped(shape(observed, wide_for(observed).is_some()));
     }
     match uid_if_managed(observed.ledger, &key(observed.api), manager) {
         Some(uid) if networks.ours == 0 => Wish::delete(uid),
@@ -82,7 +92,7 @@ pub(super) fn state(observed: &Observed, networks: Tally) -> AdvertisementState 
     let key = key(observed.api);
     let manager = observed.api.names().manager;
     let wide_for = wide_for(observed);
-    let shape = ovn::advertisement_shape(manager, wide_for.is_some());
+    let shape = shape(observed, wide_for.is_some());
     let as_wanted = ledger.get(&key).filter(|_| ledger.has_shape(&key, &shape));
     let is_gone = kinds_are_known(observed)
         && uid_if_managed(ledger, &key, manager).is_none()

@@ -61,10 +61,10 @@ impl Networks {
         let mut report = RoutingsReport {
             remaining,
             over_quota: networks.prefixes > ROUTES_PER_SERVER,
+            prefixes: self.announced_prefixes(),
             ..RoutingsReport::default()
         };
         if peering.cloud {
-            report.prefixes = self.announced_prefixes();
             let nodes = self
                 .totals
                 .workload_nodes

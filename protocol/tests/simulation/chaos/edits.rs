@@ -1,7 +1,7 @@
 //! Edits that users make to the configuration and the routings.
 
 use peerkeeper_protocol::{
-    api::{ORPHAN, PAUSED, Platform},
+    api::{HOLD_TIME, ORPHAN, PAUSED, Platform},
     bgp::Liveness,
     object::{ObjectKey, Uid},
 };
@@ -156,7 +156,11 @@ impl Scenario {
             return false;
         }
         self.world().openshift.broken_sessions.clear();
-        let (budget, edit) = match self.rng().u8(0..3) {
+        let (budget, edit) = match self.rng().u8(0..4) {
+            3 => {
+                self.annotate_config(HOLD_TIME, Some("12s"));
+                (DisruptionBudget::OneNode, json!({}))
+            }
             0 => (
                 DisruptionBudget::OneNode,
                 json!({"bgp": {"localASN": 4_200_000_000_u32}}),

@@ -3,6 +3,7 @@
 mod cloud;
 mod cluster;
 mod edits;
+mod maintenance;
 mod nodes;
 mod outages;
 mod pods;
@@ -39,19 +40,20 @@ impl Scenario {
 
     /// Injects one fault or external change of any kind.
     pub fn inject_any_fault(&mut self) {
-        match self.rng().u8(0..37) {
+        match self.rng().u8(0..43) {
             0..=7 => self.inject_outage(),
-            8..=12 => self.churn_nodes(),
+            8..=12 => self.disturb(Self::churn_nodes),
             13..=16 => self.churn_routings(),
             17..=20 => self.churn_config(),
-            21..=23 => self.drift_cluster(),
-            24..=26 => self.drift_cloud(),
-            27 => self.change_topology(),
-            28 => self.remove_or_restore_a_crd(),
+            21..=23 => self.disturb(Self::drift_cluster),
+            24..=26 => self.disturb(Self::drift_cloud),
+            27 => self.disturb(Self::change_topology),
+            28 => self.disturb(Self::remove_or_restore_a_crd),
             29 => self.corrupt_spec(),
             30..=33 => self.churn_pods(),
             34 => self.fail_or_mend_a_feed(),
-            _ => self.back_up_or_restore(),
+            35 | 36 => self.disturb(Self::back_up_or_restore),
+            _ => self.do_maintenance(),
         }
         // Sometimes hide the change from the watches, so that a relist races the calls in flight.
         if self.rng().u8(0..8) == 0 {
@@ -61,6 +63,12 @@ impl Scenario {
             self.after_external_change();
             self.interrupt_watches(u32::MAX, Duration::ZERO);
         }
+    }
+
+    /// Injects a fault that can take sessions or routes away behind the operator's back.
+    fn disturb(&mut self, inject: fn(&mut Self)) {
+        self.harness.faults.disturbed = self.now();
+        inject(self);
     }
 
     /// Removes whatever would keep the operator from converging. A session, a network, a routing's

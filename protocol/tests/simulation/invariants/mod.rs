@@ -1,5 +1,6 @@
 //! Picks the outcome of each call in a run, and checks the invariants as calls take effect.
 
+mod last_announcer;
 mod rules;
 
 use std::{
@@ -16,8 +17,8 @@ use peerkeeper_protocol::{
         CloudError, Failure, InstanceId,
         aws::{Page, Query, Region, Write},
     },
-    cluster::FRR_CONFIGURATIONS,
-    model::{CallOutcome, DelayKind, Faults, World},
+    cluster::{ADVERTISEMENTS, FRR_CONFIGURATIONS},
+    model::{Announcers, CallOutcome, DelayKind, Faults, World},
     object::{ObjectKey, Request, Uid, Version},
     operator::{CloudWrite, explain},
     runtime::Machine,
@@ -73,6 +74,8 @@ pub struct InvariantChecker {
     pub wanted_since: BTreeMap<PeerKey, Time>,
     /// When the spec, or the set of endpoints, last changed.
     pub plan_changed: Time,
+    /// When a fault last may have taken a session or a route away.
+    pub disturbed: Time,
     /// The start and end of the last period in which some watch was broken.
     pub watch_outage: (Time, Time),
     /// The kind whose lists fail. The watch outage lasts as long as they do.
@@ -93,6 +96,8 @@ pub struct InvariantChecker {
     last_written: BTreeMap<ObjectKey, Version>,
     /// The write that is about to take effect.
     pending: Option<PendingWrite>,
+    /// Who announced what before it, if it is a write that can change that.
+    announcers: Option<Announcers>,
 }
 
 impl InvariantChecker {
@@ -116,6 +121,7 @@ impl InvariantChecker {
             placements: BTreeMap::new(),
             wanted_since: BTreeMap::new(),
             plan_changed: never,
+            disturbed: never,
             watch_outage: (never, never),
             failing_feed: None,
             pods_started: BTreeMap::new(),
@@ -127,6 +133,7 @@ impl InvariantChecker {
             in_flight: BTreeSet::new(),
             last_written: BTreeMap::new(),
             pending: None,
+            announcers: None,
         }
     }
 
@@ -255,6 +262,10 @@ impl Faults for InvariantChecker {
                 }
                 _ => {}
             }
+            // The advertisement is deleted only after the last network, as another rule checks.
+            let can_withdraw = key.kind() == FRR_CONFIGURATIONS.kind
+                || (key.kind() == ADVERTISEMENTS.kind && matches!(request, Request::Merge(_)));
+            self.announcers = can_withdraw.then(|| world.announcers());
             let last_write_was_ours = !self.restored
                 && stored.is_some_and(|stored| self.last_written.get(key) == Some(&stored.version));
             // frr-k8s's webhook may refuse any write of an FRRConfiguration.
@@ -288,6 +299,7 @@ impl Faults for InvariantChecker {
         }
         if outcome.takes_effect() {
             self.check_cloud_write(world, write);
+            self.announcers = matches!(write, Write::DeletePeer { .. }).then(|| world.announcers());
             if let Write::DisableSourceDestCheck { instance, .. } = write {
                 self.forwarding_enabled.insert(instance.clone());
             }
@@ -320,6 +332,9 @@ impl Faults for InvariantChecker {
             );
         }
         self.check_disruption_budget(world);
+        if let Some(before) = self.announcers.take() {
+            self.check_last_announcer(world, &before);
+        }
     }
 
     fn cloud_read(

@@ -29,7 +29,7 @@ pub enum DisruptionBudget {
 
 impl InvariantChecker {
     /// Whether the operator must have seen, by `now`, a change made at `since`.
-    fn must_have_seen(&self, since: Time, now: Time) -> bool {
+    pub(super) fn must_have_seen(&self, since: Time, now: Time) -> bool {
         let seeing_since =
             if now < self.watch_outage.1 + MAX_STALENESS || self.failing_feed.is_some() {
                 self.watch_outage.0
@@ -87,8 +87,10 @@ impl InvariantChecker {
                             .any(|neighbor| neighbor.address == address)
                     })
             };
-            let is_of_a_rollout = key.name().contains("-next-");
-            let as_wanted = !is_of_a_rollout
+            let is_temporary = ["-next-", "-drained-"]
+                .iter()
+                .any(|part| key.name().contains(part));
+            let as_wanted = !is_temporary
                 && router.asn == Some(spec.local_asn)
                 && self.wanted_since.keys().any(serves);
             self.require(

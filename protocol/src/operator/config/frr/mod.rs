@@ -1,4 +1,4 @@
-//! Step 6: the writes that take the FRRConfigurations from what they are to what is planned.
+//! Step 7: the writes that take the FRRConfigurations from what they are to what is planned.
 //!
 //! frr-k8s refuses new settings on a node while any object, or any of OVN's copies, has the old ones
 //! there. So a rollout moves nodes from one object to another, and deletes none that is in use:
@@ -8,7 +8,10 @@
 //! 2. The first object lets one node go, and OVN deletes that node's copy.
 //! 3. The second object takes the node.
 //! 4. When no node is left, the first object gets the new settings, and the second is deleted.
+//!
+//! [`drained`] has the objects of the nodes that announce nothing.
 
+mod drained;
 #[cfg(test)]
 mod tests;
 
@@ -24,7 +27,7 @@ use super::{
 use crate::{
     cluster::{
         FRR_CONFIGURATIONS,
-        frr::{Wanted, narrowing_shape},
+        frr::{Stored, Wanted, narrowing_shape},
     },
     object::{ObjectKey, Shape, Wish},
     operator::resource::write_failure,
@@ -46,7 +49,7 @@ pub(super) struct FrrWrites {
     pub wishes: BTreeMap<ObjectKey, Wish>,
     /// The groups whose own objects are as planned, for all their nodes.
     pub applied: Vec<String>,
-    /// The objects that are yet to be written or deleted.
+    /// The objects that are yet to be written or deleted, other than for a drain.
     pub unapplied: Vec<String>,
     pub causes: Vec<Cause>,
 }
@@ -58,6 +61,8 @@ struct Target<'a> {
     wanted: Wanted,
     shape: Shape,
     is_written: bool,
+    /// Whether it has every node of its group that is not in a rollout.
+    is_complete: bool,
 }
 
 pub(super) fn writes(inputs: &Inputs) -> FrrWrites {
@@ -71,7 +76,7 @@ pub(super) fn writes(inputs: &Inputs) -> FrrWrites {
         writes
             .wishes
             .insert(FRR_CONFIGURATIONS.key(&target.name), wish);
-        if target.name == target.group.name && target.wanted.except.is_empty() {
+        if target.name == target.group.name && target.is_complete {
             writes.applied.push(target.name.clone());
         }
     }
@@ -82,11 +87,22 @@ pub(super) fn writes(inputs: &Inputs) -> FrrWrites {
     for (index, target) in pending.iter().enumerate() {
         let waits = inputs.awaits_successor(&target.name, &pending) && !(is_cycle && index == 0);
         let wish = Wish::default().shaped(target.shape.clone());
-        writes.add(inputs.observed, &target.name, (!waits).then_some(wish));
+        if inputs.lags_only_by_drains(target) {
+            writes.wish(inputs.observed, &target.name, wish);
+        } else {
+            writes.add(inputs.observed, &target.name, (!waits).then_some(wish));
+        }
     }
     for name in &inputs.rollout.old_objects {
         if let Some(wish) = inputs.narrowing(name, &targets) {
             writes.add(inputs.observed, name, Some(wish));
+        }
+    }
+    // These come after the narrowings, since whether a node announces is the more urgent.
+    for router in &inputs.routers.nodes {
+        let name = inputs.observed.drain_object_name(&router.name);
+        if let Some(wish) = inputs.drain_object(&name, router, &targets) {
+            writes.wish(inputs.observed, &name, wish);
         }
     }
     for name in inputs.observed.frr_objects.keys() {
@@ -107,7 +123,12 @@ impl FrrWrites {
     /// Notes an object that is not as it should be. Without a wish, it waits.
     fn add(&mut self, observed: &Observed, name: &str, wish: Option<Wish>) {
         self.unapplied.push(name.to_owned());
-        let Some(wish) = wish else { return };
+        if let Some(wish) = wish {
+            self.wish(observed, name, wish);
+        }
+    }
+
+    fn wish(&mut self, observed: &Observed, name: &str, wish: Wish) {
         let key = FRR_CONFIGURATIONS.key(name);
         if observed.ledger.wished(&key) == Some(&wish) {
             self.causes
@@ -137,14 +158,16 @@ fn is_inherited(observed: &Observed, name: &str) -> bool {
 impl Inputs<'_> {
     fn target<'a>(&self, group: &'a Group) -> Option<Target<'a>> {
         let name = self.target_name(group)?;
-        let nodes = group.nodes(self.routers);
-        let blocked = nodes.filter(|router| self.rollout.blocked.contains(&router.name));
+        let is_left_out = |router: &&RouterNode| {
+            self.rollout.blocked.contains(&router.name) || self.stays_out_of_groups(router)
+        };
+        let left_out: Vec<&RouterNode> = group.nodes(self.routers).filter(is_left_out).collect();
         let wanted = Wanted {
-            except: blocked.map(RouterNode::hostname).collect(),
+            except: left_out.iter().copied().map(RouterNode::hostname).collect(),
             ..group.wanted.clone()
         };
         let key = FRR_CONFIGURATIONS.key(&name);
-        let shape = self.shape(&wanted, &key);
+        let shape = self.shape(&wanted, &key, true);
         let is_written = self.observed.ledger.has_shape(&key, &shape);
         Some(Target {
             group,
@@ -152,6 +175,9 @@ impl Inputs<'_> {
             wanted,
             shape,
             is_written,
+            is_complete: left_out
+                .iter()
+                .all(|router| self.stays_out_of_groups(router)),
         })
     }
 
@@ -179,10 +205,14 @@ impl Inputs<'_> {
                 && !stored.router.clashes_with(&wanted)
                 && !rollout.old_objects.contains(*name)
         });
+        let lacks_a_node = |stored: &Stored| {
+            let mut nodes = group
+                .nodes(self.routers)
+                .filter(|router| !router.is_draining());
+            nodes.any(|router| !stored.router.selector.matches(&router.node.labels))
+        };
         match next {
-            Some((name, stored)) if is_old || stored.router.selector.has_expressions() => {
-                Some(name.clone())
-            }
+            Some((name, stored)) if is_old || lacks_a_node(stored) => Some(name.clone()),
             Some(_) | None if !is_old => Some(group.name.clone()),
             Some(_) | None => {
                 let is_ready = |router: &RouterNode| {
@@ -198,7 +228,7 @@ impl Inputs<'_> {
         }
     }
 
-    fn shape(&self, wanted: &Wanted, key: &ObjectKey) -> Shape {
+    fn shape(&self, wanted: &Wanted, key: &ObjectKey, is_advertised: bool) -> Shape {
         let Self {
             observed, resource, ..
         } = self;
@@ -207,7 +237,7 @@ impl Inputs<'_> {
         let owners = names
             .owner_references
             .then(|| owner_references(observed, &resource.lifecycle, object));
-        let shape = wanted.shape(names.manager, owners);
+        let shape = wanted.shape(names.manager, owners, is_advertised);
         let vanished_at = observed.memory.object_vanished_at;
         let is_confirmed = vanished_at.is_none_or(|at| {
             observed
@@ -221,7 +251,8 @@ impl Inputs<'_> {
         }
     }
 
-    /// Has an old object let go of the nodes whose turn it is, once their new objects are in place.
+    /// Has an old object let go of the nodes that are drained, and of those whose turn it is once
+    /// their new objects are in place.
     fn narrowing(&self, name: &str, targets: &[Target]) -> Option<Wish> {
         let Self {
             observed, rollout, ..
@@ -239,7 +270,8 @@ impl Inputs<'_> {
                 .filter(|group| !group.held && group.selects(router));
             let has_its_turn =
                 !rollout.outdated.contains(&router.name) || rollout.leaving.contains(&router.name);
-            has_its_turn && groups.all(is_in_place)
+            let is_drained = self.stays_out_of_groups(router) && !observed.is_drain_object(name);
+            is_drained || (has_its_turn && groups.all(is_in_place))
         };
         let selected = self
             .routers
@@ -277,6 +309,9 @@ impl Inputs<'_> {
             return group.is_next(name)
                 && self.observed.is_our_frr_object(name)
                 && applied.contains(&group.name);
+        }
+        if self.observed.is_drain_object(name) && self.has_its_router(name) {
+            return false;
         }
         let facts = self.observed.facts;
         let other_configs = self.observed.settings.api.other().names().configs();

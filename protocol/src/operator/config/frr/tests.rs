@@ -37,6 +37,7 @@ fn writes_with(
         groups: groups.to_vec(),
         causes: Vec::new(),
         may_prune,
+        bfd_needs_rollout: false,
     };
     writes(&Inputs {
         observed: &observed,

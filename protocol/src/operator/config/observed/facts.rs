@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     cloud::ClusterId,
-    cluster::{Fact, NODE_STATES, NODES, Node, NodeName, Session, SessionSettings},
+    cluster::{Fact, NODE_STATES, NODES, Node, NodeName, Running, Session},
     object::ObjectKey,
     runtime::{Availability, Observed, Source},
 };
@@ -22,7 +22,7 @@ pub struct ClusterFacts {
     pub running_pods: BTreeSet<ObjectKey>,
     pub sessions: BTreeMap<ObjectKey, Session>,
     pub failed_reloads: BTreeMap<NodeName, String>,
-    pub running: BTreeMap<NodeName, Arc<SessionSettings>>,
+    pub running: BTreeMap<NodeName, Arc<Running>>,
     /// It is kept if its object goes, since without it no peer could be recognised as ours.
     pub cluster: Option<ClusterId>,
     pub other_version_configs: BTreeSet<ObjectKey>,
@@ -71,10 +71,14 @@ impl ClusterFacts {
             addresses,
             instance,
             not_ready,
+            drain_mark,
+            bad_drain_value,
         } = new.as_ref();
         *addresses == old.addresses
             && *instance == old.instance
             && *not_ready == old.not_ready
+            && *drain_mark == old.drain_mark
+            && *bad_drain_value == old.bad_drain_value
             && label_keys
                 .iter()
                 .all(|key| labels.get(key) == old.labels.get(key))
@@ -94,7 +98,7 @@ impl ClusterFacts {
             Fact::ReloadFailed(why) => _ = self.failed_reloads.insert(key.name().into(), why),
             Fact::Cluster(id) => self.cluster = Some(id),
             Fact::OtherVersion(_) => _ = self.other_version_configs.insert(key),
-            Fact::Running(settings) => _ = self.running.insert(key.name().into(), settings),
+            Fact::Running(running) => _ = self.running.insert(key.name().into(), running),
             Fact::Namespace(_) | Fact::Workload(_) => {}
         }
     }

@@ -11,6 +11,7 @@ use super::resource::Resource;
 use crate::{
     Time,
     api::FoundEnabled,
+    bgp::Timer,
     cloud::{Location, Zone},
     cluster::{NodeName, SessionSettings},
     object::Uid,
@@ -36,6 +37,10 @@ pub struct Memory {
     pub workload_nodes: BTreeSet<NodeName>,
     /// The last good value of the annotation was "false".
     pub no_auto_forwarding: bool,
+    /// Likewise.
+    pub no_draining: bool,
+    /// The last good value of the annotation. `None` if this run has seen none.
+    pub hold_time: Option<Timer>,
     pub relabelling: Relabelling,
     pub ovn_restart: OvnRestart,
     pub timers: Timers,
@@ -64,6 +69,19 @@ impl Memory {
             ..Self::default()
         }
     }
+
+    /// An annotation with a bad value keeps its last good one.
+    pub fn note_annotations(&mut self, resource: &Resource) {
+        if let Ok(is_on) = resource.auto_forwarding {
+            self.no_auto_forwarding = !is_on;
+        }
+        if let Ok(is_on) = resource.draining {
+            self.no_draining = !is_on;
+        }
+        if let Ok(hold_time) = resource.hold_time {
+            self.hold_time = Some(hold_time);
+        }
+    }
 }
 
 /// The parts of a configuration whose change calls for a fresh listing.
@@ -89,9 +107,12 @@ impl From<&Lifecycle> for Revision {
 pub struct NodeMemory {
     /// What our FRRConfigurations ask of the node.
     pub stored: SessionSettings,
-    /// When that last changed, or was first seen.
+    /// Whether they have it announce nothing.
+    pub is_withdrawn: bool,
+    pub is_out_of_service: bool,
+    /// When any of that last changed, or was first seen.
     pub changed: Time,
-    /// Whether this run has seen it change.
+    /// Whether this run has seen its settings change.
     pub has_changed: bool,
     /// When FRR was first seen to run it.
     pub loaded: Option<Time>,
@@ -100,6 +121,19 @@ pub struct NodeMemory {
     /// The wanted settings that the node was last seen to have.
     pub reached: Option<SessionSettings>,
     pub turn: Option<Turn>,
+    pub drain: DrainStage,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum DrainStage {
+    #[default]
+    Unmarked,
+    /// Its mark was first seen at this time, and nothing newer is known of the other nodes yet.
+    Marked(Time),
+    /// Likewise, and no other node would take over.
+    Blocked(Time),
+    /// It is to announce nothing.
+    Draining,
 }
 
 /// A node's turn in a rollout. It lasts until the node is back.

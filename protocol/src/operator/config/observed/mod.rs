@@ -9,13 +9,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 pub(super) use cloud::CloudState;
 pub(super) use facts::ClusterFacts;
-pub(super) use memory::{Memory, NodeMemory, OvnRestart, Relabelling, Turn};
+pub(super) use memory::{DrainStage, Memory, NodeMemory, OvnRestart, Relabelling, Turn};
 pub(super) use resource::Resource;
 
 use crate::{
     Time,
-    api::Names,
-    cluster::{frr::Stored, ovn::NetworkOperator},
+    api::{ApiVersion, Names},
+    bgp::Timer,
+    cluster::{Node, NodeName, frr::Stored, ovn::NetworkOperator},
     object::{Ledger, ObjectKey},
     operator::{
         live_reads::{Deletion, LiveReads},
@@ -27,6 +28,9 @@ use crate::{
 
 /// Every FRRConfiguration that exists, by name.
 pub(super) type FrrObjects = BTreeMap<String, Stored>;
+
+/// The longest name that Kubernetes allows.
+const LONGEST_NAME: usize = 253;
 
 pub(super) struct Observed<'a> {
     pub now: Time,
@@ -68,6 +72,46 @@ impl Observed<'_> {
     pub fn our_frr_objects(&self) -> impl Iterator<Item = (&String, &Stored)> {
         let objects = self.frr_objects.iter();
         objects.filter(|(_, stored)| stored.is_managed_by(self.names().manager))
+    }
+
+    /// The name of the FRRConfiguration that holds a node's sessions while it is drained.
+    pub fn drain_object_name(&self, node: &NodeName) -> String {
+        let mut name = format!("{}drained-{node}", self.names().frr_prefix);
+        name.truncate(name.floor_char_boundary(LONGEST_NAME));
+        name.trim_end_matches(['-', '.']).to_owned()
+    }
+
+    pub fn is_drain_object(&self, name: &str) -> bool {
+        let suffix = name.strip_prefix(self.names().frr_prefix);
+        suffix.is_some_and(|suffix| suffix.starts_with("drained-")) && self.is_our_frr_object(name)
+    }
+
+    /// Whether some FRRConfiguration that our RouteAdvertisements selects has the node.
+    pub fn is_advertised_on(&self, node: &Node) -> bool {
+        let managers = ApiVersion::ALL.map(|api| api.names().manager);
+        self.frr_objects.values().any(|stored| {
+            managers.iter().any(|manager| stored.is_managed_by(manager))
+                && stored.is_advertised
+                && stored.router.selector.matches(&node.labels)
+        })
+    }
+
+    /// Whether the stored FRRConfigurations have the node drained.
+    pub fn is_withdrawn(&self, name: &NodeName, node: &Node) -> bool {
+        let object = self.frr_objects.get(&self.drain_object_name(name));
+        object.is_some_and(|stored| !stored.is_advertised) && !self.is_advertised_on(node)
+    }
+
+    /// The annotation's last good value. After a restart, only the stored objects know it.
+    pub fn hold_time(&self) -> Timer {
+        let stored = || {
+            let mut objects = self.our_frr_objects();
+            objects.find_map(|(_, stored)| stored.router.settings().hold_time())
+        };
+        self.memory
+            .hold_time
+            .or_else(stored)
+            .unwrap_or(Timer::DEFAULT_HOLD)
     }
 
     /// A listing that begins from this time on shows every peer that an earlier run made.

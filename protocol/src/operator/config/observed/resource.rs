@@ -4,11 +4,13 @@ use std::sync::Arc;
 
 use crate::{
     ApiVersion,
-    api::{self, AUTO_FORWARDING, CONFIG_NAME, ConfigSpec, Invalid, REGION},
+    api::{self, AUTO_FORWARDING, CONFIG_NAME, ConfigSpec, DRAIN, HOLD_TIME, Invalid, REGION},
+    bgp::Timer,
     cloud::Location,
     cluster::Metadata,
     object::{Ledger, Object, ObjectKey},
     operator::resource::Lifecycle,
+    text::clip,
 };
 
 pub struct Resource {
@@ -20,8 +22,10 @@ pub struct Resource {
     pub location_in_spec: Option<Location>,
     /// Where its annotation says that they are.
     pub noted_location: Option<Location>,
-    /// The annotation, if it is there. An error holds a value that is neither true nor false.
-    pub auto_forwarding: Option<Result<bool, String>>,
+    // Annotations, or their defaults. An error holds a bad value.
+    pub auto_forwarding: Result<bool, String>,
+    pub draining: Result<bool, String>,
+    pub hold_time: Result<Timer, String>,
 }
 
 impl Resource {
@@ -55,11 +59,21 @@ impl Resource {
             lifecycle: Lifecycle::of(object, &metadata, api.names().config_finalizer),
             spec: api.config_spec(&content["spec"]),
             location_in_spec: api::location_in(&content["spec"]),
-            auto_forwarding: metadata.flag(AUTO_FORWARDING),
+            auto_forwarding: metadata.flag(AUTO_FORWARDING).unwrap_or(Ok(true)),
+            draining: metadata.flag(DRAIN).unwrap_or(Ok(true)),
+            hold_time: hold_time(&metadata),
             noted_location: metadata
                 .annotations
                 .get(REGION)
                 .map(|text| Location::from_annotation(text)),
         }
     }
+}
+
+fn hold_time(metadata: &Metadata) -> Result<Timer, String> {
+    let Some(value) = metadata.annotations.get(HOLD_TIME) else {
+        return Ok(Timer::DEFAULT_HOLD);
+    };
+    let hold_time = Timer::parse(value).filter(|hold| *hold >= Timer::SHORTEST_HOLD);
+    hold_time.ok_or_else(|| clip(value, 40))
 }

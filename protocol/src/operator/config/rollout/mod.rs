@@ -1,5 +1,5 @@
-//! Step 5: takes the nodes one at a time through a change that frr-k8s cannot merge with their
-//! present settings, such as a new ASN or BFD going off.
+//! Step 6: takes the nodes one at a time through a change that frr-k8s cannot merge with their
+//! present settings, such as a new ASN, a new hold time or BFD going off.
 //!
 //! [`clashes`] finds the nodes that still have old settings, and [`order`] picks those that may go.
 
@@ -30,6 +30,9 @@ use crate::{
 /// How long a node stays without its sessions' settings, unless FRR is seen to drop them sooner.
 /// frr-k8s gathers changes for 3 s, and FRR keeps some settings of a session that is never reset.
 const RESET_TIME: Duration = Duration::from_secs(10);
+/// The same, while FRR is seen to have another hold time, which only a reset changes. FRRNodeState
+/// may be half a minute behind.
+const HOLD_TIME_RESET_TIME: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
 pub(super) struct Rollout {
@@ -43,10 +46,11 @@ pub(super) struct Rollout {
     /// The nodes that an object with the new settings may not select yet.
     pub blocked: BTreeSet<NodeName>,
     pub causes: Vec<Cause>,
+    /// From when the reports on every node that matters are newer than its settings.
+    pub believable_from: Time,
     /// The next step needs a listing that began at this time or later.
     pub listing_from: Time,
     pub wake: Option<Time>,
-    pub bfd_needs_rollout: bool,
     pub nodes: Nodes,
 }
 
@@ -81,11 +85,8 @@ pub(super) fn plan(
     tracked: Nodes,
     acting: bool,
 ) -> Rollout {
-    let finder = Finder::new(observed, &plan.groups, plan.may_prune);
-    let mut rollout = Rollout {
-        bfd_needs_rollout: finder.bfd_needs_rollout,
-        ..Rollout::default()
-    };
+    let finder = Finder::new(observed, plan);
+    let mut rollout = Rollout::default();
     if !routers.are_listed {
         return Rollout {
             nodes: tracked,
@@ -101,11 +102,12 @@ pub(super) fn plan(
         })
         .collect();
 
+    let believable_from = believable_from(&nodes);
+    rollout.believable_from = believable_from;
     if nodes
         .iter()
         .any(|node| node.is_outdated() || node.memory.turn.is_some())
     {
-        let believable_from = believable_from(&nodes);
         if observed.now < believable_from {
             rollout.wake = Some(believable_from);
         } else {
@@ -163,7 +165,6 @@ fn node<'a>(
     node
 }
 
-/// From when the reports on every node that matters are newer than its settings.
 fn believable_from(nodes: &[Node]) -> Time {
     let matter = nodes
         .iter()
@@ -189,8 +190,9 @@ fn is_fresh(observed: &Observed, routers: &Routers, believable_from: Time) -> bo
 
 fn candidate(observed: &Observed, routers: &Routers, node: &Node, all: &[Node]) -> Candidate {
     let mut health = health(routers, node);
-    let router = node.router;
-    if router.is_out_of_service || observed.facts.failed_reloads.contains_key(&router.name) {
+    let (router, stored) = (node.router, &node.memory.stored);
+    let has_failed = observed.facts.failed_reloads.contains_key(&router.name);
+    if router.is_out_of_service || router.is_draining() || has_failed {
         health = health.min(Health::Partial);
     }
     if health == Health::Down && is_excused(routers, node, all) {
@@ -206,14 +208,16 @@ fn candidate(observed: &Observed, routers: &Routers, node: &Node, all: &[Node]) 
     Candidate {
         awaits_peers: health == Health::Down
             && !router.is_out_of_service
+            && !router.is_draining()
             && router.sessions.iter().any(lacks_its_peer),
         name: router.name.clone(),
         health,
         is_outdated: node.is_outdated(),
         is_stuck: node.clashes.lasting.is_some(),
         is_out_of_service: router.is_out_of_service,
+        is_draining: router.is_draining(),
         was_chosen: node.memory.turn.is_some(),
-        settings: (node.memory.stored.asn, node.memory.stored.uses_bfd()),
+        settings: (stored.asn, stored.uses_bfd(), stored.hold_time()),
     }
 }
 
@@ -240,23 +244,8 @@ fn health(routers: &Routers, node: &Node) -> Health {
     if !node.is_outdated() && !node.has_wanted_settings() {
         return Health::Down;
     }
-    let stays_up = |session: &&ExpectedSession| {
-        let fits = session.peer.as_ref().is_none_or(|peer| {
-            peer.options
-                .is_none_or(|options| Some(options.asn) == memory.stored.asn)
-                && !routers.being_replaced.contains(&peer.id)
-        });
-        session.is_up() && fits
-    };
-    match router
-        .sessions
-        .iter()
-        .filter(stays_up)
-        .map(|session| session.announces)
-        .max()
-    {
+    match routers.announced_by(router, &memory.stored) {
         None => Health::Down,
-        Some(_) if routers.nothing_is_announced => Health::Silent,
         Some(Announces::Nothing) => Health::Silent,
         Some(Announces::Some) => Health::Partial,
         Some(Announces::All) => Health::Covers,
@@ -347,7 +336,11 @@ fn place(observed: &Observed, plan: &GroupPlan, nodes: &[Node], rollout: &mut Ro
         if may_leave {
             rollout.leaving.insert(node.router.name.clone());
         }
-        let is_simple = may_leave && node.clashes.objects.len() == 1 && !node.clashes.has_copies;
+        let needs_reset = !has_drifted && node.memory.stored.differs_in_hold_time(&node.wanted);
+        let is_simple = may_leave
+            && !needs_reset
+            && node.clashes.objects.len() == 1
+            && !node.clashes.has_copies;
         for object in &node.clashes.objects {
             let is_groups_only_object = plan.groups.iter().any(|group| {
                 group.name == *object
@@ -376,9 +369,15 @@ fn place(observed: &Observed, plan: &GroupPlan, nodes: &[Node], rollout: &mut Ro
 
 /// Until when a node that has left its old settings stays without any.
 fn reset_until(observed: &Observed, node: &Node) -> Option<Time> {
-    let is_between = node.memory.turn.is_some() && node.memory.stored.neighbors.is_empty();
+    if !node.memory.stored.neighbors.is_empty() {
+        return None;
+    }
     let running = observed.facts.running.get(&node.router.name);
-    let is_reset = running.is_some_and(|running| !running.shares_a_neighbor_with(&node.wanted));
-    let until = node.memory.changed + RESET_TIME;
-    (is_between && !is_reset && observed.now < until).then_some(until)
+    let wait = match running.map(|running| &running.sessions) {
+        // This holds without a turn too, which a restart forgets.
+        Some(running) if running.differs_in_hold_time(&node.wanted) => HOLD_TIME_RESET_TIME,
+        Some(running) if !running.shares_a_neighbor_with(&node.wanted) => return None,
+        Some(_) | None => node.memory.turn.as_ref().map(|_| RESET_TIME)?,
+    };
+    Some(node.memory.changed + wait).filter(|until| observed.now < *until)
 }

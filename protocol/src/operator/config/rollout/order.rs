@@ -3,7 +3,10 @@
 //! Each choice is made from what is observed. So a rollout resumes after a restart, halts at a node
 //! that does not come back, and is undone by undoing the edit.
 
-use crate::{bgp::Asn, cluster::NodeName};
+use crate::{
+    bgp::{Asn, Timer},
+    cluster::NodeName,
+};
 
 /// What a node does for the traffic, from least to most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -29,12 +32,14 @@ pub(super) struct Candidate {
     pub is_stuck: bool,
     /// It is not Ready, or is stopped.
     pub is_out_of_service: bool,
+    /// It is to announce nothing, so its routes are not waited for.
+    pub is_draining: bool,
     /// It has no session only because its peers are still being made.
     pub awaits_peers: bool,
     /// It was chosen last time, and the write for that may be in flight.
     pub was_chosen: bool,
-    /// Its ASN and whether it runs BFD, which tell one edit's settings from another's.
-    pub settings: (Option<Asn>, bool),
+    /// Its ASN, whether it runs BFD, and its hold time. They tell one edit's settings from another's.
+    pub settings: (Option<Asn>, bool, Option<Timer>),
 }
 
 impl Candidate {
@@ -46,6 +51,7 @@ impl Candidate {
     pub fn is_awaited(&self) -> bool {
         !self.is_outdated
             && !self.is_out_of_service
+            && !self.is_draining
             && !matches!(self.health, Health::CannotPeer | Health::Covers)
     }
 }
@@ -133,16 +139,17 @@ mod tests {
             is_outdated: true,
             is_stuck: false,
             is_out_of_service: false,
+            is_draining: false,
             was_chosen: false,
             awaits_peers: false,
-            settings: (Some(Asn(1)), false),
+            settings: (Some(Asn(1)), false, None),
         }
     }
 
     fn new(name: &str, health: Health) -> Candidate {
         Candidate {
             is_outdated: false,
-            settings: (Some(Asn(2)), false),
+            settings: (Some(Asn(2)), false, None),
             ..old(name, health)
         }
     }
@@ -206,6 +213,27 @@ mod tests {
     }
 
     #[test]
+    fn a_drained_node_covers_no_other_and_is_not_waited_for() {
+        let drained = |node| Candidate {
+            is_draining: true,
+            ..node
+        };
+        assert_eq!(
+            chosen(&[old("a", Covers), drained(old("b", Silent))]),
+            ["b"]
+        );
+        assert!(chosen(&[old("a", Covers), drained(new("b", Silent))]).is_empty());
+        assert_eq!(
+            chosen(&[
+                old("a", Covers),
+                drained(new("b", Silent)),
+                old("c", Covers)
+            ]),
+            ["a"]
+        );
+    }
+
+    #[test]
     fn no_node_goes_while_another_waits_for_its_peers() {
         let waiting = Candidate {
             awaits_peers: true,
@@ -217,7 +245,7 @@ mod tests {
     #[test]
     fn a_node_that_an_earlier_edit_broke_goes_first() {
         let broken = Candidate {
-            settings: (Some(Asn(9)), false),
+            settings: (Some(Asn(9)), false, None),
             ..old("c", Down)
         };
         assert_eq!(chosen(&[old("a", Covers), old("b", Covers), broken]), ["c"]);

@@ -5,21 +5,21 @@ use std::{
     sync::Arc,
 };
 
-use ipnet::IpNet;
-
-use super::{ReportedSessions, frr_k8s_evidence, reported_session, with_instance};
+use super::{
+    ReportedSessions, RouteEvidence, frr_k8s_evidence, outgoing_sessions, reported_session,
+    with_instance,
+};
 use crate::{
     api::ConfigSpec,
     cloud::{
-        Announcements, Capabilities, Peer, PeerSet, SessionSource, SetState, State, SubnetId,
-        preferred_peer,
+        Capabilities, Peer, PeerSet, SessionSource, SetState, State, SubnetId, preferred_peer,
     },
     cluster::{Node, NodeName},
     labels::selects,
     operator::{
         config::{
             observed::Observed,
-            router_node::{Announces, ExpectedSession, RouterNode, SessionEvidence},
+            router_node::{ExpectedSession, RouterNode, SessionEvidence},
         },
         messages::InstanceReport,
     },
@@ -34,49 +34,6 @@ pub(super) struct CloudRouters<'a> {
     routes: RouteEvidence<'a>,
 }
 
-enum RouteEvidence<'a> {
-    NotRead,
-    /// There is no network to announce, or we may not read the routes.
-    None,
-    /// With those of our prefixes that any of our nodes announces.
-    Seen(&'a Announcements, Vec<IpNet>),
-}
-
-impl<'a> RouteEvidence<'a> {
-    fn of(observed: &Observed<'a>) -> Self {
-        let (Some(view), Some(prefixes)) = (observed.cloud.view(), &observed.routings.prefixes)
-        else {
-            return Self::NotRead;
-        };
-        if prefixes.is_empty() {
-            return Self::None;
-        }
-        match (&view.announcements.failure, &view.announcements.value) {
-            (Some(failure), _) if failure.is_denied() && view.peers_failure.is_none() => Self::None,
-            (Some(_), _) | (None, None) => Self::NotRead,
-            (None, Some(announcements)) => {
-                let announced = prefixes
-                    .iter()
-                    .filter(|prefix| announcements.any_peer_has(prefix));
-                Self::Seen(announcements, announced.copied().collect())
-            }
-        }
-    }
-
-    fn by_way_of(&self, peers: &[&Peer]) -> Announces {
-        let Self::Seen(announcements, prefixes) = self else {
-            return Announces::All;
-        };
-        let is_learned =
-            |prefix: &&IpNet| peers.iter().any(|peer| announcements.has(&peer.id, prefix));
-        match prefixes.iter().filter(is_learned).count() {
-            count if count == prefixes.len() => Announces::All,
-            0 => Announces::Nothing,
-            _ => Announces::Some,
-        }
-    }
-}
-
 impl<'a> CloudRouters<'a> {
     pub fn new(
         observed: &'a Observed<'a>,
@@ -89,16 +46,12 @@ impl<'a> CloudRouters<'a> {
             capabilities,
             sets,
             reported,
-            routes: RouteEvidence::of(observed),
+            routes: RouteEvidence::of(observed, true),
         }
     }
 
     pub fn nothing_is_announced(&self) -> bool {
-        matches!(&self.routes, RouteEvidence::Seen(_, prefixes) if prefixes.is_empty())
-    }
-
-    fn routes_are_read(&self) -> bool {
-        !matches!(self.routes, RouteEvidence::NotRead)
+        self.routes.shows_no_route()
     }
 
     pub fn evidence(&self) -> SessionEvidence {
@@ -108,7 +61,7 @@ impl<'a> CloudRouters<'a> {
         }
         match self.capabilities.sessions {
             SessionSource::PeerListing => SessionEvidence::PeerListing {
-                is_current: cloud.is_current() && self.routes_are_read(),
+                is_current: cloud.is_current() && self.routes.is_read(),
             },
             SessionSource::FrrK8s => frr_k8s_evidence(self.observed.facts),
         }
@@ -124,6 +77,7 @@ impl<'a> CloudRouters<'a> {
 
     fn router(&self, name: &NodeName, node: &Arc<Node>) -> RouterNode {
         let mut router = with_instance(self.observed, name, node);
+        router.is_withdrawn = self.observed.is_withdrawn(name, node);
         let instance = self.observed.cloud.instance(node.instance.as_ref());
         let primary = instance.and_then(|instance| instance.address);
         router.address = match node.addresses.as_slice() {
@@ -209,8 +163,8 @@ impl<'a> CloudRouters<'a> {
         let has_successor =
             !sessions.is_empty() || own_sets().any(|set| set.state == SetState::Pending);
         let is_recent = cloud.is_recent();
-        let has_moved =
-            is_recent && self.routes_are_read() && sessions.iter().any(ExpectedSession::works);
+        let one_works = sessions.iter().any(|session| router.can_rely_on(session));
+        let has_moved = is_recent && self.routes.is_read() && one_works;
         if (!has_successor || has_moved) && !cloud.lacks_a_server() {
             return sessions;
         }
@@ -229,6 +183,15 @@ impl<'a> CloudRouters<'a> {
                 }
             }
         }
+        // So does one with a neighbor that was declared before there was a cloud.
+        let is_the_clouds =
+            |address: &IpAddr| sets.iter().any(|set| set.addresses.contains(address));
+        sessions.extend(outgoing_sessions(
+            self.observed,
+            &self.reported,
+            router,
+            is_the_clouds,
+        ));
         sessions
     }
 
@@ -265,7 +228,9 @@ impl<'a> CloudRouters<'a> {
             ExpectedSession {
                 peer_set: Some(set.id.clone()),
                 peer: peer.cloned(),
-                announces: self.routes.by_way_of(&own_peers),
+                announces: self
+                    .routes
+                    .by_way_of(self.observed, &router.name, &own_peers),
                 over_quota: cloud.is_over_quota(&set.id, address, self.capabilities.peers_per_set),
                 ..status
             }

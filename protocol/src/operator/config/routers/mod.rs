@@ -1,12 +1,18 @@
 //! Step 3: the router nodes, why any of them cannot peer, and the sessions that each should have.
 
 mod cloud;
+mod routes;
 #[cfg(test)]
 mod tests;
 
-use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+    sync::Arc,
+};
 
 use cloud::CloudRouters;
+pub(super) use routes::RouteEvidence;
 
 use super::{
     observed::{ClusterFacts, Observed},
@@ -51,7 +57,7 @@ pub(super) fn routers(
             (cloud.routers(spec), cloud.evidence())
         }
         None => (
-            declared_routers(spec, observed.facts, &reported),
+            declared_routers(observed, spec, &reported),
             frr_k8s_evidence(observed.facts),
         ),
     };
@@ -110,6 +116,31 @@ fn reported_session(
     }
 }
 
+/// The node's sessions that are up, with neighbors that our objects have and that are not wanted.
+fn outgoing_sessions(
+    observed: &Observed,
+    reported: &ReportedSessions,
+    router: &RouterNode,
+    is_wanted: impl Fn(&IpAddr) -> bool,
+) -> Vec<ExpectedSession> {
+    let unwanted: BTreeSet<IpAddr> = observed
+        .our_frr_objects()
+        .filter(|(_, stored)| stored.router.selector.matches(&router.node.labels))
+        .flat_map(|(_, stored)| &stored.router.neighbors)
+        .map(|neighbor| neighbor.address)
+        .filter(|address| !is_wanted(address))
+        .collect();
+    let session = |neighbor| ExpectedSession {
+        outgoing: true,
+        ..reported_session(reported, router, neighbor)
+    };
+    unwanted
+        .into_iter()
+        .map(session)
+        .filter(ExpectedSession::is_up)
+        .collect()
+}
+
 fn frr_k8s_evidence(facts: &ClusterFacts) -> SessionEvidence {
     match facts.availability(&SESSIONS) {
         Availability::Listed => SessionEvidence::SessionStates,
@@ -120,16 +151,17 @@ fn frr_k8s_evidence(facts: &ClusterFacts) -> SessionEvidence {
 
 /// The routers of a configuration that declares its groups and neighbors.
 fn declared_routers(
+    observed: &Observed,
     spec: &ConfigSpec,
-    facts: &ClusterFacts,
     reported: &ReportedSessions,
 ) -> Vec<RouterNode> {
+    let routes = RouteEvidence::of(observed, false);
     let groups = spec.declared_groups().iter();
     let groups: Vec<_> = groups
         .map(|group| (group, overlay(&spec.routers, &group.selector)))
         .collect();
     let mut routers = Vec::new();
-    for (name, node) in &facts.nodes {
+    for (name, node) in &observed.facts.nodes {
         let selecting = groups
             .iter()
             .filter(|(_, selector)| selects(selector, &node.labels));
@@ -139,6 +171,7 @@ fn declared_routers(
         }
         let mut router = RouterNode::new(name, node);
         router.address = node.addresses.first().copied();
+        router.is_withdrawn = observed.is_withdrawn(name, node);
         router.ineligible = clashing_neighbor(&own_groups).map(Ineligible::GroupsClash);
         for neighbor in own_groups.iter().flat_map(|group| &group.neighbors) {
             if router
@@ -149,6 +182,21 @@ fn declared_routers(
                 let session = reported_session(reported, &router, neighbor.address);
                 router.sessions.push(session);
             }
+        }
+        // A neighbor that has left the spec stays until the session with a new one is up.
+        if !router.sessions.is_empty() && !router.sessions.iter().any(ExpectedSession::is_up) {
+            let is_wanted = |address: &IpAddr| {
+                router
+                    .sessions
+                    .iter()
+                    .any(|session| session.neighbor == *address)
+            };
+            let outgoing = outgoing_sessions(observed, reported, &router, is_wanted);
+            router.sessions.extend(outgoing);
+        }
+        let announces = routes.by_way_of(observed, name, &[]);
+        for session in &mut router.sessions {
+            session.announces = announces;
         }
         routers.push(router);
     }

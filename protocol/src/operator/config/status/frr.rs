@@ -7,6 +7,7 @@ use crate::{
     cluster::{FRR_CONFIGURATIONS, FRR_PODS, NETWORK, NODE_STATES, NODES},
     operator::{
         config::{
+            drain,
             observed::{Observed, Resource},
             ovn_restart,
             plan::Peering,
@@ -111,7 +112,10 @@ fn find_applied(observed: &Observed, peering: &Peering, paused: bool) -> Finding
     .concat();
     let is_rolling_out = peering.rollout.is_under_way();
     let is_pending = !peering.frr.unapplied.is_empty() || !peering.rollout.blocked.is_empty();
-    if paused && (is_pending || is_rolling_out) {
+    let mut routers = peering.routers.nodes.iter();
+    let drain_is_pending =
+        routers.any(|router| drain::mark_of(observed, router).is_some() != router.is_withdrawn);
+    if paused && (is_pending || is_rolling_out || drain_is_pending) {
         causes.push(Cause::Paused);
     } else if !is_rolling_out {
         // Each write of a rollout would change the message for a moment.

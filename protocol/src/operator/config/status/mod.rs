@@ -1,4 +1,4 @@
-//! Step 8: the configuration's conditions. No other step makes one.
+//! Step 9: the configuration's conditions. No other step makes one.
 //!
 //! Their order matters: of those that are equally bad, the first gives `Ready` its reason.
 
@@ -15,7 +15,7 @@ use super::{
     scope::{CloudTask, ScopePlan},
 };
 use crate::{
-    api::{AUTO_FORWARDING, ConfigSpec},
+    api::{AUTO_FORWARDING, ConfigSpec, DRAIN},
     cluster::FRR_CONFIGURATIONS,
     operator::{live_reads::Deletion, resource::write_failure},
     status::{Cause, Finding, Reason, Topic},
@@ -59,8 +59,9 @@ fn of_peering(
     peering: &Peering,
 ) -> Vec<(Topic, Finding)> {
     let paused = resource.lifecycle.paused;
-    let bad_value = resource.auto_forwarding.clone().and_then(Result::err);
-    let bad_annotation = bad_value.map(|value| Cause::BadAnnotation(AUTO_FORWARDING, value));
+    let bad_flag =
+        |name, value: &Result<bool, String>| Some(Cause::BadAnnotation(name, value.clone().err()?));
+    let bad_hold_time = resource.hold_time.clone().err().map(Cause::BadHoldTime);
     let conditions = [
         (
             Topic::Patched,
@@ -68,17 +69,29 @@ fn of_peering(
         ),
         (Topic::FrrRunning, Some(frr::running(observed))),
         (Topic::Discovered, cloud::discovered(observed, scope)),
-        (Topic::Applied, frr::applied(observed, peering, paused)),
+        (
+            Topic::Applied,
+            frr::applied(observed, peering, paused)
+                .map(|finding| finding.with_notes(bad_hold_time)),
+        ),
         (
             Topic::Inventory,
             nodes::inventory(observed, spec, &peering.routers),
         ),
         (
             Topic::Reconciled,
-            cloud::reconciled(observed, spec, scope, peering, paused)
-                .map(|finding| finding.with_notes(bad_annotation)),
+            cloud::reconciled(observed, spec, scope, peering, paused).map(|finding| {
+                finding.with_notes(bad_flag(AUTO_FORWARDING, &resource.auto_forwarding))
+            }),
         ),
-        (Topic::Sessions, nodes::sessions(observed, spec, peering)),
+        (
+            Topic::Sessions,
+            nodes::sessions(observed, spec, peering).map(|finding| {
+                finding
+                    .with_notes(nodes::drains(&peering.routers))
+                    .with_notes(bad_flag(DRAIN, &resource.draining))
+            }),
+        ),
     ];
     let that_apply = conditions
         .into_iter()

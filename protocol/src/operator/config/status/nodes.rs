@@ -8,9 +8,9 @@ use crate::{
     cluster::{NODES, NodeName, SESSIONS},
     operator::{
         config::{
-            observed::Observed,
+            observed::{DrainStage, Observed},
             plan::Peering,
-            router_node::{Routers, SessionEvidence},
+            router_node::{RouterNode, Routers, SessionEvidence},
         },
         resource::not_read,
     },
@@ -61,6 +61,7 @@ fn find_inventory(observed: &Observed, has_cloud: bool, routers: &Routers) -> Fi
     }
     let ineligible: BTreeMap<_, _> = routers
         .with_forwarders()
+        .filter(|router| !router.is_withdrawn)
         .filter_map(|router| Some((router.name.clone(), router.ineligible.clone()?)))
         .collect();
     let cause = Cause::naming(ineligible, Cause::Ineligible)
@@ -95,9 +96,7 @@ pub(super) fn sessions(
     match routers.evidence {
         SessionEvidence::Unknown => return Some(unknown()),
         SessionEvidence::NoSource => {
-            let dead = routers
-                .nodes
-                .iter()
+            let dead = undrained(routers)
                 .filter(|router| router.node.not_ready && !router.sessions.is_empty());
             let dead = Cause::naming(dead.map(|router| router.name.clone()), Cause::NodesNotReady);
             return Some(dead.unwrap_or(Cause::NoSessionSource).into());
@@ -119,10 +118,35 @@ pub(super) fn sessions(
     Some(Finding::or_fine(causes, Reason::Established))
 }
 
+/// A drained node may be rebooted at any time, and that is no fault.
+fn undrained(routers: &Routers) -> impl Iterator<Item = &RouterNode> {
+    routers.nodes.iter().filter(|router| !router.is_withdrawn)
+}
+
+/// Remarks on the nodes that are drained, or that should be.
+pub(super) fn drains(routers: &Routers) -> impl Iterator<Item = Cause> {
+    let (mut drained, mut blocked, mut bad_values) = (Vec::new(), Vec::new(), Vec::new());
+    for router in &routers.nodes {
+        if router.is_withdrawn {
+            drained.push(router.name.clone());
+        } else if matches!(router.drain, DrainStage::Blocked(_)) {
+            blocked.push(router.name.clone());
+        }
+        let bad_value = router.node.bad_drain_value.clone();
+        bad_values.extend(bad_value.map(|value| (router.name.clone(), value)));
+    }
+    let causes = [
+        Cause::naming(drained, Cause::Drained),
+        Cause::naming(blocked, Cause::DrainBlocked),
+        Cause::naming(bad_values, Cause::BadDrainValues),
+    ];
+    causes.into_iter().flatten()
+}
+
 fn missing_sessions(observed: &Observed, spec: &ConfigSpec, peering: &Peering) -> Vec<Cause> {
     let (mut down, mut awaited, mut not_ready) = (Vec::new(), Vec::new(), Vec::new());
     let mut reloading = true;
-    for router in &peering.routers.nodes {
+    for router in undrained(&peering.routers) {
         let mut missing = router
             .wanted_sessions()
             .filter(|session| !session.is_up())
