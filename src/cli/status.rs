@@ -9,7 +9,7 @@ use peerkeeper_protocol::{
     model::{Inspection, NetworkView},
     operator::{
         config::{ExpectedSession, RouterNode},
-        messages::{DrainDecision, DrainState, ForwardingState},
+        messages::{DrainState, ForwardingState},
     },
     status::Phase,
 };
@@ -268,11 +268,11 @@ fn warnings(inspection: &Inspection) -> Vec<String> {
         .risks
         .iter()
         .map(|risk| format!("{risk}. {}", risk.remedy()));
-    let waiting = peering.routers.iter().filter_map(|router| {
-        let mark = router.node.drain_mark?;
-        let is_waiting = router.drain_state() == DrainState::Waiting;
-        is_waiting.then(|| DrainDecision::Wait(mark).describe(&router.name))
-    });
+    let waiting = peering
+        .routers
+        .iter()
+        .filter_map(RouterNode::drain_obstacle);
+    let waiting = waiting.map(|cause| cause.to_string());
     quotas.chain(risks).chain(waiting).collect()
 }
 

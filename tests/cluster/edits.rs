@@ -13,7 +13,7 @@ use crate::support::{Rig, frr_configuration, group, stop, uids};
 const NEW_ASN: u64 = 4_200_000_001;
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_new_asn_gets_past_the_webhook_one_zone_at_a_time() -> Result<()> {
+async fn a_new_asn_gets_past_the_webhook_one_node_at_a_time() -> Result<()> {
     let rig = Rig::start(ApiVersion::V1alpha1).await?;
     let operator = rig.converge().await?;
     rig.await_copies(3).await?;
@@ -25,22 +25,20 @@ async fn a_new_asn_gets_past_the_webhook_one_zone_at_a_time() -> Result<()> {
     await_asn(&rig, NEW_ASN).await?;
     assert_eq!(rig.openshift.continuity().fewest_served, 2);
 
-    // OVN's copies kept the old ASN, so each object could only be deleted and made again.
-    let after = rig.frr_configurations().await?;
-    assert_eq!(after.len(), before.len());
-    assert!(uids(&after).iter().all(|uid| !uids(&before).contains(uid)));
+    assert_eq!(uids(&rig.frr_configurations().await?), uids(&before));
     assert_eq!(operator.metric("peerkeeper_errors_total").await, Some(0.0));
     rig.finish([operator]).await
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_refusal_that_a_stranger_causes_is_quoted_and_deletes_nothing() -> Result<()> {
+async fn someone_elses_object_that_clashes_with_an_edit_is_named_and_nothing_is_touched()
+-> Result<()> {
     let rig = Rig::start(ApiVersion::V1alpha1).await?;
     let operator = rig.converge().await?;
     let neighbor = json!({"address": "192.0.2.9", "asn": 64999, "disableMP": true});
     let spec = json!({"bgp": {"routers": [{"asn": LOCAL_ASN, "neighbors": [neighbor]}]}});
     rig.rest.apply(&frr_configuration("metallb", &spec)).await?;
-    rig.await_copies(6).await?;
+    rig.await_copies(3).await?;
     rig.await_rest().await?;
     let before = rig.frr_configurations().await?;
 
@@ -51,7 +49,7 @@ async fn a_refusal_that_a_stranger_causes_is_quoted_and_deletes_nothing() -> Res
     rig.config_says(
         "FRRConfigurationApplied",
         "ApplyFailed",
-        &["different asns"],
+        &["metallb on router-a"],
     )
     .await?;
     rig.ec2.await_listings(4).await?;
@@ -103,12 +101,13 @@ async fn a_stalled_change_of_liveness_stays_put_across_a_restart_and_can_be_undo
             .iter()
             .all(|peer| rig.peer_ids().contains(&peer.id))
     );
-    rig.assert_no_node_was_cut_off();
+    // The nodes drop BFD last, one at a time.
+    assert_eq!(rig.openshift.continuity().fewest_served, 2);
     rig.finish([operator]).await
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn an_asn_that_does_not_come_up_costs_one_zone_until_it_is_undone() -> Result<()> {
+async fn an_asn_that_does_not_come_up_costs_one_node_until_it_is_undone() -> Result<()> {
     let rig = Rig::start(ApiVersion::V1beta1).await?;
     let operator = rig.converge().await?;
     rig.openshift
@@ -123,7 +122,7 @@ async fn an_asn_that_does_not_come_up_costs_one_zone_until_it_is_undone() -> Res
     rig.openshift.record_continuity();
     rig.edit_config(json!({"bgp": {"localASN": NEW_ASN}}))
         .await?;
-    until("one zone's peers have the new ASN", async || moved() == 2).await?;
+    until("one node's peers have the new ASN", async || moved() == 2).await?;
     rig.config_says("BGPSessionsEstablished", "SessionNotEstablished", &[])
         .await?;
     let operator = stop(operator).await?.start()?;

@@ -15,7 +15,7 @@ images:
     newTag: 0.1.0
 
 patches:
-  # Set the role with `kubectl annotate`, as docs/install.md shows, or uncomment this.
+  # Uncomment this and set the role, unless the ServiceAccount has the annotation already.
   # - patch: |
   #     apiVersion: v1
   #     kind: ServiceAccount

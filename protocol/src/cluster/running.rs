@@ -51,6 +51,12 @@ impl Running {
         self.prefixes.contains(prefix) || (is_full && Some(prefix) > self.prefixes.last())
     }
 
+    pub fn may_announce_ipv6(&self) -> bool {
+        // IPv6 prefixes sort last.
+        self.prefixes.len() == ROUTES_PER_SERVER
+            || matches!(self.prefixes.last(), Some(IpNet::V6(_)))
+    }
+
     /// Takes what it understands of `show running-config`, and nothing secret.
     pub fn read(text: &str) -> Self {
         let mut settings = SessionSettings::default();

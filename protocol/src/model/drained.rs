@@ -9,7 +9,8 @@ use crate::{
     api::DRAIN,
     cloud::Route,
     cluster::NodeName,
-    operator::config::{Overview, Paths},
+    operator::config::{Overview, Paths, RouterNode},
+    status::Cause,
     text::few,
 };
 
@@ -28,6 +29,8 @@ pub enum Obstacle {
     NotInstalled(Vec<IpNet>),
     NotMarked,
     OptedOut,
+    /// What the operator waits for.
+    Operator(Cause),
 }
 
 impl fmt::Display for Obstacle {
@@ -46,6 +49,7 @@ impl fmt::Display for Obstacle {
                 f,
                 "Nothing asks for it to be drained. Annotate it {DRAIN}=true, or cordon it unless it has {DRAIN}=false."
             ),
+            Self::Operator(cause) => cause.fmt(f),
             Self::OptedOut => write!(
                 f,
                 "The configuration has {DRAIN}=false, so no node is drained."
@@ -76,32 +80,39 @@ fn verdict(
     paths: &BTreeMap<IpNet, Paths>,
     not_installed: Vec<IpNet>,
 ) -> Drained {
+    if paths.values().any(|paths| paths.unknown.contains(node)) {
+        return Drained::CannotTell(
+            "No cloud shows its routes, and its FRRNodeState is missing or from before it stopped being Ready.",
+        );
+    }
     let (mut announced, mut not_carried) = (Vec::new(), Vec::new());
-    for (
-        prefix,
-        Paths {
-            announcers,
-            doubtful,
-        },
-    ) in paths
-    {
-        if announcers.contains(node) || doubtful.contains(node) {
+    for (prefix, paths) in paths {
+        if paths.announcers.contains(node) || paths.doubtful.contains(node) {
             announced.push(*prefix);
         }
-        if announcers.iter().all(|announcer| announcer == node) {
+        if paths.announcers.iter().all(|announcer| announcer == node) {
             not_carried.push(*prefix);
         }
+    }
+    let router = peering.routers.iter().find(|router| router.name == *node);
+    // A network that is broken anyway must not hold up the reboot of every other node.
+    if router.is_none() && announced.is_empty() {
+        return Drained::Yes;
     }
 
     let mut obstacles = Vec::new();
     if !announced.is_empty() {
         obstacles.push(Obstacle::StillAnnounces(announced));
-        let router = peering.routers.iter().find(|router| router.name == *node);
         if peering.opts_out_of_draining {
             obstacles.push(Obstacle::OptedOut);
         } else if router.is_some_and(|router| router.node.drain_mark.is_none()) {
             obstacles.push(Obstacle::NotMarked);
         }
+        obstacles.extend(
+            router
+                .and_then(RouterNode::drain_obstacle)
+                .map(Obstacle::Operator),
+        );
     }
     if !not_carried.is_empty() {
         obstacles.push(Obstacle::NotCarried(not_carried));
@@ -118,7 +129,17 @@ fn verdict(
 
 #[cfg(test)]
 mod tests {
+    use std::sync::Arc;
+
     use super::*;
+    use crate::cluster::{DrainMark, Node};
+
+    fn cordoned() -> Node {
+        Node {
+            drain_mark: Some(DrainMark::Cordoned),
+            ..Node::default()
+        }
+    }
 
     fn prefix() -> IpNet {
         "10.100.0.0/16".parse().unwrap()
@@ -129,10 +150,15 @@ mod tests {
         let paths = Paths {
             announcers: names(announcers),
             doubtful: names(doubtful),
+            unknown: Vec::new(),
+        };
+        let peering = Overview {
+            routers: vec![RouterNode::new(&"a".into(), &Arc::new(cordoned()))],
+            ..Overview::default()
         };
         verdict(
             &"a".into(),
-            &Overview::default(),
+            &peering,
             &[(prefix(), paths)].into(),
             Vec::new(),
         )
@@ -144,6 +170,15 @@ mod tests {
         let still_announces = Drained::No(vec![Obstacle::StillAnnounces(vec![prefix()])]);
         assert_eq!(verdict_on_a(&["a", "b"], &[]), still_announces);
         assert_eq!(verdict_on_a(&["b"], &["a"]), still_announces);
+    }
+
+    #[test]
+    fn a_network_that_nobody_carries_is_no_concern_of_a_node_that_is_no_router() {
+        let paths = [(prefix(), Paths::default())].into();
+        assert_eq!(
+            verdict(&"worker".into(), &Overview::default(), &paths, Vec::new()),
+            Drained::Yes
+        );
     }
 
     #[test]

@@ -120,6 +120,9 @@ pub enum Cause {
     Drained(Vec<NodeName>),
     /// These are marked to be drained, and no other node would take over.
     DrainBlocked(Vec<NodeName>),
+    /// These are marked to be drained, and their FRRConfigurations may not be changed.
+    DrainHeld(Vec<NodeName>),
+    Draining(Vec<NodeName>),
     ReloadFailed(Vec<(NodeName, String)>),
     NoRouterNodes,
     Ungrouped(Vec<NodeName>),
@@ -245,6 +248,8 @@ impl Cause {
             | Self::BadHoldTime(_)
             | Self::BadDrainValues(_)
             | Self::Drained(_)
+            | Self::Draining(_)
+            | Self::DrainHeld(_)
             | Self::DrainBlocked(_) => Reason::AsExpected,
             Self::SessionsDown { .. }
             | Self::SessionsAwaited(_)

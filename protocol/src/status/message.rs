@@ -189,7 +189,9 @@ impl Display for Cause {
                 write!(f, "Warning: {DRAIN} must be true or false, so it is ignored where it is {nodes}.")
             }
             Self::Drained(nodes) => write!(f, "Drained, and not counted: {}.", list(nodes)),
-            Self::DrainBlocked(nodes) => write!(f, "Warning: {} cannot be drained until another node is seen to announce every network.", list(nodes)),
+            Self::DrainBlocked(nodes) => write!(f, "{} cannot be drained until another node is seen to announce every network in its place.", list(nodes)),
+            Self::DrainHeld(nodes) => write!(f, "{} cannot be drained while the configuration is paused, or has a mistake that keeps its FRRConfigurations as they are.", list(nodes)),
+            Self::Draining(nodes) => write!(f, "Draining {}. If that lasts, check that OVN accepts the RouteAdvertisements, and which FRRConfigurations it copies for the node.", list(nodes)),
             Self::NodesNotReady(nodes) => write!(f, "BGP is down, or cannot be believed, on nodes that are not Ready: {}.", list(nodes)),
             Self::RouteRejected(prefix, tables) => {
                 let tables = few(tables.iter().map(|(table, why)| format!("{table} ({why})")), "; ");

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use peerkeeper_protocol::{
     api::{ConfigSpec, Platform},
     cloud::{PeerOptions, State, aws::PeerRow},
-    cluster::{ADVERTISEMENTS, CUDNS, FRR_CONFIGURATIONS, Fact, NAMESPACES, NODES, ovn},
+    cluster::{ADVERTISEMENTS, CUDNS, FRR_CONFIGURATIONS, Fact, NAMESPACES, NODES, SESSIONS, ovn},
     object::{Object, ObjectKey},
 };
 
@@ -79,6 +79,8 @@ impl Scenario {
             .map(|((node, _), _)| node)
             .collect();
         let lacks_cover = has_dead_router && working_nodes.len() == 1;
+        let lacks_session_states = world.api.unlisted.contains_key(SESSIONS.kind);
+        let status_says = |words| config.status.as_str().contains(words);
         let (mut has_foreign_peer, mut blocked_by_fault) = (false, false);
         for (endpoint, address) in wanted_peers.keys() {
             let matching: Vec<_> = world
@@ -136,6 +138,7 @@ impl Scenario {
                     || has_broken_session
                     || lacks_cover
                     || has_foreign_peer
+                    || (lacks_session_states && status_says("RolloutInProgress"))
                     || self.is_blocked_by_quota(spec),
                 "{unwanted:?} is not wanted, and is still there"
             );
@@ -155,7 +158,10 @@ impl Scenario {
         } else {
             let leaked = ours().find(|peer| peer.id.as_str().starts_with("rsp-new"));
             require!(
-                leaked.is_none() || self.harness.faults.restored,
+                leaked.is_none()
+                    || self.harness.faults.restored
+                    || (status_says("are kept until")
+                        && (has_broken_session || lacks_cover || lacks_session_states)),
                 "{leaked:?} outlived spec.aws"
             );
         }
@@ -164,7 +170,7 @@ impl Scenario {
             || has_broken_session
             || has_foreign_peer
             || self.is_blocked_by_quota(spec)
-            || !expected::sees_sessions(world, api);
+            || lacks_session_states;
         require!(
             objects == self.zones
                 || !has_routers

@@ -189,6 +189,9 @@ impl Scenario {
         if self.now() >= deadline {
             return Err("the operator never stops writing".into());
         }
+        // Nothing has changed while the operator was quiet.
+        let Harness { world, faults, .. } = &mut self.harness;
+        faults.note_announcers(&world.announcers(), faults.last_write.max(began));
         Ok(())
     }
 }

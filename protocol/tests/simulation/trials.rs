@@ -135,7 +135,9 @@ impl Scenario {
 
     fn is_ready(&self) -> bool {
         let config = expected::config(&self.harness.world, self.api);
-        config.is_some_and(|(config, _)| config.status.value()["phase"] == "Ready")
+        config.is_some_and(|(config, _)| {
+            !config.deleting && config.status.value()["phase"] == "Ready"
+        })
     }
 
     /// Every resource is deleted along with its CRD, or with the propagation policy Orphan.
@@ -183,7 +185,8 @@ impl Scenario {
             return Err(format!("the deletion of {key} never finished"));
         }
         let after = self.what_carries_traffic();
-        if before != after {
+        // A routing that had lost a conflict may still make its network as the winner goes.
+        if before.1 != after.1 || before.0.iter().any(|uid| !after.0.contains(uid)) {
             return Err(format!(
                 "an orphaning deletion left {after:?} of {before:?}"
             ));

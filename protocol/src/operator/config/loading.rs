@@ -7,7 +7,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use super::{
     observed::{DrainStage, NodeMemory, Observed},
-    router_node::{RouterNode, Routers},
+    router_node::{ExpectedSession, RouterNode, Routers, SessionEvidence},
 };
 use crate::{
     Time,
@@ -27,8 +27,8 @@ impl NodeMemory {
     /// From when the reports on its sessions are about the stored settings.
     pub fn believable_from(&self) -> Time {
         let at_the_latest = self.changed + WITHOUT_EVIDENCE;
-        self.loaded
-            .map_or(at_the_latest, |at| at_the_latest.min(at + AFTER_LOADING))
+        let after_loading = self.loaded.map_or(at_the_latest, |at| at + AFTER_LOADING);
+        at_the_latest.min(after_loading).max(self.stale_until)
     }
 }
 
@@ -38,11 +38,11 @@ pub(super) fn track(observed: &Observed, routers: &Routers) -> Nodes {
     }
     let nodes = routers.nodes.iter();
     nodes
-        .map(|router| (router.name.clone(), track_node(observed, router)))
+        .map(|router| (router.name.clone(), track_node(observed, routers, router)))
         .collect()
 }
 
-fn track_node(observed: &Observed, router: &RouterNode) -> NodeMemory {
+fn track_node(observed: &Observed, routers: &Routers, router: &RouterNode) -> NodeMemory {
     let now = observed.now;
     let mut stored = SessionSettings::default();
     for (_, object) in observed.our_frr_objects() {
@@ -78,6 +78,16 @@ fn track_node(observed: &Observed, router: &RouterNode) -> NodeMemory {
             }
         }
     };
+    // A session that is reported down, or a drained node that announces, would be a new report.
+    let is_back = node.is_out_of_service && !router.is_out_of_service;
+    if routers.evidence != SessionEvidence::SessionStates
+        || router.is_withdrawn
+        || !router.sessions.iter().any(ExpectedSession::is_up)
+    {
+        node.stale_until = Time::default();
+    } else if is_back {
+        node.stale_until = now + WITHOUT_EVIDENCE;
+    }
     // What is known of a node that has only just come back may be from before it went.
     let absence = (router.is_withdrawn, router.is_out_of_service);
     if absence != (node.is_withdrawn, node.is_out_of_service) {

@@ -360,6 +360,9 @@ impl Config {
             let since = *self.memory.deleting_since.get_or_insert(now);
             self.reads
                 .request(&crd_of(&self.settings.api.names().configs()), since);
+        } else {
+            // An etcd restore can take a deletion back.
+            self.memory.deleting_since = None;
         }
         if let Some(since) = self.memory.object_vanished_at {
             self.reads.confirm(&resource.key, &lifecycle.uid, since);

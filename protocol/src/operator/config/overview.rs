@@ -9,7 +9,7 @@ use ipnet::IpNet;
 
 use super::{
     observed::Observed,
-    router_node::{RouterNode, Routers},
+    router_node::{ExpectedSession, RouterNode, Routers},
     routers::RouteEvidence,
 };
 use crate::{
@@ -93,6 +93,8 @@ pub struct Paths {
     pub announcers: Vec<NodeName>,
     /// They may draw its traffic, and cannot be relied on to carry it.
     pub doubtful: Vec<NodeName>,
+    /// Nothing shows whether they announce it, since their FRRNodeState is missing or out of date.
+    pub unknown: Vec<NodeName>,
 }
 
 /// It leaves out the subnets that no node announces and none is meant to.
@@ -118,13 +120,6 @@ pub(super) fn paths(
         .collect();
     for (name, node) in &observed.facts.nodes {
         let router = routers.iter().find(|router| router.name == *name);
-        let is_working = router.is_some_and(|router| {
-            !router.is_out_of_service
-                && router
-                    .sessions
-                    .iter()
-                    .any(|session| session.up != Some(false))
-        });
         let peers = peers_of(observed, node);
         for &prefix in subnets {
             let announces = match (&evidence, observed.facts.running.get(name)) {
@@ -133,21 +128,30 @@ pub(super) fn paths(
                         .iter()
                         .any(|peer| announcements.has(&peer.id, &prefix)),
                 ),
-                (_, Some(running)) => Some(running.announces(&prefix)),
+                (_, Some(running)) if !running.announces(&prefix) => Some(false),
+                (_, Some(_)) => (!node.not_ready).then_some(true),
                 (_, None) => router.is_none().then_some(false),
             };
-            match announces {
-                Some(false) => {}
-                Some(true) if is_working => paths
-                    .entry(prefix)
-                    .or_default()
-                    .announcers
-                    .push(name.clone()),
-                Some(true) | None => paths.entry(prefix).or_default().doubtful.push(name.clone()),
+            if announces == Some(false) {
+                continue;
             }
+            let paths = paths.entry(prefix).or_default();
+            let list = match router {
+                _ if announces.is_none() => &mut paths.unknown,
+                Some(router) if can_carry(router, &prefix) => &mut paths.announcers,
+                Some(_) | None => &mut paths.doubtful,
+            };
+            list.push(name.clone());
         }
     }
     Some(paths)
+}
+
+fn can_carry(router: &RouterNode, prefix: &IpNet) -> bool {
+    let is_usable = |session: &ExpectedSession| {
+        session.up != Some(false) && session.neighbor.is_ipv4() == prefix.addr().is_ipv4()
+    };
+    !router.is_out_of_service && router.sessions.iter().any(is_usable)
 }
 
 fn peers_of<'a>(observed: &Observed<'a>, node: &Node) -> Vec<&'a Peer> {

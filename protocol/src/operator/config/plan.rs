@@ -354,6 +354,7 @@ fn next_memory(observed: &Observed, scope: &ScopePlan, peering: &Peering) -> Mem
         memory.bfd_needs_rollout = plan.bfd_needs_rollout;
     }
     memory.nodes = peering.rollout.nodes.clone();
+    memory.silent_since = peering.drains.silent_since;
     memory.relabelling = peering.cloud.relabelling;
     // The deadline is for each step of a rollout, and not for the whole of it.
     let has_a_new_turn = memory.nodes.iter().any(|(name, node)| {

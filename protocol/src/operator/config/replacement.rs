@@ -43,6 +43,7 @@ pub(super) fn due(
         } else if sessions
             .iter()
             .all(|session| session.peer.is_some() && stays_up(router, session, &due))
+            && server_keeps_a_path(router, next, routers, &due)
         {
             due.insert(next.id.clone());
         }
@@ -103,6 +104,43 @@ fn is_due(session: &ExpectedSession, due: &BTreeSet<PeerId>) -> bool {
         .peer
         .as_ref()
         .is_some_and(|peer| due.contains(&peer.id))
+}
+
+/// A node with one peer on each of two route servers must not lose its path to one along with all
+/// the other nodes.
+fn server_keeps_a_path(
+    router: &RouterNode,
+    peer: &Peer,
+    routers: &Routers,
+    due: &BTreeSet<PeerId>,
+) -> bool {
+    let is_over = |session: &ExpectedSession, id: &PeerId| {
+        session.peer.as_ref().is_some_and(|own| own.id == *id)
+    };
+    let Some(session) = router
+        .sessions
+        .iter()
+        .find(|session| is_over(session, &peer.id))
+    else {
+        return true;
+    };
+    let audience = session.audience();
+    let remains = |node: &RouterNode, other: &ExpectedSession| {
+        let is_going = routers
+            .being_replaced
+            .iter()
+            .chain([&peer.id])
+            .any(|id| is_over(other, id));
+        other.audience() == audience && !is_going && stays_up(node, other, due)
+    };
+    let has_a_path = |node: &RouterNode| node.sessions.iter().any(|other| remains(node, other));
+    let mut announcing = routers
+        .nodes
+        .iter()
+        .filter(|node| !node.is_out_of_service && !node.is_draining() && !node.is_withdrawn);
+    has_a_path(router)
+        || announcing.any(has_a_path)
+        || !routers.another_could_serve(&audience, router)
 }
 
 /// Nodes with a single session go one at a time, and only while another node announces.
@@ -189,6 +227,17 @@ mod tests {
         let routers = routers(vec![router(1, "a", &[true, true])]);
         assert!(due(&routers, &BTreeMap::new(), true).is_empty());
         assert!(due_for(&routers, OPTIONS).is_empty());
+    }
+
+    #[test]
+    fn nodes_with_one_peer_on_each_of_two_route_servers_take_turns() {
+        let on_two_servers = |number| {
+            let mut router = router(number, "a", &[true, true]);
+            router.sessions[1].server = Some("second".into());
+            router
+        };
+        let routers = routers(vec![on_two_servers(1), on_two_servers(2)]);
+        assert_eq!(due_for(&routers, WITH_BFD), ["1-0"]);
     }
 
     #[test]

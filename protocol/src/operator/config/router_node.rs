@@ -1,17 +1,17 @@
 //! The router nodes and their sessions, as the later steps see them.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     net::{IpAddr, Ipv4Addr},
     sync::Arc,
 };
 
 use super::observed::DrainStage;
 use crate::{
-    cloud::{Peer, PeerId, PeerSetId, Zone},
+    cloud::{Peer, PeerId, PeerSetId, RouteServerId, Zone},
     cluster::{Node, NodeName, SessionSettings},
     operator::messages::{DrainState, ForwardingState},
-    status::Ineligible,
+    status::{Cause, Ineligible},
 };
 
 #[derive(Debug, Default)]
@@ -68,6 +68,7 @@ pub struct ExpectedSession {
     pub neighbor: IpAddr,
     /// `None` for a declared neighbor.
     pub peer_set: Option<PeerSetId>,
+    pub server: Option<RouteServerId>,
     pub peer: Option<Peer>,
     /// `None`: nothing reports on it.
     pub up: Option<bool>,
@@ -77,6 +78,14 @@ pub struct ExpectedSession {
     pub outgoing: bool,
     /// The cloud refuses to create its peer for lack of room.
     pub over_quota: bool,
+}
+
+/// Who learns the routes of a session. One node stands in for another only with the same audience,
+/// since each route server has its own route tables and a session carries one address family.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Audience {
+    pub server: Option<RouteServerId>,
+    pub is_ipv6: bool,
 }
 
 /// How many of the prefixes that our nodes announce go out by way of one session.
@@ -93,9 +102,13 @@ impl Routers {
         self.nodes.iter().chain(&self.forwarders)
     }
 
-    /// The most that a node announces over any session that is up, and that will stay up under the
-    /// settings that are `stored` for the node. `None` if it has no such session.
-    pub fn announced_by(&self, router: &RouterNode, stored: &SessionSettings) -> Option<Announces> {
+    /// What a node announces to each audience, over the sessions that are up and will stay up under
+    /// the settings that are `stored` for it.
+    pub fn announced_by(
+        &self,
+        router: &RouterNode,
+        stored: &SessionSettings,
+    ) -> BTreeMap<Audience, Announces> {
         let fits = |peer: &Peer| {
             peer.options
                 .is_none_or(|options| Some(options.asn) == stored.asn)
@@ -106,12 +119,39 @@ impl Routers {
                 && stored.neighbors.contains_key(&session.neighbor)
                 && session.peer.as_ref().is_none_or(fits)
         };
-        let sessions = router.sessions.iter().filter(stays_up);
-        let most = sessions.map(|session| session.announces).max()?;
-        Some(if self.nothing_is_announced || router.is_withdrawn {
-            Announces::Nothing
-        } else {
-            most
+        let mut announced = BTreeMap::new();
+        for session in router.sessions.iter().filter(stays_up) {
+            let most = announced
+                .entry(session.audience())
+                .or_insert(Announces::Nothing);
+            if !self.nothing_is_announced && !router.is_withdrawn {
+                *most = session.announces.max(*most);
+            }
+        }
+        announced
+    }
+
+    /// The audiences that get every prefix from the node.
+    pub fn served_by(&self, router: &RouterNode, stored: &SessionSettings) -> BTreeSet<Audience> {
+        let announced = self.announced_by(router, stored).into_iter();
+        announced
+            .filter(|(_, announces)| *announces == Announces::All)
+            .map(|(audience, _)| audience)
+            .collect()
+    }
+
+    /// Whether any node in service, other than this one, can have a session with the audience.
+    pub fn another_could_serve(&self, audience: &Audience, router: &RouterNode) -> bool {
+        let mut others = self
+            .nodes
+            .iter()
+            .filter(|other| other.name != router.name && !other.is_out_of_service);
+        others.any(|other| {
+            other.wanted_sessions().any(|session| {
+                session.audience() == *audience
+                    && other.can_bring_up(session)
+                    && !session.over_quota
+            })
         })
     }
 
@@ -123,7 +163,7 @@ impl Routers {
 }
 
 impl RouterNode {
-    pub(super) fn new(name: &NodeName, node: &Arc<Node>) -> Self {
+    pub(crate) fn new(name: &NodeName, node: &Arc<Node>) -> Self {
         Self {
             name: name.clone(),
             node: node.clone(),
@@ -146,9 +186,29 @@ impl RouterNode {
         match self.drain {
             _ if self.is_withdrawn => DrainState::Drained,
             DrainStage::Unmarked => DrainState::Active,
-            DrainStage::Marked(_) | DrainStage::Blocked(_) => DrainState::Waiting,
+            DrainStage::Held | DrainStage::Marked(_) | DrainStage::Blocked(_) => {
+                DrainState::Waiting
+            }
             DrainStage::Draining => DrainState::Draining,
         }
+    }
+
+    /// Why a marked node is not drained yet, as a sentence.
+    pub fn drain_obstacle(&self) -> Option<Cause> {
+        let name = vec![self.name.clone()];
+        match self.drain {
+            _ if self.is_withdrawn => None,
+            DrainStage::Unmarked | DrainStage::Marked(_) => None,
+            DrainStage::Held => Some(Cause::DrainHeld(name)),
+            DrainStage::Blocked(_) => Some(Cause::DrainBlocked(name)),
+            DrainStage::Draining => Some(Cause::Draining(name)),
+        }
+    }
+
+    /// The audiences that it has a wanted session with just now.
+    pub(super) fn audiences(&self) -> impl Iterator<Item = Audience> {
+        let up = self.wanted_sessions().filter(|session| session.is_up());
+        up.map(ExpectedSession::audience)
     }
 
     pub(super) fn is_draining(&self) -> bool {
@@ -207,12 +267,20 @@ impl ExpectedSession {
         Self {
             neighbor,
             peer_set: None,
+            server: None,
             peer: None,
             up: None,
             bfd_up: None,
             announces: Announces::All,
             outgoing: false,
             over_quota: false,
+        }
+    }
+
+    pub(super) fn audience(&self) -> Audience {
+        Audience {
+            server: self.server.clone(),
+            is_ipv6: self.neighbor.is_ipv6(),
         }
     }
 

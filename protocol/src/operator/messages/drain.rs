@@ -13,7 +13,7 @@ pub enum DrainState {
     Active,
     /// It is marked, and announces until another node is seen to.
     Waiting,
-    /// The writes that withdraw its routes are under way.
+    /// Its FRRConfigurations, or OVN's copies of them, have yet to change.
     Draining,
     Drained,
 }

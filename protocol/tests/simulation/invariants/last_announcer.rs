@@ -1,6 +1,7 @@
 //! No write of the operator's may take away a prefix's last announcer.
 
 use peerkeeper_protocol::{
+    Time,
     api::Platform,
     cluster::NodeName,
     model::{Announcers, World},
@@ -11,7 +12,16 @@ use super::InvariantChecker;
 use crate::expected;
 
 impl InvariantChecker {
+    pub fn note_announcers(&mut self, announcers: &Announcers, now: Time) {
+        self.announced_since
+            .retain(|prefix, _| announcers.contains_key(prefix));
+        for prefix in announcers.keys() {
+            self.announced_since.entry(*prefix).or_insert(now);
+        }
+    }
+
     pub(super) fn check_last_announcer(&mut self, world: &mut World, before: &Announcers) {
+        self.note_announcers(before, world.now);
         let after = world.announcers();
         let Some((prefix, nodes)) = before
             .iter()
@@ -27,8 +37,9 @@ impl InvariantChecker {
             .map(|(key, _)| key.name().into())
             .collect();
         let is_avoidable = able.len() > 1 && able.iter().any(|node| nodes.contains(node));
-        // The node that was to take over may have failed too recently for the operator to know.
-        let reported_by = self.disturbed + world.openshift.session_poll + world.ec2.listing_lag;
+        // A session may have failed, or the first may have come up, too recently for the operator to know.
+        let last_news = self.disturbed.max(self.announced_since[prefix]);
+        let reported_by = last_news + world.openshift.session_poll + world.ec2.listing_lag;
         let is_informed = self.must_have_seen(reported_by, world.now);
         self.require(
             !(is_wanted && is_avoidable && is_informed),

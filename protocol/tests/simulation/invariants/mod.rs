@@ -11,6 +11,7 @@ use std::{
 };
 
 use fastrand::Rng;
+use ipnet::IpNet;
 use peerkeeper_protocol::{
     ApiVersion, Time,
     cloud::{
@@ -98,6 +99,7 @@ pub struct InvariantChecker {
     pending: Option<PendingWrite>,
     /// Who announced what before it, if it is a write that can change that.
     announcers: Option<Announcers>,
+    announced_since: BTreeMap<IpNet, Time>,
 }
 
 impl InvariantChecker {
@@ -134,6 +136,7 @@ impl InvariantChecker {
             last_written: BTreeMap::new(),
             pending: None,
             announcers: None,
+            announced_since: BTreeMap::new(),
         }
     }
 

@@ -6,17 +6,22 @@
 #[cfg(test)]
 mod tests;
 
+use std::{collections::BTreeSet, time::Duration};
+
 use super::{
     group::Group,
     loading::Nodes,
     observed::{DrainStage, NodeMemory, Observed},
-    router_node::{Announces, RouterNode, Routers, SessionEvidence},
+    router_node::{Announces, Audience, RouterNode, Routers, SessionEvidence},
 };
 use crate::{
     Time,
     cluster::{DrainMark, NodeName},
     operator::messages::DrainDecision,
 };
+
+/// The first network takes a while to be announced. That is no reason to cancel a drain.
+const SILENCE_ALLOWED: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
 pub(super) struct Drains {
@@ -27,6 +32,7 @@ pub(super) struct Drains {
     pub wake: Option<Time>,
     /// Whether a marked node waits for another whose routes may yet come.
     pub is_waiting: bool,
+    pub silent_since: Option<Time>,
 }
 
 /// Moves each node's [`DrainStage`] in `nodes`.
@@ -44,6 +50,9 @@ pub(super) fn plan(
         nodes,
         drains: Drains::default(),
     };
+    if routers.nothing_is_announced {
+        step.drains.silent_since = observed.memory.silent_since.or(Some(observed.now));
+    }
     for router in &routers.nodes {
         step.follow_mark(router, acting);
     }
@@ -92,26 +101,23 @@ impl<'a> Step<'a> {
     }
 
     fn follow_mark(&mut self, router: &'a RouterNode, acting: bool) {
-        let marked = DrainStage::Marked(self.observed.now);
-        // The evidence for a drain that cannot be carried out now would be stale by then.
-        let is_held_up = !router.is_withdrawn && (!acting || !self.can_be_written(router));
-        match (self.stage(router), mark_of(self.observed, router)) {
-            (DrainStage::Unmarked, Some(_)) => self.set(router, marked, None),
-            (DrainStage::Draining, Some(_)) if is_held_up => self.set(router, marked, None),
-            (DrainStage::Draining, None) if acting => {
+        let is_marked = mark_of(self.observed, router).is_some();
+        let can_be_written = acting
+            && self.groups_of(router).next().is_some()
+            && self.groups_of(router).all(|group| !group.held);
+        match self.stage(router) {
+            DrainStage::Draining if !is_marked && acting => {
                 self.set(router, DrainStage::Unmarked, Some(DrainDecision::Undrain))
             }
-            (DrainStage::Marked(_) | DrainStage::Blocked(_), None) => {
-                self.set(router, DrainStage::Unmarked, None)
+            DrainStage::Draining if router.is_withdrawn => {}
+            _ if !is_marked => self.set(router, DrainStage::Unmarked, None),
+            // The evidence for a drain that cannot be carried out now would be stale by then.
+            _ if !can_be_written => self.set(router, DrainStage::Held, None),
+            DrainStage::Unmarked | DrainStage::Held => {
+                self.set(router, DrainStage::Marked(self.observed.now), None)
             }
-            (DrainStage::Unmarked, None)
-            | (DrainStage::Draining, _)
-            | (DrainStage::Marked(_) | DrainStage::Blocked(_), Some(_)) => {}
+            DrainStage::Marked(_) | DrainStage::Blocked(_) | DrainStage::Draining => {}
         }
-    }
-
-    fn can_be_written(&self, router: &'a RouterNode) -> bool {
-        self.groups_of(router).next().is_some() && self.groups_of(router).all(|group| !group.held)
     }
 
     /// The nodes that are in service and are not to be drained.
@@ -126,34 +132,65 @@ impl<'a> Step<'a> {
             .filter(|(_, node)| node.drain != DrainStage::Draining)
     }
 
+    /// The audiences that the node's routes matter to. IPv6 neighbors do not, without an IPv6 network.
+    fn audiences_of(&self, router: &RouterNode) -> BTreeSet<Audience> {
+        let running = &self.observed.facts.running;
+        let has_ipv6 = running.is_empty() || running.values().any(|node| node.may_announce_ipv6());
+        router
+            .audiences()
+            .filter(|audience| has_ipv6 || !audience.is_ipv6)
+            .collect()
+    }
+
     /// A node that is about to be rebooted is a better way in than none.
     fn cancel_if_uncovered(&mut self) {
+        let (routers, now) = (self.routers, self.observed.now);
+        let silence_ends = self
+            .drains
+            .silent_since
+            .map(|since| since + SILENCE_ALLOWED);
+        let silence_ends = silence_ends.filter(|end| now < *end);
+        for router in &routers.nodes {
+            if self.stage(router) != DrainStage::Draining {
+                continue;
+            }
+            self.drains.wake = silence_ends;
+            if !self.may_be_covered(router, silence_ends.is_some()) {
+                self.set(
+                    router,
+                    DrainStage::Blocked(now),
+                    Some(DrainDecision::Cancel),
+                );
+            }
+        }
+    }
+
+    fn may_be_covered(&self, router: &RouterNode, silence_is_allowed: bool) -> bool {
         let routers = self.routers;
         let can_tell = match routers.evidence {
             SessionEvidence::PeerListing { .. } | SessionEvidence::SessionStates => true,
             SessionEvidence::Unknown | SessionEvidence::NoSource => false,
         };
-        let may_carry = |(router, node): (&RouterNode, &NodeMemory)| {
-            !can_tell
-                || router.is_in_doubt()
-                || routers.announced_by(router, &node.stored) > Some(Announces::Nothing)
-        };
-        if self.remaining().any(may_carry) {
-            return;
-        }
-        for router in &routers.nodes {
-            if self.stage(router) == DrainStage::Draining {
-                let blocked = DrainStage::Blocked(self.observed.now);
-                self.set(router, blocked, Some(DrainDecision::Cancel));
+        let mut served = BTreeSet::new();
+        for (other, node) in self.remaining() {
+            let is_not_read_yet = other.is_in_doubt() && other.ineligible.is_none();
+            if !can_tell || is_not_read_yet {
+                return true;
+            }
+            for (audience, announces) in routers.announced_by(other, &node.stored) {
+                if announces > Announces::Nothing || silence_is_allowed {
+                    served.insert(audience);
+                }
             }
         }
+        !served.is_empty() && served.is_superset(&self.audiences_of(router))
     }
 
     /// The marked nodes that still announce, in the order in which they were marked.
     fn waiting(&self) -> Vec<(Time, &'a RouterNode)> {
         let since = |router: &'a RouterNode| match self.stage(router) {
             DrainStage::Marked(since) | DrainStage::Blocked(since) => Some((since, router)),
-            DrainStage::Unmarked | DrainStage::Draining => None,
+            DrainStage::Unmarked | DrainStage::Held | DrainStage::Draining => None,
         };
         let mut waiting: Vec<_> = self.routers.nodes.iter().filter_map(since).collect();
         waiting.sort_by_key(|(since, _)| *since);
@@ -179,35 +216,43 @@ impl<'a> Step<'a> {
         let (Some(as_of), Some(mark)) = (as_of, mark_of(self.observed, router)) else {
             return;
         };
-        if !self.can_be_written(router) {
-            return;
-        }
-        let announces_all = |(other, node): &(&RouterNode, &NodeMemory)| {
+        let can_take_over = |(other, node): &(&RouterNode, &NodeMemory)| {
             other.name != router.name
                 && node.turn.is_none()
                 && !other.cannot_forward()
                 && !self.observed.facts.failed_reloads.contains_key(&other.name)
-                && self.routers.announced_by(other, &node.stored) == Some(Announces::All)
         };
-        let covers = self.remaining().filter(announces_all);
-        let first = covers
-            .map(|(other, node)| (as_of < node.believable_from(), other.name.clone()))
-            .min();
-        match first {
-            Some((false, cover)) => {
-                let decision = DrainDecision::Drain { mark, cover };
-                self.set(router, DrainStage::Draining, Some(decision));
-            }
-            None if self.stage(router) == DrainStage::Marked(since) => {
-                self.set(
-                    router,
-                    DrainStage::Blocked(since),
-                    Some(DrainDecision::Wait(mark)),
-                );
-            }
-            // There is a cover, but what is known of it is too old to count.
-            Some((true, _)) | None => {}
+        let others = || self.remaining().filter(can_take_over);
+        let seen_anew = others().filter(|(_, node)| as_of >= node.believable_from());
+        if let Some(cover) = self.cover_among(seen_anew, router) {
+            let decision = DrainDecision::Drain { mark, cover };
+            self.set(router, DrainStage::Draining, Some(decision));
+        } else if self.stage(router) == DrainStage::Marked(since)
+            && self.cover_among(others(), router).is_none()
+        {
+            self.set(
+                router,
+                DrainStage::Blocked(since),
+                Some(DrainDecision::Wait(mark)),
+            );
         }
+    }
+
+    /// One of the nodes that announce every network, if together they do so to all of the router's
+    /// audiences.
+    fn cover_among<'b>(
+        &self,
+        others: impl Iterator<Item = (&'b RouterNode, &'b NodeMemory)>,
+        router: &RouterNode,
+    ) -> Option<NodeName> {
+        let (mut cover, mut served) = (None, BTreeSet::new());
+        for (other, node) in others {
+            served.extend(self.routers.served_by(other, &node.stored));
+            if cover.is_none() && !served.is_empty() {
+                cover = Some(other.name.clone());
+            }
+        }
+        cover.filter(|_| served.is_superset(&self.audiences_of(router)))
     }
 
     fn ask_for_evidence(&mut self) {
@@ -219,6 +264,6 @@ impl<'a> Step<'a> {
         let (past, future): (Vec<Time>, Vec<Time>) = times.partition(|at| *at <= self.observed.now);
         self.drains.is_waiting = past.len() + future.len() > 1;
         self.drains.listing_from = past.into_iter().fold(*last_marked, Time::max);
-        self.drains.wake = future.into_iter().min();
+        self.drains.wake = future.into_iter().chain(self.drains.wake).min();
     }
 }

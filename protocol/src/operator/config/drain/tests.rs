@@ -138,3 +138,40 @@ fn the_configuration_can_opt_out() {
         ["node-1 NodeUndrained"]
     );
 }
+
+/// With a second session, to another route server.
+fn on_two_servers(number: u8, second_is_up: bool) -> RouterNode {
+    let mut router = router(number, "a", &[true, second_is_up]);
+    router.sessions[1].server = Some("second".into());
+    router
+}
+
+#[test]
+fn each_route_server_needs_another_node() {
+    let with_cover = |is_up| vec![cordoned(on_two_servers(1, true)), on_two_servers(2, is_up)];
+    let mut cluster = settled(2);
+    assert_eq!(
+        decide(&mut cluster, with_cover(false)),
+        ["node-1 DrainBlocked"]
+    );
+    assert_eq!(
+        decide(&mut cluster, with_cover(true)),
+        ["node-1 NodeDrained"]
+    );
+    assert_eq!(
+        decide(&mut cluster, with_cover(false)),
+        ["node-1 DrainCancelled"]
+    );
+}
+
+#[test]
+fn a_node_that_cannot_peer_does_not_keep_a_drain_from_being_cancelled() {
+    let without_zone = || RouterNode {
+        ineligible: Some(crate::status::Ineligible::NoZone),
+        ..router(3, "a", &[])
+    };
+    let mut cluster = settled(3);
+    decide(&mut cluster, vec![cordoned(up(1)), up(2), without_zone()]);
+    let nodes = vec![cordoned(up(1)), router(2, "a", &[false]), without_zone()];
+    assert_eq!(decide(&mut cluster, nodes), ["node-1 DrainCancelled"]);
+}

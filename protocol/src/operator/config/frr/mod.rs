@@ -258,6 +258,20 @@ impl Inputs<'_> {
             observed, rollout, ..
         } = self;
         let stored = observed.frr_objects.get(name)?;
+        // The webhook does not check a node that is labelled later. While one has two old objects that
+        // clash, it refuses every edit of either that keeps the node.
+        let is_in_conflict = |router: &RouterNode| {
+            let earlier = rollout
+                .old_objects
+                .iter()
+                .take_while(|other| *other != name);
+            earlier
+                .filter_map(|other| observed.frr_objects.get(other))
+                .any(|other| {
+                    other.router.selector.matches(&router.node.labels)
+                        && other.router.clashes_with(&stored.router)
+                })
+        };
         let may_go = |router: &&RouterNode| {
             let is_in_place = |group: &Group| {
                 targets
@@ -271,7 +285,7 @@ impl Inputs<'_> {
             let has_its_turn =
                 !rollout.outdated.contains(&router.name) || rollout.leaving.contains(&router.name);
             let is_drained = self.stays_out_of_groups(router) && !observed.is_drain_object(name);
-            is_drained || (has_its_turn && groups.all(is_in_place))
+            is_drained || is_in_conflict(router) || (has_its_turn && groups.all(is_in_place))
         };
         let selected = self
             .routers

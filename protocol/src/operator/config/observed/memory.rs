@@ -41,6 +41,8 @@ pub struct Memory {
     pub no_draining: bool,
     /// The last good value of the annotation. `None` if this run has seen none.
     pub hold_time: Option<Timer>,
+    /// Since when the cloud has had none of our routes.
+    pub silent_since: Option<Time>,
     pub relabelling: Relabelling,
     pub ovn_restart: OvnRestart,
     pub timers: Timers,
@@ -116,6 +118,8 @@ pub struct NodeMemory {
     pub has_changed: bool,
     /// When FRR was first seen to run it.
     pub loaded: Option<Time>,
+    /// Until then, frr-k8s's reports may be from before the node was out of service.
+    pub stale_until: Time,
     /// Until then, a session that is down may only be taking its new settings.
     pub reloading_until: Time,
     /// The wanted settings that the node was last seen to have.
@@ -128,6 +132,8 @@ pub struct NodeMemory {
 pub enum DrainStage {
     #[default]
     Unmarked,
+    /// It is marked, and its FRRConfigurations may not be changed.
+    Held,
     /// Its mark was first seen at this time, and nothing newer is known of the other nodes yet.
     Marked(Time),
     /// Likewise, and no other node would take over.

@@ -96,10 +96,21 @@ impl Observed<'_> {
         })
     }
 
-    /// Whether the stored FRRConfigurations have the node drained.
+    /// Whether the stored FRRConfigurations have the node drained, OVN's copies included.
     pub fn is_withdrawn(&self, name: &NodeName, node: &Node) -> bool {
         let object = self.frr_objects.get(&self.drain_object_name(name));
-        object.is_some_and(|stored| !stored.is_advertised) && !self.is_advertised_on(node)
+        let is_its_copy = |copy: &Stored| {
+            let is_for_our_networks = copy.copied_for.as_deref()
+                == Some(self.names().advertisement)
+                || copy
+                    .copy_of
+                    .as_ref()
+                    .is_some_and(|source| self.is_our_frr_object(source));
+            is_for_our_networks && copy.router.selector.matches(&node.labels)
+        };
+        object.is_some_and(|stored| !stored.is_advertised)
+            && !self.is_advertised_on(node)
+            && !self.frr_objects.values().any(is_its_copy)
     }
 
     /// The annotation's last good value. After a restart, only the stored objects know it.

@@ -18,7 +18,7 @@ use super::{
     groups::GroupPlan,
     loading::Nodes,
     observed::{NodeMemory, Observed, Turn},
-    router_node::{Announces, ExpectedSession, RouterNode, Routers, SessionEvidence},
+    router_node::{Announces, Audience, ExpectedSession, RouterNode, Routers, SessionEvidence},
 };
 use crate::{
     Time,
@@ -205,7 +205,10 @@ fn candidate(observed: &Observed, routers: &Routers, node: &Node, all: &[Node]) 
                 .as_ref()
                 .is_none_or(|peer| peer.state == State::Pending)
     };
+    let is_shared = |audience: &Audience| routers.another_could_serve(audience, router);
     Candidate {
+        serves: routers.served_by(router, stored),
+        needs: router.audiences().filter(is_shared).collect(),
         awaits_peers: health == Health::Down
             && !router.is_out_of_service
             && !router.is_draining()
@@ -244,7 +247,13 @@ fn health(routers: &Routers, node: &Node) -> Health {
     if !node.is_outdated() && !node.has_wanted_settings() {
         return Health::Down;
     }
-    match routers.announced_by(router, &memory.stored) {
+    let may_be_up = |session: &ExpectedSession| session.outgoing && session.up.is_none();
+    match routers
+        .announced_by(router, &memory.stored)
+        .into_values()
+        .max()
+    {
+        None if router.sessions.iter().any(may_be_up) => Health::Partial,
         None => Health::Down,
         Some(Announces::Nothing) => Health::Silent,
         Some(Announces::Some) => Health::Partial,

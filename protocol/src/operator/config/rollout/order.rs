@@ -3,9 +3,12 @@
 //! Each choice is made from what is observed. So a rollout resumes after a restart, halts at a node
 //! that does not come back, and is undone by undoing the edit.
 
+use std::collections::BTreeSet;
+
 use crate::{
     bgp::{Asn, Timer},
     cluster::NodeName,
+    operator::config::router_node::Audience,
 };
 
 /// What a node does for the traffic, from least to most.
@@ -26,6 +29,10 @@ pub(super) enum Health {
 pub(super) struct Candidate {
     pub name: NodeName,
     pub health: Health,
+    /// The audiences that get every prefix from it.
+    pub serves: BTreeSet<Audience>,
+    /// Its audiences that another node is meant to serve too.
+    pub needs: BTreeSet<Audience>,
     /// It still has the old settings.
     pub is_outdated: bool,
     /// Somebody else's FRRConfiguration would refuse it the new ones.
@@ -80,15 +87,23 @@ pub(super) fn choose(all: &[Candidate]) -> Choice {
     }
 
     let is_covered = |node: &Candidate| {
-        all.iter()
-            .any(|other| other.name != node.name && other.health == Health::Covers)
+        let covers = || {
+            let others = all.iter().filter(|other| other.name != node.name);
+            others.filter(|other| other.health == Health::Covers)
+        };
+        let is_served = |audience| covers().any(|other| other.serves.contains(audience));
+        covers().next().is_some() && node.needs.iter().all(is_served)
     };
     // A node that is down already goes last, since it might not come back and would halt the rest.
     let (mut carrying, mut idle): (Vec<_>, Vec<_>) =
         rest.into_iter().partition(|node| node.carries());
     carrying.sort_by_key(|node| (!node.was_chosen, node.health));
     idle.sort_by_key(|node| !node.was_chosen);
-    if let Some(node) = carrying.iter().find(|node| is_covered(node)) {
+    if idle.first().is_some_and(|node| node.was_chosen) {
+        // Its sessions may be down because of our write, whose reply has yet to come.
+        idle.retain(|node| node.was_chosen);
+        choice.nodes = names(idle);
+    } else if let Some(node) = carrying.iter().find(|node| is_covered(node)) {
         choice.nodes.push(node.name.clone());
     } else if let Some(first) = idle.first() {
         // With no node announcing, the routes may be hidden and not gone. So one goes first.
@@ -136,6 +151,8 @@ mod tests {
         Candidate {
             name: name.into(),
             health,
+            serves: BTreeSet::new(),
+            needs: BTreeSet::new(),
             is_outdated: true,
             is_stuck: false,
             is_out_of_service: false,
@@ -234,6 +251,24 @@ mod tests {
     }
 
     #[test]
+    fn a_node_waits_for_a_cover_with_each_of_its_audiences() {
+        let ipv6 = BTreeSet::from([Audience {
+            server: None,
+            is_ipv6: true,
+        }]);
+        let a = Candidate {
+            needs: ipv6.clone(),
+            ..old("a", Covers)
+        };
+        assert!(chosen(&[a.clone(), new("b", Covers)]).is_empty());
+        let b = Candidate {
+            serves: ipv6,
+            ..new("b", Covers)
+        };
+        assert_eq!(chosen(&[a, b]), ["a"]);
+    }
+
+    #[test]
     fn no_node_goes_while_another_waits_for_its_peers() {
         let waiting = Candidate {
             awaits_peers: true,
@@ -264,6 +299,14 @@ mod tests {
             ..old("b", Covers)
         };
         assert_eq!(chosen(&[old("a", Covers), earlier]), ["b"]);
+        let already_down = Candidate {
+            was_chosen: true,
+            ..old("c", Down)
+        };
+        assert_eq!(
+            chosen(&[old("a", Covers), old("b", Covers), already_down]),
+            ["c"]
+        );
         let stuck = Candidate {
             is_stuck: true,
             ..old("a", Covers)

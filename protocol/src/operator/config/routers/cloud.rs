@@ -227,6 +227,7 @@ impl<'a> CloudRouters<'a> {
             };
             ExpectedSession {
                 peer_set: Some(set.id.clone()),
+                server: Some(set.server.clone()),
                 peer: peer.cloned(),
                 announces: self
                     .routes

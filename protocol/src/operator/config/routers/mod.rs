@@ -116,7 +116,7 @@ fn reported_session(
     }
 }
 
-/// The node's sessions that are up, with neighbors that our objects have and that are not wanted.
+/// The node's sessions that may be up, with neighbors that our objects have and that are not wanted.
 fn outgoing_sessions(
     observed: &Observed,
     reported: &ReportedSessions,
@@ -137,7 +137,7 @@ fn outgoing_sessions(
     unwanted
         .into_iter()
         .map(session)
-        .filter(ExpectedSession::is_up)
+        .filter(|session| session.up != Some(false))
         .collect()
 }
 
@@ -184,7 +184,9 @@ fn declared_routers(
             }
         }
         // A neighbor that has left the spec stays until the session with a new one is up.
-        if !router.sessions.is_empty() && !router.sessions.iter().any(ExpectedSession::is_up) {
+        let can_be_seen = frr_k8s_evidence(observed.facts) != SessionEvidence::NoSource;
+        let one_is_up = router.sessions.iter().any(ExpectedSession::is_up);
+        if can_be_seen && !one_is_up && !router.sessions.is_empty() {
             let is_wanted = |address: &IpAddr| {
                 router
                     .sessions

@@ -125,19 +125,29 @@ fn undrained(routers: &Routers) -> impl Iterator<Item = &RouterNode> {
 
 /// Remarks on the nodes that are drained, or that should be.
 pub(super) fn drains(routers: &Routers) -> impl Iterator<Item = Cause> {
-    let (mut drained, mut blocked, mut bad_values) = (Vec::new(), Vec::new(), Vec::new());
-    for router in &routers.nodes {
-        if router.is_withdrawn {
-            drained.push(router.name.clone());
-        } else if matches!(router.drain, DrainStage::Blocked(_)) {
-            blocked.push(router.name.clone());
-        }
-        let bad_value = router.node.bad_drain_value.clone();
-        bad_values.extend(bad_value.map(|value| (router.name.clone(), value)));
-    }
+    let in_stage = |is_it: fn(DrainStage) -> bool| {
+        let nodes = undrained(routers).filter(move |router| is_it(router.drain));
+        nodes.map(|router| router.name.clone())
+    };
+    let drained = routers.nodes.iter().filter(|router| router.is_withdrawn);
+    let bad_values = routers
+        .nodes
+        .iter()
+        .filter_map(|router| Some((router.name.clone(), router.node.bad_drain_value.clone()?)));
     let causes = [
-        Cause::naming(drained, Cause::Drained),
-        Cause::naming(blocked, Cause::DrainBlocked),
+        Cause::naming(drained.map(|router| router.name.clone()), Cause::Drained),
+        Cause::naming(
+            in_stage(|stage| stage == DrainStage::Draining),
+            Cause::Draining,
+        ),
+        Cause::naming(
+            in_stage(|stage| matches!(stage, DrainStage::Blocked(_))),
+            Cause::DrainBlocked,
+        ),
+        Cause::naming(
+            in_stage(|stage| stage == DrainStage::Held),
+            Cause::DrainHeld,
+        ),
         Cause::naming(bad_values, Cause::BadDrainValues),
     ];
     causes.into_iter().flatten()
