@@ -5,7 +5,7 @@ use metrics::{
 };
 use peerkeeper_protocol::{
     cloud::{CloudError, Provider},
-    operator::messages::{DrainState, Metrics, PeeringMetrics},
+    operator::messages::{DrainState, HostRouteMetrics, Metrics, PeeringMetrics},
     printable,
     status::Phase,
 };
@@ -80,6 +80,10 @@ pub fn describe_metrics(routing_kind: &'static str) {
         "Router nodes, by how far they are drained."
     );
     describe_gauge!(
+        "peerkeeper_vm_addresses",
+        "Addresses of running VMs on networks that ask for host routes, by whether they have one."
+    );
+    describe_gauge!(
         "peerkeeper_resources",
         "Configurations and routings, by phase."
     );
@@ -96,6 +100,7 @@ pub fn describe_metrics(routing_kind: &'static str) {
     }
     set(&Metrics::Peering(PeeringMetrics::default()));
     set(&Metrics::Routings([0; 4]));
+    set(&Metrics::HostRoutes(HostRouteMetrics::default()));
 }
 
 pub(super) fn set(metrics: &Metrics) {
@@ -108,6 +113,10 @@ pub(super) fn set(metrics: &Metrics) {
             for phase in Phase::iter() {
                 resources("routing", phase, counts[phase as usize]);
             }
+        }
+        Metrics::HostRoutes(addresses) => {
+            gauge!("peerkeeper_vm_addresses", "route" => "host").set(addresses.routed as f64);
+            gauge!("peerkeeper_vm_addresses", "route" => "subnet").set(addresses.unrouted as f64);
         }
         Metrics::Peering(peering) => {
             for phase in Phase::iter() {

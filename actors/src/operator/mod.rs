@@ -144,6 +144,7 @@ impl<C: Cloud> Wiring<C> {
                 self.runtime.wish(&sender.contributor(), &key, contribution)
             }
             Command::Watch(kind) => self.runtime.watch(kind.as_str()),
+            Command::Unwatch(kind) => self.runtime.unwatch(kind.as_str()),
             Command::Read(reader, key) => self.read(reader, key, actors.clone()),
             Command::Tell(event) => tell(actors, [event]),
             Command::Survey(plan) => _ = spawn_local(self.clone().survey(plan, actors.clone())),

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use super::{ApiVersion, Invalid, REGION};
+use super::{ApiVersion, Invalid, REGION, RoutingSpec};
 use crate::{runtime::Source, text::clip};
 
 const GROUP: &str = "networking.openshift.io/";
@@ -104,8 +104,8 @@ impl Resource {
         )?;
         if source.kind == api.names().config_kind {
             api.config_spec(&content["spec"])?;
-        } else {
-            api.routing_spec(&content["spec"])?.check_host_bits()?;
+        } else if let RoutingSpec::Network(network) = api.routing_spec(&content["spec"])? {
+            network.check_host_bits()?;
         }
         Ok(Some(Self {
             api,

@@ -2,6 +2,7 @@
 
 mod convert;
 mod names;
+mod routing;
 mod schema;
 mod spec;
 mod v1alpha1;
@@ -68,7 +69,7 @@ impl ApiVersion {
             ],
             Self::V1beta1 => vec![
                 v1beta1::BGPCloudConfiguration::crd(),
-                v1beta1::BGPRouting::crd(),
+                routing::BGPRouting::crd(),
             ],
         };
         crds.into_iter().map(with_default_status).collect()
@@ -81,8 +82,11 @@ impl ApiVersion {
         }
     }
 
-    pub fn routing_spec(self, spec: &Value) -> Result<NetworkSpec, Invalid> {
-        read::<schema::RoutingSpec>(spec)?.network.try_into()
+    pub fn routing_spec(self, spec: &Value) -> Result<RoutingSpec, Invalid> {
+        match self {
+            Self::V1alpha1 => read::<v1alpha1::RoutingSpec>(spec)?.try_into(),
+            Self::V1beta1 => read::<routing::RoutingSpec>(spec)?.try_into(),
+        }
     }
 
     /// Adds the configuration's status fields that only this API version has.

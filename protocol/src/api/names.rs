@@ -17,7 +17,9 @@ pub const DRAIN: &str = "peerkeeper.io/drain";
 pub const HOLD_TIME: &str = "peerkeeper.io/hold-time";
 /// On the configuration: where its peers are, so that they are found after `spec.aws` is removed.
 pub const REGION: &str = "peerkeeper.io/region";
-/// On a network: the routing that holds it.
+/// On a routing: `"true"` has each VM's address announced by the node that runs it.
+pub const HOST_ROUTES: &str = "peerkeeper.io/host-routes";
+/// On a network, or on the RouteAdvertisements of a referenced one: the routing that holds it.
 pub const ROUTING_UID: &str = "peerkeeper.io/routing-uid";
 
 #[derive(Debug)]
@@ -47,6 +49,8 @@ pub struct Names {
     pub owner_references: bool,
     /// Whether a complete node inventory is stated without a cloud too.
     pub inventory_without_cloud: bool,
+    /// Whether a routing may ask for host routes.
+    pub host_routes: bool,
 }
 
 impl Names {
@@ -93,6 +97,7 @@ pub(super) static V1ALPHA1: Names = Names {
     summary_conditions: false,
     owner_references: false,
     inventory_without_cloud: true,
+    host_routes: false,
 };
 
 pub(super) static V1BETA1: Names = Names {
@@ -115,4 +120,5 @@ pub(super) static V1BETA1: Names = Names {
     summary_conditions: true,
     owner_references: true,
     inventory_without_cloud: false,
+    host_routes: true,
 };

@@ -103,11 +103,6 @@ pub fn group(
     Ok(group)
 }
 
-#[derive(Deserialize)]
-pub struct RoutingSpec {
-    pub network: Network,
-}
-
 /// The network to create and advertise.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Network {
@@ -182,11 +177,13 @@ impl NetworkSpec {
 }
 
 fn is_dns_label(text: &str) -> bool {
+    text.len() <= 63 && is_name_part(text)
+}
+
+/// Whether it may stand between the dots of an object's name.
+pub fn is_name_part(text: &str) -> bool {
     let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
-    (1..=63).contains(&text.len())
-        && text.chars().all(allowed)
-        && !text.starts_with('-')
-        && !text.ends_with('-')
+    !text.is_empty() && text.chars().all(allowed) && !text.starts_with('-') && !text.ends_with('-')
 }
 
 /// What is observed.

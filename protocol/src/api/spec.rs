@@ -11,6 +11,10 @@ use crate::{
 };
 
 name_type!(NetworkName);
+name_type! {
+    /// The name of a ClusterUserDefinedNetwork.
+    CudnName
+}
 
 /// A field that cannot be used, and why.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
@@ -86,6 +90,14 @@ pub struct CloudSpec {
 pub struct Group {
     pub selector: Labels,
     pub neighbors: Vec<Neighbor>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum RoutingSpec {
+    /// A network for the operator to create.
+    Network(NetworkSpec),
+    /// A network that the user has made.
+    Reference(CudnName),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -137,6 +137,14 @@ pub struct RoutingSpec {
     network: Network,
 }
 
+impl TryFrom<RoutingSpec> for super::RoutingSpec {
+    type Error = Invalid;
+
+    fn try_from(spec: RoutingSpec) -> Result<Self, Invalid> {
+        spec.network.try_into().map(Self::Network)
+    }
+}
+
 impl TryFrom<ConfigSpec> for super::ConfigSpec {
     type Error = Invalid;
 

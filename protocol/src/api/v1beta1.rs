@@ -1,4 +1,4 @@
-//! BGPCloudConfiguration and BGPRouting.
+//! BGPCloudConfiguration. BGPRouting is in [`super::routing`].
 
 use std::collections::BTreeMap;
 
@@ -9,7 +9,7 @@ use serde_json::{Value, json, value::RawValue};
 
 use super::{
     Details, Invalid, Platform,
-    schema::{self, Aws, CommonStatus, Network},
+    schema::{self, Aws, CommonStatus},
 };
 use crate::{
     bgp::{Asn, Liveness},
@@ -157,36 +157,6 @@ struct GroupStatus {
     node_selector: Option<Labels>,
     #[schemars(length(max = MOST_NEIGHBORS))]
     neighbors: Option<Vec<Neighbor>>,
-}
-
-/// One network to create, and to advertise to the cluster's BGP neighbors.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema, CustomResource)]
-#[kube(
-    group = "networking.openshift.io",
-    version = "v1beta1",
-    kind = "BGPRouting",
-    plural = "bgproutings"
-)]
-#[kube(
-    status = "CommonStatus",
-    shortname = "bgpr",
-    category = "networking",
-    doc = "A network that is routable over BGP"
-)]
-#[kube(printcolumn = r#"{"name":"Network","type":"string","jsonPath":".spec.network.name"}"#)]
-#[kube(printcolumn = r#"{"name":"Phase","type":"string","jsonPath":".status.phase"}"#)]
-#[kube(
-    printcolumn = r#"{"name":"Available","type":"string","jsonPath":".status.conditions[?(@.type==\"Available\")].status"}"#
-)]
-#[kube(
-    printcolumn = r#"{"name":"Reason","type":"string","jsonPath":".status.conditions[?(@.type==\"Available\")].reason"}"#
-)]
-#[kube(printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#)]
-#[kube(
-    printcolumn = r#"{"name":"Message","type":"string","priority":1,"jsonPath":".status.conditions[?(@.type==\"Available\")].message"}"#
-)]
-pub struct RoutingSpec {
-    network: Network,
 }
 
 impl TryFrom<ConfigSpec> for super::ConfigSpec {

@@ -8,7 +8,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 use strum::IntoEnumIterator;
 
-use super::{DrainMark, Running, flag};
+use super::{DrainMark, Running, Vm, flag};
 use crate::{
     api::NetworkName,
     cloud::{ClusterId, InstanceId, Provider, Zone},
@@ -32,6 +32,10 @@ pub enum Fact {
     Cluster(ClusterId),
     /// A namespace that can join this network.
     Namespace(NetworkName),
+    /// The labels of a namespace that can have a primary network.
+    NamespaceLabels(Arc<Labels>),
+    /// A VM that has not finished, and is not being deleted.
+    Vm(Arc<Vm>),
     /// A resource of the API version that is not served: a routing's network, or `None` for a configuration.
     #[serde(rename = "Unserved")]
     OtherVersion(Option<NetworkName>),
@@ -126,7 +130,23 @@ impl Fact {
             | Self::ReloadFailed(_)
             | Self::Running(_)
             | Self::Workload(_)
+            | Self::NamespaceLabels(_)
+            | Self::Vm(_)
             | Self::Cluster(_) => None,
+        }
+    }
+
+    pub fn into_labels(self) -> Option<Arc<Labels>> {
+        match self {
+            Self::NamespaceLabels(labels) => Some(labels),
+            _ => None,
+        }
+    }
+
+    pub fn into_vm(self) -> Option<Arc<Vm>> {
+        match self {
+            Self::Vm(vm) => Some(vm),
+            _ => None,
         }
     }
 
@@ -296,6 +316,17 @@ impl Fact {
         Ok(labels
             .and_then(|mut labels| labels.remove(super::ovn::NETWORK_LABEL))
             .map(|network| Self::Namespace(network.into())))
+    }
+
+    pub fn namespace_labels(text: &str) -> serde_json::Result<Option<Self>> {
+        let (meta, ..): (_, Ignored, Ignored) = parts(text)?;
+        Ok(meta
+            .labels
+            .map(|labels| Self::NamespaceLabels(Arc::new(labels))))
+    }
+
+    pub fn vm(text: &str) -> serde_json::Result<Option<Self>> {
+        Ok(Vm::read(text)?.map(|vm| Self::Vm(Arc::new(vm))))
     }
 
     pub fn other_version(text: &str) -> serde_json::Result<Option<Self>> {

@@ -8,7 +8,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{NeighborSettings, Selector, SessionSettings, items, managed_by};
+use super::{NeighborSettings, Selector, SessionSettings, host_routes, items, managed_by};
 use crate::{
     api::MANAGED_BY,
     bgp::{Asn, Liveness, Neighbor, Timer},
@@ -24,7 +24,7 @@ pub const ADVERTISED_LABEL: &str = "peerkeeper.io/advertise";
 pub const COPY_ANNOTATION: &str = "k8s.ovn.org/route-advertisements";
 
 /// Fields that change what FRR does, so that finding one set that we did not set is drift.
-const EXACT: [&str; 20] = [
+pub(super) const EXACT: [&str; 20] = [
     "spec.nodeSelector",
     "spec.raw",
     "spec.bgp.bfdProfiles",
@@ -355,6 +355,10 @@ pub struct Stored {
 impl Stored {
     pub fn is_managed_by(&self, manager: &str) -> bool {
         self.manager.as_deref() == Some(manager)
+    }
+
+    pub fn has_host_routes(&self) -> bool {
+        self.is_managed_by(host_routes::MANAGER)
     }
 
     pub fn read(object: &Object) -> Self {

@@ -3,9 +3,12 @@
 mod drain_mark;
 mod facts;
 pub mod frr;
+pub mod host_routes;
+pub mod network_ref;
 pub mod ovn;
 mod running;
 mod selector;
+mod vm;
 
 pub use drain_mark::DrainMark;
 pub use facts::*;
@@ -13,12 +16,14 @@ pub use running::{NeighborSettings, Running, SessionSettings};
 pub use selector::Selector;
 use serde::Deserialize;
 use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+pub use vm::{Binding, Vm};
 
 use crate::{
-    api::MANAGED_BY,
+    api::{ApiVersion, MANAGED_BY},
     cloud::aws::CREDENTIALS_REQUEST,
     labels::Labels,
-    object::{Object, ObjectKey},
+    object::{Object, ObjectKey, Uid},
     runtime::Source,
     text::clip,
 };
@@ -48,6 +53,22 @@ pub const CRDS: Source = Source::new(
 pub const NAMESPACES: Source = Source {
     labels: Some("cluster-udn,k8s.ovn.org/primary-user-defined-network"),
     ..Source::new("v1", "Namespace", "namespaces")
+};
+/// The namespaces that can have a primary network, for a network's own selector to choose from. Its
+/// kind is made up, because [`NAMESPACES`] has the real one.
+pub const PRIMARY_NAMESPACES: Source = Source {
+    labels: Some(ovn::PRIMARY_LABEL),
+    on_demand: true,
+    ..Source::new("v1", "PrimaryNamespace", "namespaces")
+};
+pub const VMS: Source = Source {
+    on_demand: true,
+    page_size: 50,
+    ..Source::new(
+        "kubevirt.io/v1",
+        "VirtualMachineInstance",
+        "virtualmachineinstances",
+    )
 };
 pub const FRR_PODS: Source = Source {
     namespace: Some(FRR_NAMESPACE),
@@ -127,6 +148,12 @@ impl Metadata {
             .is_some_and(|label| label == manager)
     }
 
+    pub fn is_owned_by(&self, uid: &Uid) -> bool {
+        self.owner_references
+            .iter()
+            .any(|owner| owner["uid"] == uid.as_str())
+    }
+
     pub fn is_set(&self, annotation: &str) -> bool {
         self.flag(annotation) == Some(Ok(true))
     }
@@ -151,6 +178,21 @@ pub fn crd_of(source: &Source) -> ObjectKey {
 
 pub(crate) fn items(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
+}
+
+/// The first `bytes` bytes of the text's SHA-256, in hex.
+fn short_hash(text: &str, bytes: usize) -> String {
+    let hash = Sha256::digest(text);
+    hash.iter()
+        .take(bytes)
+        .map(|byte| format!("{byte:02x}"))
+        .collect()
+}
+
+/// A reference that lets the garbage collector delete an object once its routing is gone.
+fn owned_by_routing(routing: &ObjectKey, uid: &Uid) -> Value {
+    let api_version = ApiVersion::V1beta1.names().api_version;
+    json!([{"apiVersion": api_version, "kind": routing.kind(), "name": routing.name(), "uid": uid, "controller": true}])
 }
 
 fn managed_by(manager: &str) -> Value {

@@ -6,11 +6,14 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Metadata, Selector, frr::ADVERTISED_LABEL, items, managed_by};
+use super::{
+    CUDNS, Metadata, Selector, frr::ADVERTISED_LABEL, host_routes, items, managed_by,
+    network_ref::OPT_IN_LABEL,
+};
 use crate::{
     api::{ApiVersion, MANAGED_BY, NetworkName, ROUTING_UID},
     labels::Labels,
-    object::{Condition, ConditionStatus, Object, Shape, Uid},
+    object::{Condition, ConditionStatus, Object, ObjectKey, Shape, Uid},
     text::clip,
 };
 
@@ -18,6 +21,11 @@ pub const PRIMARY_LABEL: &str = "k8s.ovn.org/primary-user-defined-network";
 pub const NETWORK_LABEL: &str = "cluster-udn";
 pub const NETWORK_PREFIX: &str = "cluster-udn-";
 pub const ADVERTISE_LABEL: &str = "advertise";
+
+/// The ClusterUserDefinedNetwork for a routing's `spec.network.name`.
+pub fn network_key(name: &str) -> ObjectKey {
+    CUDNS.key(&format!("{NETWORK_PREFIX}{name}"))
+}
 
 /// A range that a network must keep clear of.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -188,6 +196,16 @@ impl Verdict {
     }
 }
 
+#[derive(
+    Clone, Copy, Debug, PartialEq, Serialize, Deserialize, strum::Display, strum::EnumString,
+)]
+pub enum Topology {
+    Layer2,
+    Layer3,
+    Localnet,
+    Unknown,
+}
+
 /// A ClusterUserDefinedNetwork that exists.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Network {
@@ -200,8 +218,11 @@ pub struct Network {
     pub labelled_to_advertise: bool,
     pub holder: Option<Uid>,
     pub subnets: Vec<IpNet>,
-    /// Layer2 and Primary, as ours are.
-    pub adoptable: bool,
+    pub topology: Topology,
+    /// It is the primary network of its namespaces. Only Layer2 and Layer3 networks can be.
+    pub is_primary: bool,
+    /// The value of its opt-in label.
+    pub opt_in: Option<Uid>,
     pub verdict: Verdict,
 }
 
@@ -224,6 +245,10 @@ impl Network {
             (Verdict::Accepted, refused @ Verdict::Refused(_)) => refused,
             (created, _) => created,
         };
+        let topology = network["topology"]
+            .as_str()
+            .and_then(|name| name.parse().ok());
+        let topology = topology.unwrap_or(Topology::Unknown);
         Self {
             uid: object.uid.clone(),
             deleting: object.deleting,
@@ -240,9 +265,28 @@ impl Network {
             subnets: subnets
                 .filter_map(|subnet| subnet.get("cidr").unwrap_or(subnet).as_str()?.parse().ok())
                 .collect(),
-            adoptable: network["topology"] == "Layer2" && network["layer2"]["role"] == "Primary",
+            topology,
+            is_primary: match topology {
+                Topology::Layer2 => network["layer2"]["role"] == "Primary",
+                Topology::Layer3 => network["layer3"]["role"] == "Primary",
+                Topology::Localnet | Topology::Unknown => false,
+            },
+            opt_in: metadata
+                .labels
+                .get(OPT_IN_LABEL)
+                .map(|uid| uid.as_str().into()),
             verdict,
         }
+    }
+
+    pub fn has_opted_in(&self) -> bool {
+        self.opt_in.as_ref() == Some(&self.uid)
+    }
+
+    /// Whether a routing with `spec.network` may take it over. One that has opted in to being
+    /// referenced stays its user's.
+    pub fn is_adoptable(&self) -> bool {
+        self.topology == Topology::Layer2 && self.is_primary && (self.ours || !self.has_opted_in())
     }
 
     /// With no `subnets`, a network that is absent stays absent.
@@ -267,6 +311,11 @@ impl Network {
     }
 }
 
+/// The selector by which a ClusterUserDefinedNetwork picks its namespaces.
+pub fn namespace_selector(network: &Object) -> Selector {
+    Selector::read(&network.content.value()["spec"]["namespaceSelector"])
+}
+
 /// Which FRRConfigurations our RouteAdvertisements selects. It never selects a drained node's.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Sources {
@@ -274,11 +323,11 @@ pub enum Sources {
     Ours,
     /// It starts out selecting all. After that the selector is left alone, so the user may narrow it.
     All,
-    /// Likewise, but the stored selector is empty, and has yet to leave out drained nodes.
+    /// Likewise, but the stored selector has yet to leave out drained nodes.
     AllButDrainedNodes,
 }
 
-fn not_drained() -> Value {
+pub(super) fn not_drained() -> Value {
     json!({"key": ADVERTISED_LABEL, "operator": "NotIn", "values": ["false"]})
 }
 
@@ -286,29 +335,37 @@ fn wide_selector() -> Value {
     json!({"matchExpressions": [not_drained()]})
 }
 
+/// The fields of a RouteAdvertisements in which nobody else may add anything. The last is left to the
+/// user while it selects every source.
+pub(super) const ADVERTISEMENT_FIELDS: [&str; 4] = [
+    "spec.nodeSelector",
+    "spec.networkSelectors",
+    "spec.targetVRF",
+    "spec.frrConfigurationSelector",
+];
+
+/// The spec that advertises the networks with these labels, less its choice of sources.
+pub(super) fn advertisement_spec(labels: &Labels) -> Value {
+    json!({
+        "nodeSelector": {},
+        "advertisements": ["PodNetwork"],
+        "networkSelectors": [{
+            "networkSelectionType": "ClusterUserDefinedNetworks",
+            "clusterUserDefinedNetworkSelector": {"networkSelector": {"matchLabels": labels}},
+        }],
+    })
+}
+
 pub fn advertisement_shape(manager: &str, sources: Sources) -> Shape {
     let managers = ApiVersion::ALL.map(|api| api.names().manager);
     let advertised: Labels = [(ADVERTISE_LABEL.to_owned(), "true".to_owned())].into();
-    let mut content = json!({
-        "metadata": {"labels": managed_by(manager)},
-        "spec": {
-            "nodeSelector": {},
-            "advertisements": ["PodNetwork"],
-            "networkSelectors": [{
-                "networkSelectionType": "ClusterUserDefinedNetworks",
-                "clusterUserDefinedNetworkSelector": {"networkSelector": {"matchLabels": advertised}},
-            }],
-        },
-    });
-    let mut exact = vec![
-        "spec.nodeSelector",
-        "spec.networkSelectors",
-        "spec.targetVRF",
-    ];
+    let mut content = json!({"metadata": {"labels": managed_by(manager)}, "spec": advertisement_spec(&advertised)});
     let selector = match sources {
         Sources::All => {
             let seed = json!({"spec": {"frrConfigurationSelector": wide_selector()}});
-            return Shape::amend(&content).seeded(&seed).exact(&exact);
+            return Shape::amend(&content)
+                .seeded(&seed)
+                .exact(&ADVERTISEMENT_FIELDS[..3]);
         }
         Sources::AllButDrainedNodes => wide_selector(),
         Sources::Ours => {
@@ -317,8 +374,7 @@ pub fn advertisement_shape(manager: &str, sources: Sources) -> Shape {
         }
     };
     content["spec"]["frrConfigurationSelector"] = selector;
-    exact.push("spec.frrConfigurationSelector");
-    Shape::create(&content).exact(&exact)
+    Shape::create(&content).exact(&ADVERTISEMENT_FIELDS)
 }
 
 /// A RouteAdvertisements' `frrConfigurationSelector`.
@@ -328,7 +384,20 @@ pub fn source_selector(object: &Object) -> Selector {
 
 /// Whether a RouteAdvertisements selects FRRConfigurations whoever made them.
 pub fn selects_every_source(object: &Object) -> bool {
-    [Selector::default(), Selector::read(&wide_selector())].contains(&source_selector(object))
+    let all_but_host_routes =
+        json!({"key": MANAGED_BY, "operator": "NotIn", "values": [host_routes::MANAGER]});
+    let wide = [
+        json!({}),
+        wide_selector(),
+        json!({"matchExpressions": [all_but_host_routes]}),
+    ];
+    wide.map(|selector| Selector::read(&selector))
+        .contains(&source_selector(object))
+}
+
+/// Whether it selects every source, a drained node's included.
+pub fn selects_drained_nodes(object: &Object) -> bool {
+    selects_every_source(object) && source_selector(object) != Selector::read(&wide_selector())
 }
 
 pub fn advertisement_verdict(object: &Object) -> Verdict {

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fmt};
 
 use ipnet::IpNet;
 
-use super::Inspection;
+use super::{Inspection, inspect::is_host_prefix};
 use crate::{
     api::DRAIN,
     cloud::Route,
@@ -90,7 +90,8 @@ fn verdict(
         if paths.announcers.contains(node) || paths.doubtful.contains(node) {
             announced.push(*prefix);
         }
-        if paths.announcers.iter().all(|announcer| announcer == node) {
+        // The subnet's route takes over from a host route.
+        if !is_host_prefix(prefix) && paths.announcers.iter().all(|announcer| announcer == node) {
             not_carried.push(*prefix);
         }
     }

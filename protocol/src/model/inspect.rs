@@ -11,14 +11,16 @@ use ipnet::IpNet;
 use super::{CallOutcome, Ec2, Faults, Harness, World};
 use crate::{
     ApiVersion,
-    api::NetworkName,
     cloud::{
-        CloudError, Failure, InstanceId, InterfaceId, Route, Topology,
+        CloudError, Failure, InstanceId, InterfaceId, Routes, Topology,
         aws::{Page, Query, Region},
     },
     object::{ObjectKey, Request},
-    operator::{Actor, Address, CloudWrite, Settings, config},
-    status::{Phase, Problem},
+    operator::{
+        Actor, Address, CloudWrite, Settings, config, host_routes::HostRoute,
+        messages::NodeForwarding, networks,
+    },
+    status::Problem,
 };
 
 /// Long enough for a stored condition that cannot be verified to be given up.
@@ -27,19 +29,17 @@ const INSPECTION_TIME: Duration = Duration::from_secs(60);
 /// Reads one page from the live cloud.
 pub type Reader<'a> = &'a mut dyn FnMut(&Region, &Query, Option<&str>) -> Result<Page, CloudError>;
 
-pub struct NetworkView {
-    pub routing: String,
-    pub network: Option<NetworkName>,
-    pub phase: Option<Phase>,
-    pub subnets: Vec<(IpNet, Option<Route>)>,
-}
-
 /// The state of the cluster and the cloud, as the state machines see it.
 pub struct Inspection {
     pub peering: config::Overview,
     pub topology: Option<Topology>,
-    pub networks: Vec<NetworkView>,
-    /// The nodes that each prefix leads to. `None` if nothing shows that.
+    pub networks: Vec<networks::Overview>,
+    /// `None` if the cloud's routes were not read.
+    pub routes: Option<Routes>,
+    pub host_routes: Vec<HostRoute>,
+    /// Whether each node that runs a pod of an advertised network forwards.
+    pub forwarding: NodeForwarding,
+    /// The nodes that each subnet and host route leads to. `None` if nothing shows that.
     pub paths: Option<BTreeMap<IpNet, config::Paths>>,
     /// Each problem, with the key of the resource that it concerns.
     pub problems: Vec<(ObjectKey, Problem)>,
@@ -113,15 +113,40 @@ pub(super) fn problems<F: Faults>(
     }
     if let Some(Actor::Networks(networks)) = harness.actor(&Address::Networks) {
         for routing in networks.overview() {
+            let key = api.names().routings().key(&routing.routing);
             problems.extend(
                 routing
                     .problems
-                    .iter()
-                    .map(|problem| (api.names().routings().key(routing.name), problem.clone())),
+                    .into_iter()
+                    .map(|problem| (key.clone(), problem)),
             );
         }
     }
     problems
+}
+
+/// The host routes that are stored, and those in our networks that the cloud still has.
+fn host_prefixes(
+    networks: &[networks::Overview],
+    routes: Option<&Routes>,
+    stored: &[HostRoute],
+) -> Vec<IpNet> {
+    let is_ours = |prefix: &&IpNet| {
+        let mut subnets = networks.iter().flat_map(|network| &network.subnets);
+        is_host_prefix(prefix) && subnets.any(|(subnet, _)| subnet.contains(*prefix))
+    };
+    let learned = routes
+        .into_iter()
+        .flat_map(Routes::keys)
+        .filter(is_ours)
+        .copied();
+    learned
+        .chain(stored.iter().map(|route| route.address.into()))
+        .collect()
+}
+
+pub(super) fn is_host_prefix(prefix: &IpNet) -> bool {
+    prefix.prefix_len() == prefix.max_prefix_len()
 }
 
 impl Inspection {
@@ -140,17 +165,25 @@ impl Inspection {
         harness.start(false);
         harness.run_for(INSPECTION_TIME);
 
-        let networks: Vec<NetworkView> = match harness.actor(&Address::Networks) {
-            Some(Actor::Networks(networks)) => networks.overview().map(NetworkView::from).collect(),
+        let (networks, routes): (Vec<_>, _) = match harness.actor(&Address::Networks) {
+            Some(Actor::Networks(networks)) => {
+                (networks.overview().collect(), networks.routes().cloned())
+            }
+            _ => Default::default(),
+        };
+        let host_routes = match harness.actor(&Address::HostRoutes) {
+            Some(Actor::HostRoutes(machine)) => machine.overview(),
             _ => Vec::new(),
         };
         let subnets = networks.iter().flat_map(|network| &network.subnets);
-        let subnets: BTreeSet<IpNet> = subnets.map(|(subnet, _)| subnet.trunc()).collect();
-        let (peering, topology, paths) = match harness.actor(&Address::Config) {
+        let mut subnets: BTreeSet<IpNet> = subnets.map(|(subnet, _)| subnet.trunc()).collect();
+        subnets.extend(host_prefixes(&networks, routes.as_ref(), &host_routes));
+        let (peering, topology, paths, forwarding) = match harness.actor(&Address::Config) {
             Some(Actor::Config(config)) => (
                 config.overview().clone(),
                 config.topology().cloned(),
                 config.paths(&subnets, harness.world.now),
+                config.forwarding().clone(),
             ),
             _ => Default::default(),
         };
@@ -170,6 +203,9 @@ impl Inspection {
             peering,
             topology,
             networks,
+            routes,
+            host_routes,
+            forwarding,
             paths,
             problems,
             failed_reads,
@@ -185,21 +221,5 @@ impl Inspection {
             .instances
             .first_key_value()
             .map(|(id, interface)| (id.clone(), interface.id.clone()))
-    }
-}
-
-impl From<crate::operator::networks::Overview<'_>> for NetworkView {
-    fn from(routing: crate::operator::networks::Overview) -> Self {
-        let subnets = routing
-            .subnets
-            .into_iter()
-            .map(|(subnet, route)| (subnet, route.cloned()))
-            .collect();
-        Self {
-            routing: routing.name.into(),
-            network: routing.network.cloned(),
-            phase: routing.phase,
-            subnets,
-        }
     }
 }

@@ -20,7 +20,7 @@ pub use drained::{Drained, Obstacle};
 pub use ec2::{Ec2, ModelPeer};
 pub use faults::{CallOutcome, DelayKind, Faults};
 pub use harness::Harness;
-pub use inspect::{Inspection, NetworkView, Reader};
+pub use inspect::{Inspection, Reader};
 pub use openshift::{Announcers, OpenShift, Sessions};
 pub use plan::{DroppedSession, Plan, Step, Unreachable};
 

@@ -143,6 +143,11 @@ impl Shape {
         }
     }
 
+    #[cfg(test)]
+    pub(crate) fn content(&self) -> Value {
+        self.content.value()
+    }
+
     /// Whether the object has this shape already.
     pub(super) fn fits(&self, object: &Object) -> bool {
         content::merge(object, &[self]).is_none()

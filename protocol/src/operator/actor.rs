@@ -7,6 +7,7 @@ use super::{
     config::Config,
     event_recorder::EventRecorder,
     forwarding::Forwarding,
+    host_routes::HostRoutes,
     messages::{Address, Command, Event},
     networks::Networks,
     peer_sync::PeerSync,
@@ -24,6 +25,7 @@ pub enum Actor {
     Config(Box<Config>),
     Networks(Box<Networks>),
     Workloads(Box<WorkloadIndex>),
+    HostRoutes(Box<HostRoutes>),
     PeerSync(Box<PeerSync>),
     /// AWS's peer writer.
     Endpoint(Box<Endpoint>),
@@ -38,6 +40,7 @@ impl Actor {
             Address::Config => Self::Config(Config::new(settings.clone()).into()),
             Address::Networks => Self::Networks(Networks::new(settings.api).into()),
             Address::Workloads => Self::Workloads(Box::default()),
+            Address::HostRoutes => Self::HostRoutes(HostRoutes::new().into()),
             Address::PeerSync => Self::PeerSync(PeerSync::new(settings.resync).into()),
             Address::PeerWriter(id) => match Provider::of_peer_set(id) {
                 Provider::Aws => Self::Endpoint(Endpoint::new(id.clone(), settings).into()),
@@ -74,8 +77,13 @@ impl Machine for Actor {
                 }
             }
             Self::Workloads(machine) => {
-                if let Event::Workloads(observed) = event {
-                    machine.fold(observed);
+                if let Event::Workloads(event) = event {
+                    machine.fold(event);
+                }
+            }
+            Self::HostRoutes(machine) => {
+                if let Event::HostRoutes(event) = event {
+                    machine.fold(event);
                 }
             }
             Self::PeerSync(machine) => {
@@ -111,6 +119,7 @@ impl Machine for Actor {
             Self::Config(machine) => machine.decide(now),
             Self::Networks(machine) => machine.decide(now),
             Self::Workloads(machine) => machine.decide(),
+            Self::HostRoutes(machine) => machine.decide(),
             Self::PeerSync(machine) => machine.decide(now),
             Self::Endpoint(machine) => machine.decide(now),
             Self::Forwarding(machine) => machine.decide(now),
@@ -127,6 +136,7 @@ impl Machine for Actor {
             Self::Throttle(machine) => machine.deadline(),
             // These wait for events, never for a time.
             Self::Workloads(_)
+            | Self::HostRoutes(_)
             | Self::Endpoint(_)
             | Self::Forwarding(_)
             | Self::EventRecorder(_) => None,
@@ -139,6 +149,7 @@ impl Machine for Actor {
             Self::Config(_)
             | Self::Networks(_)
             | Self::Workloads(_)
+            | Self::HostRoutes(_)
             | Self::PeerSync(_)
             | Self::Forwarding(_)
             | Self::Throttle(_)
@@ -158,6 +169,7 @@ impl Machine for Actor {
             // Every pod in the cluster would flood the journal. What matters is recorded where it is told.
             Self::Workloads(_) | Self::Throttle(_) => true,
             Self::Networks(_)
+            | Self::HostRoutes(_)
             | Self::Endpoint(_)
             | Self::Forwarding(_)
             | Self::EventRecorder(_) => false,

@@ -1,15 +1,102 @@
 //! Writes to the API server in words, for `plan` and `history`.
 
+use std::{collections::BTreeSet, fmt, net::IpAddr};
+
 use serde_json::{Value, json};
 
 use crate::{
-    cluster::{ADVERTISEMENTS, CUDNS, FRR_CONFIGURATIONS, NETWORK, frr, items},
+    cluster::{
+        ADVERTISEMENTS, CUDNS, FRR_CONFIGURATIONS, NETWORK, frr, host_routes, items, network_ref,
+    },
     object::{Object, ObjectKey, Request},
     text::few,
 };
 
 /// The verb for this write, and why the operator makes it. `None` for a read.
 pub fn explain(
+    request: &Request,
+    key: &ObjectKey,
+    stored: Option<&Object>,
+) -> Option<(&'static str, String)> {
+    let (verb, why) = explain_any(request, key, stored)?;
+    let change = HostRouteChange::of(request, key, stored);
+    Some((verb, change.map_or(why, |change| change.to_string())))
+}
+
+/// The host routes that one write adds and withdraws.
+pub(super) struct HostRouteChange {
+    object: host_routes::Stored,
+    added: Vec<IpAddr>,
+    withdrawn: Vec<IpAddr>,
+}
+
+impl HostRouteChange {
+    /// `None` for a write to any other object.
+    pub fn of(request: &Request, key: &ObjectKey, stored: Option<&Object>) -> Option<Self> {
+        if !host_routes::is_key(key) {
+            return None;
+        }
+        let mut content = stored
+            .map(|stored| stored.content.value())
+            .unwrap_or_default();
+        let before = host_routes::Stored::read(&content);
+        let after = match request {
+            Request::Create(body) | Request::Merge(body) => {
+                json_patch::merge(&mut content, &body.value());
+                host_routes::Stored::read(&content)
+            }
+            Request::Delete(_) => None,
+            Request::Read
+            | Request::Finalize(_)
+            | Request::TrimStatus(_)
+            | Request::ApplyStatus(_) => return None,
+        };
+        let [old, new] = [&before, &after].map(|object| {
+            let addresses = object.iter().flat_map(|object| &object.addresses);
+            addresses.copied().collect::<BTreeSet<_>>()
+        });
+        Some(Self {
+            object: after.or(before)?,
+            added: new.difference(&old).copied().collect(),
+            withdrawn: old.difference(&new).copied().collect(),
+        })
+    }
+
+    pub fn subjects(&self) -> Vec<String> {
+        let addresses = self
+            .added
+            .iter()
+            .chain(&self.withdrawn)
+            .map(ToString::to_string);
+        addresses
+            .chain([
+                self.object.hostname.clone(),
+                self.object.routing.name().to_owned(),
+            ])
+            .collect()
+    }
+}
+
+impl fmt::Display for HostRouteChange {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let node = &self.object.hostname;
+        let (added, withdrawn) = (few(&self.added, ", "), few(&self.withdrawn, ", "));
+        match (added.is_empty(), withdrawn.is_empty()) {
+            (true, true) => write!(
+                f,
+                "the host routes of {node} are to have the settings of its sessions"
+            ),
+            (false, true) => write!(f, "{node} is to announce the host routes to {added}"),
+            (true, false) => write!(f, "{node} is to withdraw the host routes to {withdrawn}"),
+            (false, false) => write!(
+                f,
+                "{node} is to announce the host routes to {added}, and withdraw those to {withdrawn}"
+            ),
+        }
+    }
+}
+
+fn explain_any(
     request: &Request,
     key: &ObjectKey,
     stored: Option<&Object>,
@@ -41,6 +128,8 @@ fn why_create(key: &ObjectKey, content: &Value) -> String {
             "a routing wants the network, with {}",
             few(subnets, " and ")
         )
+    } else if key.kind() == ADVERTISEMENTS.kind && network_ref::is_name(key.name()) {
+        "a routing refers to a network that has opted in".into()
     } else if key.kind() == ADVERTISEMENTS.kind {
         "there is a network to advertise".into()
     } else {
@@ -75,6 +164,8 @@ fn why_update(key: &ObjectKey, mut patch: Value, stored: Option<&Object>) -> Str
 fn why_delete(key: &ObjectKey) -> &'static str {
     if key.kind() == CUDNS.kind {
         "its routing is being deleted"
+    } else if key.kind() == ADVERTISEMENTS.kind && network_ref::is_name(key.name()) {
+        "its routing is being deleted, or its network has gone or opted out"
     } else if key.kind() == ADVERTISEMENTS.kind {
         "no network of ours needs it"
     } else if key.kind() == FRR_CONFIGURATIONS.kind {

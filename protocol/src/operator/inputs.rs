@@ -1,9 +1,9 @@
 //! Which kinds are followed, and which machines hear of each.
 
-use super::messages::{ConfigEvent, Event, NetworksEvent};
+use super::messages::{ConfigEvent, Event, HostRoutesEvent, NetworksEvent, WorkloadsEvent};
 use crate::{
     ApiVersion,
-    cluster::{self, Fact, Reduce},
+    cluster::{self, Fact, Reduce, host_routes},
     object::News,
     runtime::{Observed, Source},
 };
@@ -22,6 +22,7 @@ enum Listener {
     Config,
     Networks,
     Workloads,
+    HostRoutes,
 }
 
 #[derive(Clone)]
@@ -37,6 +38,7 @@ impl Input {
         let event = |listener: &Listener| match listener {
             Listener::Config => Some(ConfigEvent::News(news.clone()).into()),
             Listener::Networks => Some(NetworksEvent::News(news.clone()).into()),
+            Listener::HostRoutes => Some(HostRoutesEvent::News(of_host_routes(news)?).into()),
             // It has no ledger.
             Listener::Workloads => None,
         };
@@ -48,9 +50,25 @@ impl Input {
         let event = |listener: &Listener| match listener {
             Listener::Config => ConfigEvent::Observed(observed.clone()).into(),
             Listener::Networks => NetworksEvent::Observed(observed.clone()).into(),
-            Listener::Workloads => Event::Workloads(observed.clone()),
+            Listener::Workloads => WorkloadsEvent::Observed(observed.clone()).into(),
+            Listener::HostRoutes => HostRoutesEvent::Observed(observed.clone()).into(),
         };
         self.listeners.iter().map(event).collect()
+    }
+}
+
+/// The part of the news that is about host routes' objects.
+fn of_host_routes(news: &News) -> Option<News> {
+    match news {
+        News::Kind(kind, availability, keys) => {
+            let keys = keys.iter().filter(|key| host_routes::is_key(key)).cloned();
+            Some(News::Kind(
+                kind.clone(),
+                availability.clone(),
+                keys.collect(),
+            ))
+        }
+        News::Report(report) => host_routes::is_key(&report.key).then(|| news.clone()),
     }
 }
 
@@ -65,10 +83,15 @@ pub fn inputs(api: ApiVersion) -> Vec<Input> {
         on_demand: true,
         ..source
     };
+    let of_frr_objects = if served.host_routes {
+        &[Listener::Config, Listener::HostRoutes]
+    } else {
+        CONFIG
+    };
     let table = [
         (served.configs(), Owned, CONFIG),
         (cluster::NETWORK, Owned, CONFIG),
-        (cluster::FRR_CONFIGURATIONS, Owned, CONFIG),
+        (cluster::FRR_CONFIGURATIONS, Owned, of_frr_objects),
         (cluster::CREDENTIALS_REQUESTS, Owned, CONFIG),
         (cluster::NODES, Facts(Fact::node), CONFIG),
         (cluster::FRR_PODS, Facts(Fact::frr_pod), CONFIG),
@@ -93,6 +116,12 @@ pub fn inputs(api: ApiVersion) -> Vec<Input> {
             Facts(Fact::workload),
             &[Listener::Workloads],
         ),
+        (
+            cluster::PRIMARY_NAMESPACES,
+            Facts(Fact::namespace_labels),
+            &[Listener::Workloads, Listener::HostRoutes],
+        ),
+        (cluster::VMS, Facts(Fact::vm), &[Listener::HostRoutes]),
         (
             on_demand(other.routings()),
             Facts(Fact::other_version),

@@ -11,6 +11,7 @@ mod explain;
 mod finalizer_grace;
 mod forwarding;
 mod history;
+pub mod host_routes;
 mod inputs;
 mod live_reads;
 pub mod messages;

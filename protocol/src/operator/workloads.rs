@@ -3,14 +3,17 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     mem,
+    sync::Arc,
 };
 
 use serde::{Deserialize, Serialize};
 
-use super::messages::{Command, NetworksEvent, Workloads, if_changed};
+use super::messages::{Command, NetworksEvent, Workloads, WorkloadsEvent, if_changed};
 use crate::{
-    api::NetworkName,
-    cluster::{Fact, NAMESPACES, NodeName, WORKLOADS},
+    cluster::{
+        Fact, NAMESPACES, NodeName, PRIMARY_NAMESPACES, Selector, WORKLOADS, ovn::network_key,
+    },
+    labels::Labels,
     object::ObjectKey,
     runtime::{Availability, Observed},
     text::FEW,
@@ -22,13 +25,26 @@ use crate::{
 pub struct WorkloadIndex {
     /// Of every namespace, since a namespace can join a network after its pods have started.
     pods: BTreeMap<ObjectKey, Option<NodeName>>,
-    namespaces: BTreeMap<String, NetworkName>,
-    networks: BTreeMap<NetworkName, Usage>,
+    namespaces: BTreeMap<String, Namespace>,
+    /// How each referenced network picks its namespaces.
+    selectors: BTreeMap<ObjectKey, Selector>,
+    networks: BTreeMap<ObjectKey, Usage>,
     pods_listed: Availability,
     namespaces_listed: Availability,
+    labels_listed: Availability,
     sent_availability: Availability,
     #[serde(skip)]
-    changed: BTreeSet<NetworkName>,
+    changed: BTreeSet<ObjectKey>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+struct Namespace {
+    /// The network of ours that its label names.
+    named: Option<ObjectKey>,
+    /// They are followed only once a network is referenced.
+    labels: Option<Arc<Labels>>,
+    /// The networks that its pods count for. OVN gives it only one, but does not say which.
+    networks: Vec<ObjectKey>,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -67,55 +83,100 @@ impl Usage {
 }
 
 impl WorkloadIndex {
-    pub(super) fn fold(&mut self, observed: Observed<Fact>) {
-        match observed {
-            Observed::Kind(kind, availability) if kind.as_str() == NAMESPACES.kind => {
-                self.namespaces_listed = availability
+    pub(super) fn fold(&mut self, event: WorkloadsEvent) {
+        match event {
+            WorkloadsEvent::Observed(Observed::Kind(kind, availability)) => {
+                let listed = match kind.as_str() {
+                    kind if kind == NAMESPACES.kind => &mut self.namespaces_listed,
+                    kind if kind == PRIMARY_NAMESPACES.kind => &mut self.labels_listed,
+                    _ => &mut self.pods_listed,
+                };
+                *listed = availability;
             }
-            Observed::Kind(_, availability) => self.pods_listed = availability,
-            Observed::Fact(key, fact) if key.kind() == NAMESPACES.kind => {
-                self.set_namespace(key.name(), fact.and_then(Fact::into_network))
+            WorkloadsEvent::Observed(Observed::Fact(key, fact)) if key.kind() == WORKLOADS.kind => {
+                self.set_pod(key, fact)
             }
-            Observed::Fact(key, fact) => self.set_pod(key, fact),
+            WorkloadsEvent::Observed(Observed::Fact(key, fact)) => self.set_namespace(&key, fact),
+            WorkloadsEvent::Selector(network, selector) => {
+                self.selectors.remove(&network);
+                self.selectors
+                    .extend(selector.map(|selector| (network, selector)));
+                for name in Vec::from_iter(self.namespaces.keys().cloned()) {
+                    self.assign_networks(&name);
+                }
+            }
         }
     }
 
     fn set_pod(&mut self, key: ObjectKey, fact: Option<Fact>) {
-        let network = key.namespace().and_then(|name| self.namespaces.get(name));
-        self.changed.extend(network.cloned());
-        let mut usage = network.map(|network| self.networks.entry(network.clone()).or_default());
-        if let (Some(node), Some(usage)) = (self.pods.remove(&key), &mut usage) {
-            usage.remove(&key, node.as_ref());
-        }
+        let before = self.pods.remove(&key);
         if let Some(Fact::Workload(node)) = fact {
-            if let Some(usage) = usage {
+            self.pods.insert(key.clone(), node);
+        }
+        let namespace = key.namespace().and_then(|name| self.namespaces.get(name));
+        for network in namespace.iter().flat_map(|namespace| &namespace.networks) {
+            let usage = self.networks.entry(network.clone()).or_default();
+            if let Some(node) = &before {
+                usage.remove(&key, node.as_ref());
+            }
+            if let Some(node) = self.pods.get(&key) {
                 usage.add(&key, node.as_ref());
             }
-            self.pods.insert(key, node);
+            self.changed.insert(network.clone());
         }
     }
 
-    fn set_namespace(&mut self, name: &str, network: Option<NetworkName>) {
+    fn set_namespace(&mut self, key: &ObjectKey, fact: Option<Fact>) {
+        let namespace = self.namespaces.entry(key.name().to_owned()).or_default();
+        if key.kind() == NAMESPACES.kind {
+            let name = fact.and_then(Fact::into_network);
+            namespace.named = name.map(|name| network_key(name.as_str()));
+        } else {
+            namespace.labels = fact.and_then(Fact::into_labels);
+        }
+        self.assign_networks(key.name());
+    }
+
+    /// Moves a namespace's pods to the networks that it belongs to now.
+    fn assign_networks(&mut self, name: &str) {
+        let Some(namespace) = self.namespaces.get_mut(name) else {
+            return;
+        };
+        let selecting = self.selectors.iter().filter(|(network, selector)| {
+            let labels = namespace.labels.as_ref();
+            namespace.named.as_ref() != Some(network)
+                && labels.is_some_and(|labels| selector.matches(labels))
+        });
+        let networks = namespace
+            .named
+            .iter()
+            .chain(selecting.map(|(network, _)| network));
+        let networks: Vec<ObjectKey> = networks.cloned().collect();
+        let before = mem::replace(&mut namespace.networks, networks.clone());
+        if namespace.named.is_none() && namespace.labels.is_none() {
+            self.namespaces.remove(name);
+        }
+        if before == networks {
+            return;
+        }
+
         let first = ObjectKey::new(WORKLOADS.kind, Some(name), "");
         let pods = self.pods.range(first..);
-        let pods = pods.take_while(|(pod, _)| pod.namespace() == Some(name));
-        if let Some(before) = self.namespaces.remove(name) {
-            let usage = self.networks.entry(before.clone()).or_default();
-            for (pod, node) in pods.clone() {
-                usage.remove(pod, node.as_ref());
+        for (pod, node) in pods.take_while(|(pod, _)| pod.namespace() == Some(name)) {
+            for network in &before {
+                self.networks
+                    .entry(network.clone())
+                    .or_default()
+                    .remove(pod, node.as_ref());
             }
-            self.changed.insert(before);
-        }
-        if let Some(network) = network {
-            for (pod, node) in pods {
+            for network in &networks {
                 self.networks
                     .entry(network.clone())
                     .or_default()
                     .add(pod, node.as_ref());
-                self.changed.insert(network.clone());
             }
-            self.namespaces.insert(name.to_owned(), network);
         }
+        self.changed.extend(before.into_iter().chain(networks));
     }
 
     pub(super) fn decide(&mut self) -> Vec<Command> {
@@ -135,10 +196,12 @@ impl WorkloadIndex {
                 self.networks.remove(&network);
             }
         }
-        let availability = if self.namespaces_listed.is_known() {
-            &self.pods_listed
-        } else {
+        let availability = if !self.namespaces_listed.is_known() {
             &self.namespaces_listed
+        } else if !self.labels_listed.is_known() && !self.selectors.is_empty() {
+            &self.labels_listed
+        } else {
+            &self.pods_listed
         };
         if let Some(availability) = if_changed(&mut self.sent_availability, availability.clone()) {
             commands.push(Command::tell(NetworksEvent::PodsListed(availability)));
@@ -150,7 +213,10 @@ impl WorkloadIndex {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::operator::Event;
+    use crate::{
+        cluster::{CUDNS, ovn::NETWORK_PREFIX},
+        operator::Event,
+    };
 
     fn pod(namespace: &str, name: &str, node: Option<&str>) -> Observed<Fact> {
         let key = ObjectKey::new(WORKLOADS.kind, Some(namespace), name);
@@ -164,13 +230,21 @@ mod tests {
 
     /// Each network that is told of, with its nodes.
     fn told(index: &mut WorkloadIndex, observed: Observed<Fact>) -> Vec<String> {
-        index.fold(observed);
+        told_after(index, WorkloadsEvent::Observed(observed))
+    }
+
+    fn told_after(index: &mut WorkloadIndex, event: WorkloadsEvent) -> Vec<String> {
+        index.fold(event);
         let describe = |command| {
             let Command::Tell(Event::Networks(NetworksEvent::Workloads(network, pods))) = command
             else {
                 panic!("{command:?}");
             };
-            format!("{network} {:?}", pods.nodes)
+            format!(
+                "{} {:?}",
+                network.name().trim_start_matches(NETWORK_PREFIX),
+                pods.nodes
+            )
         };
         index.decide().into_iter().map(describe).collect()
     }
@@ -195,5 +269,25 @@ mod tests {
         );
         assert_eq!(told(&mut index, pod("team", "b", None)), ["red {}"]);
         assert!(index.networks.is_empty());
+    }
+
+    #[test]
+    fn a_referenced_network_has_the_pods_that_its_own_selector_picks() {
+        let mut index = WorkloadIndex::default();
+        let labels: Labels = [("team".into(), "db".into())].into();
+        let fact = Fact::NamespaceLabels(Arc::new(labels.clone()));
+        told(
+            &mut index,
+            Observed::Fact(PRIMARY_NAMESPACES.key("db"), Some(fact)),
+        );
+        assert!(told(&mut index, pod("db", "a", Some("n1"))).is_empty());
+
+        let selector = Selector::read(&serde_json::json!({"matchLabels": labels}));
+        let reference = |selector| WorkloadsEvent::Selector(CUDNS.key("own"), selector);
+        assert_eq!(
+            told_after(&mut index, reference(Some(selector))),
+            ["own {n1}"]
+        );
+        assert_eq!(told_after(&mut index, reference(None)), ["own {}"]);
     }
 }

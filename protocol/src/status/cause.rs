@@ -4,7 +4,7 @@ use std::net::{IpAddr, Ipv4Addr};
 
 use ipnet::IpNet;
 
-use super::reason::Reason;
+use super::{HostRouteCause, ReferenceCause, reason::Reason};
 use crate::{
     api::{Invalid, NetworkName},
     bgp::{Asn, Liveness},
@@ -180,6 +180,10 @@ pub enum Cause {
     NoCloud,
     NoIpv4Subnet,
     NetworkInUse(String, Option<String>),
+    /// Host routes have to be withdrawn before the route server can take a new network.
+    AwaitingRoom,
+    Reference(ReferenceCause),
+    HostRoutes(HostRouteCause),
 }
 
 impl Cause {
@@ -224,7 +228,9 @@ impl Cause {
                 Reason::RolloutInProgress
             }
             Self::ClashingObjects(_) => Reason::ApplyFailed,
-            Self::NotLoaded(_) => Reason::Applying,
+            Self::NotLoaded(_) | Self::AwaitingRoom => Reason::Applying,
+            Self::Reference(cause) => cause.reason(),
+            Self::HostRoutes(cause) => cause.reason(),
             Self::OvnRestarting => Reason::WaitingForOVN,
             Self::RouteRejected(..) | Self::SubnetNotRouted(_) => Reason::Installed,
             Self::NoNeighbor(_) => Reason::NoNeighborForFamily,

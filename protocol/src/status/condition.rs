@@ -43,7 +43,7 @@ impl Finding {
     }
 
     pub fn bars_ready(&self) -> bool {
-        let is_a_problem = |cause: &Cause| cause.reason().severity() > Severity::Ignored;
+        let is_a_problem = |cause: &Cause| cause.reason().severity().bars_ready();
         matches!(self, Self::Seen(causes) if causes.iter().any(is_a_problem))
     }
 

@@ -103,7 +103,8 @@ fn fine(reason: Reason) -> &'static str {
         Reason::Complete => "Every router node can be served.",
         Reason::Reconciled => "Every peer is available, and every router node can forward.",
         Reason::Established => "Every BGP session is up.",
-        Reason::Created => "OVN has accepted it.",
+        Reason::Resolved => "The network exists, and has opted in.",
+        Reason::Created | Reason::Accepted => "OVN has accepted it.",
         Reason::Installed => "The VPC routes the network to the cluster.",
         Reason::Forwarded => "Every node that runs one of its pods forwards.",
         _ => "All is as it should be.",
@@ -283,6 +284,9 @@ impl Display for Cause {
                 route_remedy(f, route.as_ref())
             }
             Self::RoutesUnreadable(failure) => write!(f, "Routes cannot be seen: {failure}. {}", failure.remedy()),
+            Self::AwaitingRoom => write!(f, "Waiting for host routes to be withdrawn, since a route server holds {ROUTES_PER_SERVER} routes."),
+            Self::Reference(cause) => cause.fmt(f),
+            Self::HostRoutes(cause) => cause.fmt(f),
             Self::NoCloud => f.write_str("Without a cloud, routes cannot be seen."),
             Self::NoIpv4Subnet => f.write_str("Only IPv4 routes are checked, and the network has no IPv4 subnet."),
             Self::NetworkInUse(network, None) => write!(f, "Waiting for OVN to let {network} go. Delete the pods and VMs that use it."),

@@ -16,8 +16,12 @@ pub enum Topic {
     Sessions,
     Network,
     Advertised,
+    /// This and the next take the place of the last two, for a referenced network.
+    Resolved,
+    Accepted,
     Routes,
     Workloads,
+    HostRoutes,
     DeletionBlocked,
 }
 
@@ -33,6 +37,9 @@ impl Topic {
             Self::Sessions => "BGPSessionsEstablished",
             Self::Network => names.network_created,
             Self::Advertised => "RouteAdvertisementsCreated",
+            Self::Resolved => "NetworkResolved",
+            Self::Accepted => "RouteAdvertisementsAccepted",
+            Self::HostRoutes => "VMHostRoutesConfigured",
             Self::Routes => "RoutesInstalled",
             Self::Workloads => "WorkloadsForwarded",
             Self::DeletionBlocked => "DeletionBlocked",
@@ -67,6 +74,8 @@ pub(crate) enum Severity {
     Fine,
     /// It cannot be known, or does not bear on Ready.
     Ignored,
+    /// It is False, and traffic flows all the same.
+    Advisory,
     /// Not known yet.
     Unknown,
     InProgress,
@@ -76,17 +85,23 @@ pub(crate) enum Severity {
 }
 
 impl Severity {
+    pub fn bars_ready(self) -> bool {
+        self > Self::Advisory
+    }
+
     pub fn status(self) -> ConditionStatus {
         match self {
             Self::Fine => ConditionStatus::True,
             Self::Ignored | Self::Unknown => ConditionStatus::Unknown,
-            Self::InProgress | Self::Blocked | Self::Failed => ConditionStatus::False,
+            Self::Advisory | Self::InProgress | Self::Blocked | Self::Failed => {
+                ConditionStatus::False
+            }
         }
     }
 
     pub fn phase(self) -> Phase {
         match self {
-            Self::Fine | Self::Ignored => Phase::Ready,
+            Self::Fine | Self::Ignored | Self::Advisory => Phase::Ready,
             Self::Unknown | Self::InProgress => Phase::Configuring,
             Self::Blocked => Phase::Pending,
             Self::Failed => Phase::Degraded,
@@ -147,6 +162,20 @@ pub enum Reason {
     NetworkImmutable,
     CUDNFailed,
     RAFailed,
+    Resolved,
+    Accepted,
+    NetworkNotFound,
+    NetworkDeleting,
+    UnsupportedNetwork,
+    ConflictingAdvertisement,
+    OptInRequired,
+    ConflictingSelector,
+    NetworkUnresolved,
+    NodeNotAnnouncing,
+    WaitingForVMAddresses,
+    VMHostRoutesIncomplete,
+    VMHostRoutesFailed,
+    VMIAPIUnavailable,
 }
 
 impl Reason {
@@ -164,8 +193,9 @@ impl Reason {
         use Reason::*;
         match self {
             AsExpected | Patched | Ready | Discovered | Applied | Complete | Reconciled
-            | Established | Created | Installed | Forwarded => Severity::Fine,
-            NotObservable | RoutingCRsExist => Severity::Ignored,
+            | Established | Created | Installed | Forwarded | Resolved | Accepted => Severity::Fine,
+            NotObservable | RoutingCRsExist | WaitingForVMAddresses => Severity::Ignored,
+            VMHostRoutesIncomplete | VMHostRoutesFailed | VMIAPIUnavailable => Severity::Advisory,
             Observing | Applying | WaitingForOVN => Severity::Unknown,
             Deleting
             | RolloutInProgress
@@ -182,6 +212,7 @@ impl Reason {
             | NamespaceNotReady
             | NoNeighborForFamily
             | NetworkInUse
+            | NetworkUnresolved
             | Paused => Severity::Blocked,
             InvalidName
             | PlatformNotSupported
@@ -199,7 +230,14 @@ impl Reason {
             | InvalidNetwork
             | NetworkImmutable
             | CUDNFailed
-            | RAFailed => Severity::Failed,
+            | RAFailed
+            | NetworkNotFound
+            | NetworkDeleting
+            | UnsupportedNetwork
+            | ConflictingAdvertisement
+            | OptInRequired
+            | ConflictingSelector
+            | NodeNotAnnouncing => Severity::Failed,
         }
     }
 }

@@ -18,7 +18,7 @@ pub(super) struct FeedState {
     pub epoch: u64,
     facts: Feed<Fact>,
     /// False for an on-demand feed until an actor asks for it.
-    started: bool,
+    pub started: bool,
     watching: bool,
     /// When the last queued delivery is due. Later ones must not overtake it.
     last_delivery: Time,
@@ -62,6 +62,21 @@ impl<F: Faults> Harness<F> {
             self.feeds[index].started = true;
         }
         self.break_watches(|other| other == kind, Duration::ZERO);
+    }
+
+    pub(super) fn stop_feed(&mut self, kind: &str) {
+        let Some(index) = self.feed_index(kind) else {
+            return;
+        };
+        let feed = &mut self.feeds[index];
+        feed.epoch += 1;
+        (feed.started, feed.watching) = (false, false);
+        for observed in feed
+            .facts
+            .relist(kind.into(), Availability::Unknown, BTreeMap::new())
+        {
+            self.send_to_actors(self.feeds[index].input.observed(&observed));
+        }
     }
 
     pub(super) fn feed_index(&self, kind: &str) -> Option<usize> {

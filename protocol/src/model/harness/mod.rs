@@ -87,6 +87,11 @@ impl<F: Faults> Harness<F> {
         self.actors.0.get(address).map(|running| &running.machine)
     }
 
+    pub fn is_watching(&self, kind: &str) -> bool {
+        self.feed_index(kind)
+            .is_some_and(|index| self.feeds[index].started)
+    }
+
     pub fn owners(&self) -> impl Iterator<Item = &ObjectKey> {
         self.owners.0.keys()
     }
@@ -309,6 +314,7 @@ impl<F: Faults> Harness<F> {
                 self.send_to_owner(&key, OwnerEvent::Wished(sender.contributor(), contribution))
             }
             Command::Watch(kind) => self.start_feed(kind.as_str()),
+            Command::Unwatch(kind) => self.stop_feed(kind.as_str()),
             Command::Read(reader, key) => {
                 self.schedule_after(DelayKind::Call, Duration::ZERO, Job::LiveRead(reader, key))
             }

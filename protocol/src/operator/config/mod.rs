@@ -43,6 +43,7 @@ mod routers;
 #[cfg(test)]
 mod samples;
 mod scope;
+mod speakers;
 mod status;
 mod summary;
 
@@ -63,8 +64,9 @@ use super::{
     finalizer_grace::FinalizerGrace,
     live_reads::LiveReads,
     messages::{
-        Address, Command, ConfigEvent, Metrics, NetworksEvent, NodeForwarding, PeerSyncEvent,
-        PeeringMetrics, PeeringSummary, Reader, RecorderEvent, RoutingsReport, Subject, if_changed,
+        Address, Command, ConfigEvent, HostRoutesEvent, Metrics, NetworksEvent, NodeForwarding,
+        PeerSyncEvent, PeeringMetrics, PeeringSummary, Reader, RecorderEvent, RoutingsReport,
+        Speakers, Subject, if_changed,
     },
     resource::{send_wishes, warn},
     settings::Settings,
@@ -72,7 +74,9 @@ use super::{
 use crate::{
     Time,
     cloud::Topology,
-    cluster::{FRR_CONFIGURATIONS, NETWORK, crd_of, frr::Stored, ovn::NetworkOperator},
+    cluster::{
+        FRR_CONFIGURATIONS, NETWORK, crd_of, frr::Stored, host_routes, ovn::NetworkOperator,
+    },
     object::{Ledger, News, ObjectKey, Wish},
     status::Phase,
 };
@@ -117,6 +121,7 @@ struct LastDecision {
     label_keys: BTreeSet<String>,
     sent_peering: Option<PeeringSummary>,
     sent_forwarding: NodeForwarding,
+    sent_speakers: Option<Speakers>,
     sent_metrics: PeeringMetrics,
     wake: Option<Time>,
     #[serde(skip)]
@@ -168,6 +173,11 @@ impl Config {
         overview::paths(&self.observed(now), &self.last.overview.routers, subnets)
     }
 
+    /// Whether each node that runs a pod of an advertised network forwards.
+    pub fn forwarding(&self) -> &NodeForwarding {
+        &self.last.sent_forwarding
+    }
+
     pub fn topology(&self) -> Option<&Topology> {
         self.cloud.topology()
     }
@@ -182,10 +192,16 @@ impl Config {
 
     /// Whether the event cannot change any decision.
     pub(super) fn is_noise(&self, event: &ConfigEvent) -> bool {
-        let ConfigEvent::Observed(observed) = event else {
-            return false;
-        };
-        self.facts.is_noise(observed, &self.last.label_keys)
+        if let ConfigEvent::News(News::Report(report)) = event {
+            // A host route comes or goes, and its node's settings stay.
+            let before = self.frr_objects.get(report.key.name());
+            let before = before
+                .filter(|before| host_routes::is_key(&report.key) && before.has_host_routes());
+            return before
+                .zip(report.object.as_ref())
+                .is_some_and(|(before, object)| *before == Stored::read(object));
+        }
+        matches!(event, ConfigEvent::Observed(observed) if self.facts.is_noise(observed, &self.last.label_keys))
     }
 
     pub(super) fn fold(&mut self, now: Time, event: ConfigEvent) {
@@ -252,7 +268,25 @@ impl Config {
         output
             .commands
             .extend(self.reads.begin(Reader::Config, now));
+        output.commands.extend(self.send_speakers(&plan, now));
         self.send(plan, summary, output)
+    }
+
+    fn send_speakers(&mut self, plan: &Plan, now: Time) -> Vec<Command> {
+        // Once they have been sent, they are kept up to date.
+        let is_needed = self.routings.needs_routers || self.last.sent_speakers.is_some();
+        let speakers =
+            is_needed.then(|| speakers::speakers(&self.observed(now), plan.peering.as_ref()));
+        let changed = speakers
+            .flatten()
+            .and_then(|speakers| if_changed(&mut self.last.sent_speakers, Some(speakers))?);
+        let Some(speakers) = changed else {
+            return Vec::new();
+        };
+        vec![
+            Command::tell(NetworksEvent::Routers(speakers.keys().cloned().collect())),
+            Command::tell(HostRoutesEvent::Speakers(speakers)),
+        ]
     }
 
     fn decide_configuration(

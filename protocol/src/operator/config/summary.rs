@@ -155,9 +155,11 @@ fn foreign_sources(observed: &Observed) -> Option<BTreeMap<String, BTreeSet<Stri
     }
     let is_foreign = |name: &String| {
         observed.frr_objects.get(name).is_some_and(|source| {
-            ApiVersion::ALL
-                .iter()
-                .all(|api| !source.is_managed_by(api.names().manager))
+            let managers = ApiVersion::ALL.map(|api| api.names().manager);
+            !source.has_host_routes()
+                && managers
+                    .iter()
+                    .all(|manager| !source.is_managed_by(manager))
         })
     };
     let mut sources: BTreeMap<String, BTreeSet<String>> = BTreeMap::new();

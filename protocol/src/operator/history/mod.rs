@@ -4,11 +4,13 @@ mod cloud;
 mod entry;
 mod nodes;
 mod objects;
+mod vms;
 
 use cloud::CloudHistory;
 pub use entry::{Entry, EntryKind};
 use nodes::NodeHistory;
 use objects::ObjectHistory;
+use vms::VmHistory;
 
 use super::messages::{
     Command, ConfigEvent, Event, ForwardingEvent, NetworksEvent, PeerSyncEvent, PeerWriterEvent,
@@ -29,6 +31,7 @@ pub struct History {
     nodes: NodeHistory,
     cloud: CloudHistory,
     objects: ObjectHistory,
+    vms: VmHistory,
 }
 
 impl History {
@@ -95,6 +98,10 @@ impl History {
                 NetworksEvent::News(_)
                 | NetworksEvent::Observed(_)
                 | NetworksEvent::Peering(_)
+                | NetworksEvent::RoutesAreFresh
+                | NetworksEvent::Routers(_)
+                | NetworksEvent::HostRoutes(..)
+                | NetworksEvent::RoomTaken(_)
                 | NetworksEvent::Workloads(..)
                 | NetworksEvent::PodsListed(_)
                 | NetworksEvent::Forwarding(_)
@@ -128,6 +135,7 @@ impl History {
                 }
                 ForwardingEvent::Desired(_) | ForwardingEvent::Turn => Vec::new(),
             },
+            Event::HostRoutes(event) => Vec::from_iter(self.vms.event(event)),
             Event::Workloads(_) | Event::Throttle(_) | Event::EventRecorder(_) => Vec::new(),
         }
     }

@@ -59,6 +59,8 @@ impl NodeHistory {
                 | Fact::Workload(_)
                 | Fact::Cluster(_)
                 | Fact::Namespace(_)
+                | Fact::NamespaceLabels(_)
+                | Fact::Vm(_)
                 | Fact::OtherVersion(_),
             )
             | None => {

@@ -6,7 +6,7 @@ use super::entry::{Entry, EntryKind};
 use crate::{
     cluster::ovn::NETWORK_PREFIX,
     object::{Object, ObjectKey, OwnerCommand, OwnerEvent, Reply, Request, Sighting},
-    operator::explain::explain,
+    operator::explain::{HostRouteChange, explain},
 };
 
 #[derive(Default)]
@@ -57,10 +57,14 @@ impl ObjectHistory {
             self.in_flight.insert(key.clone(), request.clone());
             let stored = self.objects.get(key).map(AsRef::as_ref);
             if let Some((verb, why)) = explain(request, key, stored) {
+                let mut subjects = subjects.clone();
+                if let Some(change) = HostRouteChange::of(request, key, stored) {
+                    subjects.extend(change.subjects());
+                }
                 entries.push(Entry::new(
                     EntryKind::Decided,
                     format!("{verb} {object}: {why}"),
-                    subjects.clone(),
+                    subjects,
                 ));
             }
         }

@@ -11,6 +11,7 @@ pub enum Address {
     Config,
     Networks,
     Workloads,
+    HostRoutes,
     PeerSync,
     /// The only writer of this set's peers.
     #[serde(rename = "Endpoint")]
@@ -34,6 +35,7 @@ impl fmt::Display for Address {
             Self::Config => "config",
             Self::Networks => "networks",
             Self::Workloads => "workloads",
+            Self::HostRoutes => "host-routes",
             Self::PeerSync => "peer-sync",
             Self::PeerWriter(id) => id.as_str(),
             Self::Forwarding => "forwarding",

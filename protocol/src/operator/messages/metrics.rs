@@ -9,6 +9,14 @@ pub enum Metrics {
     Peering(PeeringMetrics),
     /// The number of routings in each [`Phase`], in that enum's order.
     Routings([usize; 4]),
+    HostRoutes(HostRouteMetrics),
+}
+
+/// The addresses of running VMs, on the networks that ask for host routes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct HostRouteMetrics {
+    pub routed: usize,
+    pub unrouted: usize,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -8,12 +8,14 @@ mod address;
 mod config;
 mod drain;
 mod forwarding;
+mod host_routes;
 mod metrics;
 mod networks;
 mod peer_sync;
 mod peer_writer;
 mod read;
 mod recorder;
+mod workloads;
 mod write;
 
 pub use address::{Address, Reader, Writer};
@@ -23,7 +25,10 @@ pub use forwarding::{
     DesiredForwarding, ForwardingEvent, ForwardingReport, ForwardingState, InstanceListing,
     InstanceReport,
 };
-pub use metrics::{Metrics, PeeringMetrics};
+pub use host_routes::{
+    HostRouteMode, HostRoutesEvent, HostRouting, HostRoutings, Room, RoomTaken, Speaker, Speakers,
+};
+pub use metrics::{HostRouteMetrics, Metrics, PeeringMetrics};
 pub use networks::{
     ConfigReadiness, Families, NetworksEvent, NodeForwarding, PeeringSummary, RemainingRoutings,
     RoutingsReport, Workloads,
@@ -33,13 +38,13 @@ pub use peer_writer::{DesiredPeer, DesiredPeers, PeerListing, PeerReport, PeerWr
 pub use read::{Presence, ReadResult};
 pub use recorder::{KubernetesEvent, RecorderEvent, Subject};
 use serde::{Deserialize, Serialize};
+pub use workloads::WorkloadsEvent;
 pub use write::{CloudWrite, WriteReason};
 
 use crate::{
     cloud::{PeerSetId, SurveyPlan, SurveyResult, Write, Written, aws},
-    cluster::Fact,
     object::{Contribution, Kind, ObjectKey, Reply},
-    runtime::{Observed, Slot},
+    runtime::Slot,
 };
 
 /// An event, with the machine that it is for.
@@ -47,8 +52,8 @@ use crate::{
 pub enum Event {
     Config(ConfigEvent),
     Networks(NetworksEvent),
-    /// A pod or a namespace.
-    Workloads(Observed<Fact>),
+    Workloads(WorkloadsEvent),
+    HostRoutes(HostRoutesEvent),
     PeerSync(PeerSyncEvent),
     #[serde(rename = "Endpoint")]
     PeerWriter(PeerSetId, PeerWriterEvent),
@@ -65,6 +70,7 @@ impl Event {
             Self::Config(_) => Address::Config,
             Self::Networks(_) => Address::Networks,
             Self::Workloads(_) => Address::Workloads,
+            Self::HostRoutes(_) => Address::HostRoutes,
             Self::PeerSync(_) => Address::PeerSync,
             Self::PeerWriter(id, _) => Address::PeerWriter(id.clone()),
             Self::Forwarding(_) => Address::Forwarding,
@@ -78,7 +84,8 @@ impl Event {
         match self {
             Self::Config(event) => Some(event.slot()),
             Self::Networks(event) => Some(event.slot()),
-            Self::Workloads(observed) => Some(observed.slot()),
+            Self::Workloads(event) => Some(event.slot()),
+            Self::HostRoutes(event) => Some(event.slot()),
             Self::PeerSync(event) => event.slot(),
             Self::PeerWriter(_, event) => event.slot(),
             Self::Forwarding(event) => event.slot(),
@@ -128,6 +135,18 @@ impl From<NetworksEvent> for Event {
     }
 }
 
+impl From<WorkloadsEvent> for Event {
+    fn from(event: WorkloadsEvent) -> Self {
+        Self::Workloads(event)
+    }
+}
+
+impl From<HostRoutesEvent> for Event {
+    fn from(event: HostRoutesEvent) -> Self {
+        Self::HostRoutes(event)
+    }
+}
+
 impl From<PeerSyncEvent> for Event {
     fn from(event: PeerSyncEvent) -> Self {
         Self::PeerSync(event)
@@ -153,6 +172,8 @@ pub enum Command {
     Wish(ObjectKey, Option<Contribution>),
     /// Start an on-demand feed, or have one whose kind is missing look again.
     Watch(Kind),
+    /// Stop an on-demand feed of facts.
+    Unwatch(Kind),
     /// Read a resource of ours, or a CRD, from the API server.
     Read(Reader, ObjectKey),
     /// Deliver an event to another machine.

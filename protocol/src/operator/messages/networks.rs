@@ -5,14 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use super::{peer_sync::LastRead, read::ReadResult};
+use super::{host_routes::RoomTaken, peer_sync::LastRead, read::ReadResult};
 use crate::{
-    api::NetworkName,
     cloud::{Failure, Routes},
     cluster::{Fact, NodeName, ovn::Reserved},
     object::{News, ObjectKey, Uid},
     runtime::{Availability, Observed, Slot},
-    status::NotForwarding,
+    status::{HostRouteCause, NotForwarding},
 };
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -21,10 +20,17 @@ pub enum NetworksEvent {
     Observed(Observed<Fact>),
     Peering(PeeringSummary),
     Routes(LastRead<Routes>),
-    Workloads(NetworkName, Workloads),
+    /// The routes have been read since the machine last asked for a listing.
+    RoutesAreFresh,
+    /// The pods of this ClusterUserDefinedNetwork.
+    Workloads(ObjectKey, Workloads),
     /// It follows the workloads that a listing of the pods has shown.
     PodsListed(Availability),
     Forwarding(NodeForwarding),
+    Routers(BTreeSet<NodeName>),
+    /// What there is to say of this routing's host routes. It is empty if the routing has none.
+    HostRoutes(ObjectKey, Vec<HostRouteCause>),
+    RoomTaken(RoomTaken),
     Read(ObjectKey, ReadResult),
 }
 
@@ -36,6 +42,10 @@ impl NetworksEvent {
             Self::Peering(_) => Slot::new("peering"),
             Self::Routes(_) => Slot::new("routes"),
             Self::Workloads(network, _) => Slot::per("workloads", network.as_str()),
+            Self::RoutesAreFresh => Slot::new("fresh"),
+            Self::Routers(_) => Slot::new("routers"),
+            Self::HostRoutes(routing, _) => Slot::per("host-routes", routing.as_str()),
+            Self::RoomTaken(_) => Slot::new("room"),
             Self::PodsListed(_) => Slot::new("pods"),
             Self::Forwarding(_) => Slot::new("forwarding"),
             Self::Read(key, _) => Slot::per("read", key.as_str()),
@@ -123,6 +133,8 @@ pub struct RoutingsReport {
     /// With a cloud, the nodes that run a pod of an advertised network. For each, whether it may be
     /// made to forward, which it may not for a paused routing alone.
     pub workload_nodes: BTreeMap<NodeName, bool>,
+    /// Whether some routing depends on which nodes are routers, for host routes or a Layer3 network.
+    pub needs_routers: bool,
 }
 
 /// The answer to [`PeeringSummary::deleting`].

@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     ApiVersion,
-    cluster::{ADVERTISEMENTS, CUDNS, Metadata, Selector, ovn},
+    cluster::{ADVERTISEMENTS, CUDNS, Metadata, Selector, network_ref, ovn},
     object::{Ledger, ObjectKey, Shape, Uid, Wish},
 };
 
@@ -21,7 +21,7 @@ pub(super) fn foreign_selectors(ledger: &Ledger, api: ApiVersion) -> Vec<Selecto
     let ours = key(api);
     let others = ledger
         .objects(ADVERTISEMENTS.kind)
-        .filter(|(key, _)| **key != ours);
+        .filter(|(key, _)| **key != ours && !network_ref::is_name(key.name()));
     others
         .flat_map(|(_, object)| ovn::advertisement_selectors(object))
         .collect()
@@ -60,8 +60,8 @@ fn wide_for(observed: &Observed) -> Option<BTreeSet<String>> {
 
 fn shape(observed: &Observed, is_wide: bool) -> Shape {
     let stored = observed.ledger.get(&key(observed.api));
-    let is_empty = stored.is_some_and(|stored| ovn::source_selector(stored) == Selector::default());
-    let sources = match (is_wide, is_empty) {
+    let has_drained_nodes = stored.is_some_and(|stored| ovn::selects_drained_nodes(stored));
+    let sources = match (is_wide, has_drained_nodes) {
         (false, _) => ovn::Sources::Ours,
         (true, false) => ovn::Sources::All,
         (true, true) => ovn::Sources::AllButDrainedNodes,
@@ -105,9 +105,9 @@ pub(super) fn state(observed: &Observed, networks: Tally) -> AdvertisementState 
     }
 }
 
-/// Whether OVN may be announcing our networks. It goes on doing so after it has refused a change.
-pub(super) fn may_announce(ledger: &Ledger, api: ApiVersion) -> bool {
-    let stored = ledger.get(&key(api));
+/// Whether OVN may be announcing its networks. It goes on doing so after it has refused a change.
+pub(super) fn may_announce(ledger: &Ledger, advertisement: &ObjectKey) -> bool {
+    let stored = ledger.get(advertisement);
     stored.is_some_and(|object| {
         !matches!(ovn::advertisement_verdict(object), ovn::Verdict::Pending(_))
     })

@@ -1,17 +1,24 @@
 //! The routings and the networks, with the indexes that lead from one to the other.
 
-use std::{collections::BTreeMap, mem};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    mem,
+};
 
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    entry::{Claim, NetworkEntry, Routing, Seniority, Tally, network_key},
+    entry::{Claim, NetworkEntry, Reference, Routing, Seniority, Tally},
     index::Index,
 };
 use crate::{
     ApiVersion, Time,
-    cluster::{Metadata, ovn},
+    api::{HOST_ROUTES, RoutingSpec},
+    cluster::{
+        CUDNS, Metadata, network_ref,
+        ovn::{self, network_key},
+    },
     object::{Object, ObjectKey, Uid},
     operator::{finalizer_grace::FinalizerGrace, resource::Lifecycle},
     status::{StoredStatus, Timers, Topic},
@@ -32,6 +39,10 @@ pub(super) struct Catalog {
     /// The network that each routing's UID is annotated on. It outlasts an edit of the network's name.
     annotated: BTreeMap<Uid, ObjectKey>,
     routing_keys: BTreeMap<Uid, ObjectKey>,
+    /// The networks that have each value in their opt-in label.
+    pub opted_in: BTreeMap<Uid, BTreeSet<ObjectKey>>,
+    /// The network of each [`Reference`]'s RouteAdvertisements.
+    pub by_advertisement: BTreeMap<ObjectKey, ObjectKey>,
 }
 
 /// What follows from a change of a stored network.
@@ -39,6 +50,8 @@ pub(super) struct NetworkChange {
     pub affects_routes: bool,
     /// The routings that it has begun or ceased to be annotated with.
     pub affected_routings: Vec<ObjectKey>,
+    /// The networks with which it has begun or ceased to share its opt-in label.
+    pub affected_networks: Vec<ObjectKey>,
 }
 
 /// Who holds a network and what it reserves, as [`claim`](super::claim) decides it.
@@ -69,12 +82,70 @@ impl Catalog {
         self.routings.get_key_value(entry.holder.as_ref()?)
     }
 
+    /// The oldest routing that refers to the network, of those that are not being deleted.
+    pub fn referrer_of(&self, entry: &NetworkEntry) -> Option<(&ObjectKey, &Routing)> {
+        entry.reference.as_ref()?;
+        let routings = entry
+            .routings
+            .iter()
+            .filter_map(|key| self.routings.get_key_value(key));
+        routings
+            .filter(|(_, routing)| routing.is_reference() && !routing.lifecycle.deleting)
+            .min_by_key(|(key, routing)| (routing.lifecycle.created, *key))
+    }
+
+    fn add_reference(&mut self, network: &ObjectKey) {
+        let entry = self.networks.entry(network.clone()).or_default();
+        entry.reference.get_or_insert_with(|| {
+            let advertisement = network_ref::key(network);
+            self.by_advertisement
+                .insert(advertisement.clone(), network.clone());
+            Box::new(Reference {
+                advertisement,
+                promise: None,
+                sent_selector: None,
+            })
+        });
+    }
+
+    /// Returns the networks that this affects.
+    fn set_opt_in(&mut self, network: &ObjectKey, label: Option<&Uid>) -> Vec<ObjectKey> {
+        let stored = self
+            .networks
+            .get(network)
+            .and_then(|entry| entry.stored.as_ref());
+        let before = stored.and_then(|stored| stored.opt_in.clone());
+        let mut affected = Vec::new();
+        if before.as_ref() == label {
+            return affected;
+        }
+        if let Some((label, mut others)) =
+            before.and_then(|label| self.opted_in.remove_entry(&label))
+        {
+            others.remove(network);
+            affected.extend(others.iter().cloned());
+            self.opted_in
+                .extend((!others.is_empty()).then_some((label, others)));
+        }
+        if let Some(label) = label {
+            self.add_reference(network);
+            let others = self.opted_in.entry(label.clone()).or_default();
+            affected.extend(others.iter().cloned());
+            others.insert(network.clone());
+        }
+        affected
+    }
+
     pub fn set_network(
         &mut self,
         key: &ObjectKey,
         stored: Option<ovn::Network>,
         now: Time,
     ) -> NetworkChange {
+        let affected_networks = self.set_opt_in(
+            key,
+            stored.as_ref().and_then(|stored| stored.opt_in.as_ref()),
+        );
         let entry = self.networks.entry(key.clone()).or_default();
         self.announced.replace(
             key,
@@ -95,6 +166,7 @@ impl Catalog {
             return NetworkChange {
                 affects_routes,
                 affected_routings: Vec::new(),
+                affected_networks,
             };
         }
         if let Some(uid) = &old_holder
@@ -113,6 +185,7 @@ impl Catalog {
         NetworkChange {
             affects_routes,
             affected_routings,
+            affected_networks,
         }
     }
 
@@ -172,7 +245,11 @@ impl Catalog {
             return tally;
         };
         let before = mem::replace(&mut entry.tally, tally);
-        if entry.stored.is_none() && entry.routings.is_empty() && entry.promise.is_none() {
+        let is_promised = entry.promise.is_some() || entry.reference_promise().is_some();
+        if entry.stored.is_none() && entry.routings.is_empty() && !is_promised {
+            if let Some(reference) = &entry.reference {
+                self.by_advertisement.remove(&reference.advertisement);
+            }
             self.networks.remove(key);
         }
         before
@@ -197,11 +274,20 @@ impl Catalog {
             .filter(is_annotated)
             .or_else(|| self.annotated.get(&object.uid).cloned());
         let status: StoredStatus = object.status.lenient();
+        let spec = api.routing_spec(&content["spec"]);
+        let referenced = match &spec {
+            Ok(RoutingSpec::Reference(name)) => Some(CUDNS.key(name.as_str())),
+            Ok(RoutingSpec::Network(_)) | Err(_) => None,
+        };
         Routing {
             lifecycle: Lifecycle::of(object, &metadata, api.names().routing_finalizer),
-            spec: api.routing_spec(&content["spec"]),
+            spec,
+            host_routes: metadata.flag(HOST_ROUTES).unwrap_or(Ok(false)),
             // A routing that names no network gets an entry to itself.
-            network: annotated.or(named).unwrap_or_else(|| key.clone()),
+            network: referenced
+                .or(annotated)
+                .or(named)
+                .unwrap_or_else(|| key.clone()),
             grace: FinalizerGrace::default(),
             deleting_since: None,
             has_status: !status.is_blank(),
@@ -216,6 +302,9 @@ impl Catalog {
     }
 
     pub fn insert_routing(&mut self, key: &ObjectKey, routing: Routing) {
+        if routing.is_reference() {
+            self.add_reference(&routing.network);
+        }
         let entry = self.networks.entry(routing.network.clone()).or_default();
         // Nearly every network has one routing, and a Vec would make room for four.
         entry.routings.reserve_exact(1);
@@ -265,6 +354,7 @@ impl Catalog {
             return;
         };
         let is_fresh = networks_are_listed
+            && !routing.is_reference()
             && self
                 .networks
                 .get(&routing.network)

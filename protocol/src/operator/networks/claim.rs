@@ -7,6 +7,7 @@ use super::{
     entry::{Claim, NetworkEntry, Routing},
     index::overlap,
     observed::Observed,
+    reference,
 };
 use crate::{
     Time,
@@ -18,20 +19,25 @@ use crate::{
 pub(super) fn claim(observed: &Observed, key: &ObjectKey) -> Option<Holding> {
     let entry = observed.catalog.networks.get(key)?;
     let holder = choose_holder(observed, entry);
-    let wanted = holder.and_then(|(_, routing)| {
-        let spec = routing.spec.as_ref().ok()?;
-        (!routing.lifecycle.deleting).then(|| spec.subnets.clone())
-    });
+    let applicant = reference::applicant(observed, key, entry);
+    let wanted = match (holder, applicant, &entry.stored) {
+        (Some((_, routing)), ..) if !routing.lifecycle.deleting => {
+            routing.network_spec().map(|spec| spec.subnets.clone())
+        }
+        (None, Some(_), Some(stored)) => Some(stored.subnets.clone()),
+        _ => None,
+    };
 
     let firm = match (&entry.stored, &entry.promise) {
         (Some(stored), _) => {
-            let is_granted = holder.is_some_and(|(_, routing)| entry.is_granted_to(routing));
+            let is_granted = holder.is_some_and(|(_, routing)| entry.is_granted_to(routing))
+                || reference::is_granted(observed, entry);
             (stored.advertised || stored.ours || is_granted).then(|| stored.subnets.clone())
         }
         (None, Some((_, promised))) => Some(promised.clone()),
         (None, None) => None,
     };
-    let claim = match (&firm, holder, &wanted) {
+    let claim = match (&firm, holder.or(applicant), &wanted) {
         (Some(subnets), ..) => Claim::Firm(subnets.clone()),
         (None, Some((holder, routing)), Some(subnets))
             if first_overlap(observed, key, subnets, None).is_none() =>
@@ -55,7 +61,9 @@ pub(super) fn is_bystander(observed: &Observed, key: &ObjectKey, network: &Objec
         return false;
     };
     let holder = choose_holder(observed, entry).map(|(holder, _)| holder);
-    holder.is_some_and(|holder| holder != key) && holder == entry.holder.as_ref()
+    entry.reference.is_none()
+        && holder.is_some_and(|holder| holder != key)
+        && holder == entry.holder.as_ref()
 }
 
 /// The routing that the network is annotated with or promised to, or else the oldest that could have it.
@@ -99,9 +107,8 @@ fn could_hold(entry: &NetworkEntry, routing: &Routing) -> bool {
     let Some(stored) = &entry.stored else {
         return !lifecycle.deleting
             && routing
-                .spec
-                .as_ref()
-                .is_ok_and(|spec| spec.check_host_bits().is_ok());
+                .network_spec()
+                .is_some_and(|spec| spec.check_host_bits().is_ok());
     };
     // bgp-cloud-connector annotates no network. If it left a routing half deleted, the network is
     // recognised by its subnets.

@@ -2,10 +2,13 @@
 
 use std::mem;
 
-use super::{Networks, advertisement, entry::network_key};
+use super::{Networks, advertisement, budget::Reading};
 use crate::{
     Time,
-    cluster::{ADVERTISEMENTS, CUDNS, Fact, NAMESPACES, crd_of, ovn},
+    cluster::{
+        ADVERTISEMENTS, CUDNS, Fact, NAMESPACES, crd_of, network_ref,
+        ovn::{self, network_key},
+    },
     object::{Ledger, News, ObjectKey},
     operator::messages::{NetworksEvent, PeeringSummary, if_changed},
     runtime::{self, Availability},
@@ -42,8 +45,12 @@ impl Networks {
                     _ => self.mark_all(),
                 }
             }
-            NetworksEvent::Workloads(name, workloads) => {
-                let network = network_key(name.as_str());
+            NetworksEvent::RoutesAreFresh => {
+                if self.budget.reading == Reading::Asked {
+                    self.budget.reading = Reading::Fresh;
+                }
+            }
+            NetworksEvent::Workloads(network, workloads) => {
                 self.queue.dirty.insert(network.clone());
                 self.pods.set(network, workloads);
                 self.totals.workload_nodes = None;
@@ -56,6 +63,24 @@ impl Networks {
                 .queue
                 .dirty
                 .extend(self.pods.set_forwarding(forwarding)),
+            NetworksEvent::Routers(routers) => {
+                if if_changed(&mut self.routers, Some(routers)).is_some() {
+                    self.queue
+                        .dirty
+                        .extend(self.catalog.by_advertisement.values().cloned());
+                }
+            }
+            NetworksEvent::HostRoutes(key, causes) => {
+                let routing = self.catalog.routings.get(&key);
+                self.queue
+                    .dirty
+                    .extend(routing.map(|routing| routing.network.clone()));
+                self.host_routed.reports.remove(&key);
+                self.host_routed
+                    .reports
+                    .extend((!causes.is_empty()).then_some((key, causes)));
+            }
+            NetworksEvent::RoomTaken(taken) => self.budget.note_answer(taken),
             NetworksEvent::Read(key, result) => {
                 self.reads.fold(&key, result);
                 match self.catalog.routings.get(&key) {
@@ -118,6 +143,11 @@ impl Networks {
         let Some(key) = key else { return };
         if key.kind() == CUDNS.kind {
             self.read_network(&key, now);
+        } else if key.kind() == ADVERTISEMENTS.kind && network_ref::is_name(key.name()) {
+            self.queue
+                .dirty
+                .extend(self.catalog.by_advertisement.get(&key).cloned());
+            self.totals.route_changes += 1;
         } else if key.kind() == ADVERTISEMENTS.kind {
             self.read_selectors(now);
         } else if key.kind() == self.api.names().routing_kind {
@@ -140,6 +170,7 @@ impl Networks {
             .map(|object| ovn::Network::read(object, manager, &self.selectors));
         let change = self.catalog.set_network(key, stored, now);
         self.queue.dirty.insert(key.clone());
+        self.queue.dirty.extend(change.affected_networks);
         self.totals.route_changes += u64::from(change.affects_routes);
         for routing in &change.affected_routings {
             self.read_routing(routing, now);
@@ -165,6 +196,7 @@ impl Networks {
                 .insert((before.network.clone(), key.clone()));
         }
         let Some(object) = self.ledger.get(key) else {
+            self.host_routed.set(key, None);
             return self.reads.forget(key);
         };
 

@@ -8,22 +8,27 @@
 //! |---|---|
 //! | [`claim`] | Which routing holds the network, and which subnets it reserves |
 //! | [`plan`] | Whether the network is kept, deleted or left alone |
+//! | [`reference`] | Whether a user's own network is advertised |
 //! | [`status`] | The conditions of each routing that names it |
 //! | [`report`] | That routing's finalizer and status |
 //!
-//! [`advertisement`] decides about the RouteAdvertisements from the totals of all networks.
+//! [`advertisement`] decides about the shared RouteAdvertisements from the totals of all networks.
+//! [`host_routing`] and [`budget`] decide what the host-routes machine is told.
 
 mod advertisement;
+mod budget;
 mod catalog;
 mod claim;
 mod entry;
 mod events;
+mod host_routing;
 mod index;
 mod objection;
 mod observed;
 mod overview;
 mod plan;
 mod pods;
+mod reference;
 mod report;
 #[cfg(test)]
 mod samples;
@@ -31,12 +36,17 @@ mod status;
 mod totals;
 mod update;
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
+use budget::Budget;
 use catalog::Catalog;
+use host_routing::HostRouted;
 use ipnet::IpNet;
 use observed::{AdvertisementState, Mentions, Observed};
-pub use overview::Overview;
+pub use overview::{HeldNetwork, Overview};
 use pods::Pods;
 use serde::{Deserialize, Serialize};
 use totals::{Sent, Totals};
@@ -49,7 +59,7 @@ use super::{
 use crate::{
     ApiVersion, Time,
     cloud::Routes,
-    cluster::{Selector, WORKLOADS},
+    cluster::{NodeName, Selector, WORKLOADS},
     object::{Ledger, ObjectKey},
     runtime::Availability,
 };
@@ -59,6 +69,7 @@ const START_TIME_PER_ROUTING: Duration = Duration::from_millis(30);
 
 /// **Guarantees:**
 /// - A network is deleted only when the routing that holds it is, and no pod uses it.
+/// - A network that a routing only refers to is never written.
 /// - A new network overlaps nothing that is known.
 /// - An event costs work for the routings that it affects, not for all.
 ///
@@ -77,6 +88,11 @@ pub struct Networks {
     /// By which other people's RouteAdvertisements select networks.
     selectors: Vec<Selector>,
     advertisement: AdvertisementState,
+    /// The subnets that every router announces for each referenced network.
+    referenced_subnets: BTreeMap<ObjectKey, Vec<IpNet>>,
+    routers: Option<BTreeSet<NodeName>>,
+    host_routed: HostRouted,
+    budget: Budget,
     queue: WorkQueue,
     totals: Totals,
     /// Until then, a routing that has no status is not given one that only reports progress.
@@ -123,6 +139,10 @@ impl Networks {
             routes: LastRead::default(),
             selectors: Vec::new(),
             advertisement: AdvertisementState::default(),
+            referenced_subnets: BTreeMap::new(),
+            routers: None,
+            host_routed: HostRouted::default(),
+            budget: Budget::default(),
             queue: WorkQueue::default(),
             totals: Totals::default(),
             starting_until: None,
@@ -152,8 +172,10 @@ impl Networks {
             let routings = u32::try_from(self.catalog.routings.len()).unwrap_or(u32::MAX);
             self.starting_until
                 .get_or_insert(now + START_TIME_PER_ROUTING * routings);
+            self.queue.dirty.extend(self.budget.waiting.keys().cloned());
             self.update_marked(&peering, now);
             self.send_totals(&peering);
+            self.send_host_routings(&peering, now);
             self.request_pods(&peering);
         }
         self.commands
@@ -172,10 +194,14 @@ impl Networks {
         }
     }
 
-    /// Pods decide which of a cloud's nodes must forward, and whether a network may be deleted.
+    /// Pods decide which of a cloud's nodes must forward, whether a network may be deleted, and
+    /// whether a Layer3 network can be reached.
     fn request_pods(&mut self, peering: &PeeringSummary) {
-        let has_networks = !self.catalog.routings.is_empty() || self.totals.networks.ours > 0;
-        let is_needed = (peering.cloud && has_networks) || !self.queue.deleting.is_empty();
+        let has_networks =
+            !self.catalog.routings.is_empty() || self.totals.networks.advertised() > 0;
+        let is_needed = (peering.cloud && has_networks)
+            || !self.queue.deleting.is_empty()
+            || self.totals.networks.layer3 > 0;
         if is_needed && !self.pods.is_requested {
             self.pods.is_requested = true;
             self.commands.push(Command::Watch(WORKLOADS.kind.into()));
@@ -195,6 +221,9 @@ impl Networks {
             peering,
             routes: &self.routes,
             advertisement: &self.advertisement,
+            routers: self.routers.as_ref(),
+            host_routes: &self.host_routed.reports,
+            spare_routes: self.budget.spare(self.totals.networks.prefixes),
             starting_until: self.starting_until,
         }
     }

@@ -51,7 +51,15 @@ pub(super) fn objection(
     if let Some(cause) = first_overlap(observed, &routing.network, &spec.subnets, seniority) {
         return Some(Objection::Known(cause));
     }
-    lacks_namespace(observed, spec).or_else(|| configuration_is_not_ready(observed))
+    lacks_namespace(observed, spec)
+        .or_else(|| configuration_is_not_ready(observed))
+        .or_else(|| lacks_room(observed, spec.subnets.len()))
+}
+
+/// Host routes make way before a new network is announced, so that no route server overflows.
+pub(super) fn lacks_room(observed: &Observed, routes: usize) -> Option<Objection> {
+    let lacks_room = observed.spare_routes.is_some_and(|spare| spare < routes);
+    lacks_room.then_some(Objection::Known(Cause::AwaitingRoom))
 }
 
 fn name_is_taken(
@@ -84,7 +92,7 @@ pub(super) fn lacks_namespace(observed: &Observed, spec: &NetworkSpec) -> Option
         .then(|| Objection::Known(Cause::NoNamespace(spec.name.clone())))
 }
 
-fn configuration_is_not_ready(observed: &Observed) -> Option<Objection> {
+pub(super) fn configuration_is_not_ready(observed: &Observed) -> Option<Objection> {
     match observed.peering.readiness {
         ConfigReadiness::Unknown => Some(Objection::NotRead(Cause::NotRead(
             "the configuration",

@@ -10,13 +10,17 @@ use crate::{
     ApiVersion, Time,
     api::NetworkName,
     cloud::{Route, Routes},
-    cluster::ovn::Verdict,
+    cluster::{
+        NodeName,
+        ovn::{Network, Topology, Verdict},
+    },
     object::{Ledger, ObjectKey},
     operator::{
         live_reads::{Deletion, LiveReads},
         messages::{LastRead, PeeringSummary},
     },
     runtime::Availability,
+    status::HostRouteCause,
 };
 
 pub(super) struct Observed<'a> {
@@ -32,12 +36,22 @@ pub(super) struct Observed<'a> {
     pub peering: &'a PeeringSummary,
     pub routes: &'a LastRead<Routes>,
     pub advertisement: &'a AdvertisementState,
+    /// `None` until some routing depends on them.
+    pub routers: Option<&'a BTreeSet<NodeName>>,
+    /// What the host-routes machine says of each routing.
+    pub host_routes: &'a BTreeMap<ObjectKey, Vec<HostRouteCause>>,
+    /// How many more routes a route server can take. `None` unless host routes take some.
+    pub spare_routes: Option<usize>,
     pub starting_until: Option<Time>,
 }
 
 impl Observed<'_> {
     pub fn routings_availability(&self) -> &Availability {
         self.ledger.availability(self.api.names().routing_kind)
+    }
+
+    pub fn router_count(&self) -> usize {
+        self.routers.map_or(0, BTreeSet::len)
     }
 
     /// `None` unless the routing is being deleted.
@@ -52,8 +66,26 @@ impl Observed<'_> {
     }
 }
 
-pub(super) fn route<'a>(routes: &'a LastRead<Routes>, subnet: &IpNet) -> Option<&'a Route> {
-    routes.value.as_ref()?.get(&subnet.trunc())
+/// The best route to any part of a subnet, which is all that a Layer3 network has.
+fn route_within<'a>(routes: &'a LastRead<Routes>, subnet: &IpNet) -> Option<&'a Route> {
+    let all = routes.value.as_ref()?.iter();
+    let within = all
+        .filter(|(prefix, _)| subnet.trunc().contains(*prefix))
+        .map(|(_, route)| route);
+    within.min_by_key(|route| !matches!(route, Route::Installed { .. }))
+}
+
+/// The route by which one of a network's subnets is judged.
+pub(super) fn route_of<'a>(
+    routes: &'a LastRead<Routes>,
+    network: &Network,
+    subnet: &IpNet,
+) -> Option<&'a Route> {
+    if network.topology == Topology::Layer3 {
+        route_within(routes, subnet)
+    } else {
+        routes.value.as_ref()?.get(&subnet.trunc())
+    }
 }
 
 /// What the routings need to know of the RouteAdvertisements. Each of them is looked at again when

@@ -3,12 +3,15 @@
 use ipnet::IpNet;
 
 use super::{
-    entry::{NetworkEntry, Routing, network_key, same_subnets},
+    entry::{NetworkEntry, Routing, same_subnets},
     objection::objection,
     observed::Observed,
 };
 use crate::{
-    cluster::{CUDNS, ovn},
+    cluster::{
+        CUDNS,
+        ovn::{self, network_key},
+    },
     object::{ObjectKey, Uid, Wish},
     operator::{live_reads::Deletion, resource::not_read},
     status::Cause,
@@ -64,7 +67,7 @@ pub(super) fn plan(observed: &Observed, key: &ObjectKey) -> Option<NetworkPlan> 
     Some(plan.unwrap_or_default())
 }
 
-fn may_write(observed: &Observed, routing: &Routing) -> bool {
+pub(super) fn may_write(observed: &Observed, routing: &Routing) -> bool {
     !routing.lifecycle.paused
         && observed.peering.unsupported.is_none()
         && observed.ledger.is_listed(CUDNS.kind)
@@ -133,9 +136,7 @@ fn keep(
     routing: &Routing,
 ) -> Option<NetworkPlan> {
     let spec = routing
-        .spec
-        .as_ref()
-        .ok()
+        .network_spec()
         .filter(|spec| network_key(spec.name.as_str()) == *key)?;
     let uid = &routing.lifecycle.uid;
     // A create that may still be in flight is seen through before other subnets are considered.

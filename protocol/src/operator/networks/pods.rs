@@ -17,6 +17,8 @@ pub(super) struct Pods {
     pub availability: Availability,
     /// The cluster's pods are followed only once they matter.
     pub is_requested: bool,
+    /// Likewise for the namespaces' labels, by which a referenced network picks its pods.
+    pub labels_are_requested: bool,
     /// By network. None of them is empty.
     workloads: BTreeMap<ObjectKey, Workloads>,
     pub forwarding: NodeForwarding,
@@ -54,12 +56,13 @@ impl Pods {
             let Some(entry) = catalog
                 .networks
                 .get(network)
-                .filter(|entry| entry.tally.ours > 0)
+                .filter(|entry| entry.tally.advertised() > 0)
             else {
                 continue;
             };
             let is_paused = catalog
                 .holder_of(entry)
+                .or_else(|| catalog.referrer_of(entry))
                 .is_some_and(|(_, routing)| routing.lifecycle.paused);
             for node in &workloads.nodes {
                 *nodes.entry(node.clone()).or_default() |= !is_paused;

@@ -1,13 +1,18 @@
 //! Step 4: what is written to a routing itself, which is its finalizer and its status.
 
+use serde_json::json;
+
 use super::{
+    entry::{NetworkEntry, Routing},
     observed::Observed,
     plan::Wait,
+    reference,
     status::{Subject, conditions},
 };
 use crate::{
     Time,
-    object::{ObjectKey, Wish},
+    cluster::network_ref,
+    object::{ObjectKey, Status, Wish},
     status::{Cause, Finding, Phase, Problem, Timers, assess},
 };
 
@@ -78,6 +83,9 @@ pub(super) fn report(observed: &Observed, key: &ObjectKey, wait: &Wait) -> Optio
         Some(status) if starting_until.is_some() && status.is_provisional() => {
             postponed_until = starting_until
         }
+        Some(status) if routing.is_reference() => {
+            wish = wish.status(with_references(observed, routing, entry, status))
+        }
         Some(status) => wish = wish.status(status),
         None => {}
     }
@@ -93,6 +101,31 @@ pub(super) fn report(observed: &Observed, key: &ObjectKey, wait: &Wait) -> Optio
             .flatten()
             .min(),
     })
+}
+
+/// Only a routing with `spec.networkRef` gets these fields. Any other may be stored under a CRD that
+/// lacks them, and the API server would then refuse its whole status.
+fn with_references(
+    observed: &Observed,
+    routing: &Routing,
+    entry: &NetworkEntry,
+    status: Status,
+) -> Status {
+    let network = entry.stored.as_ref().map(|network| {
+        json!({
+            "name": routing.network.name(),
+            "uid": network.uid,
+            "role": if network.is_primary { "Primary" } else { "Secondary" },
+            "topology": network.topology,
+        })
+    });
+    let advertisement = reference::advertisement(observed, entry)
+        .filter(|object| network_ref::is_held_by(object, &routing.lifecycle.uid))
+        .and(entry.reference.as_ref())
+        .map(|reference| json!({"name": reference.advertisement.name()}));
+    status
+        .field("networkRef", network)
+        .field("routeAdvertisementsRef", advertisement)
 }
 
 fn is_missing_route(finding: &Finding) -> bool {

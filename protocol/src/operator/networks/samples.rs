@@ -1,12 +1,14 @@
 //! Plain values for the unit tests of the networks machine's steps.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use ipnet::IpNet;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{
     catalog::Catalog,
     claim::claim,
-    entry::{NetworkEntry, Routing, network_key},
+    entry::{NetworkEntry, Routing},
     observed::{AdvertisementState, Mentions, Observed},
     pods::Pods,
 };
@@ -14,8 +16,8 @@ use crate::{
     ApiVersion, Time,
     cloud::Routes,
     cluster::{
-        ADVERTISEMENTS, CUDNS, NAMESPACES, crd_of,
-        ovn::{Network, Verdict},
+        ADVERTISEMENTS, CUDNS, NAMESPACES, NodeName, crd_of,
+        ovn::{Network, Topology, Verdict, network_key},
     },
     object::{Ledger, ObjectKey},
     operator::{
@@ -26,6 +28,7 @@ use crate::{
         samples::{ledger, object, store},
     },
     runtime::Availability,
+    status::HostRouteCause,
 };
 
 const API: ApiVersion = ApiVersion::V1beta1;
@@ -55,6 +58,9 @@ pub struct Cluster {
     pub peering: PeeringSummary,
     pub routes: LastRead<Routes>,
     pub advertisement: AdvertisementState,
+    pub routers: BTreeSet<NodeName>,
+    pub host_routes: BTreeMap<ObjectKey, Vec<HostRouteCause>>,
+    pub spare_routes: Option<usize>,
 }
 
 impl Cluster {
@@ -79,6 +85,9 @@ impl Cluster {
                 ..PeeringSummary::default()
             },
             routes: LastRead::default(),
+            routers: ["router".into()].into(),
+            host_routes: BTreeMap::new(),
+            spare_routes: None,
             advertisement: AdvertisementState {
                 verdict: Some(Verdict::Accepted),
                 ..AdvertisementState::default()
@@ -111,6 +120,9 @@ impl Cluster {
             peering: &self.peering,
             routes: &self.routes,
             advertisement: &self.advertisement,
+            routers: Some(&self.routers),
+            host_routes: &self.host_routes,
+            spare_routes: self.spare_routes,
             starting_until: None,
         }
     }
@@ -129,19 +141,30 @@ impl Cluster {
     /// It has its finalizer and a namespace, and is younger than those before it. Its UID is its name.
     /// Returns the subnets whose other claims it affects.
     pub fn add_routing(&mut self, name: &str, network: &str, subnet: &str) -> Vec<IpNet> {
-        let key = routing_key(name);
-        let object = object(
+        self.store_routing(
             name,
-            &json!({"spec": {"network": {"name": network, "subnets": [subnet]}}}),
+            &json!({"network": {"name": network, "subnets": [subnet]}}),
         );
+        self.namespaces
+            .set(NAMESPACES.key(network), Some(network.into()));
+        self.update_claim(network)
+    }
+
+    pub fn add_reference(&mut self, name: &str, network: &str) {
+        self.store_routing(
+            name,
+            &json!({"networkRef": {"kind": CUDNS.kind, "name": network}}),
+        );
+    }
+
+    fn store_routing(&mut self, name: &str, spec: &Value) {
+        let key = routing_key(name);
+        let object = object(name, &json!({"spec": spec}));
         let mut routing = self.catalog.read_routing(API, &key, &object);
         routing.lifecycle.has_finalizer = true;
         routing.lifecycle.created = Time::from_millis(self.catalog.routings.len() as u64);
         self.catalog.insert_routing(&key, routing);
         store(&mut self.ledger, &key, Some(object));
-        self.namespaces
-            .set(NAMESPACES.key(network), Some(network.into()));
-        self.update_claim(network)
     }
 
     /// Somebody deletes the routing, and its CRD is seen to stay.
@@ -178,7 +201,9 @@ impl Cluster {
             labelled_to_advertise: true,
             holder: Some(holder.into()),
             subnets: subnets(subnet),
-            adoptable: true,
+            topology: Topology::Layer2,
+            is_primary: true,
+            opt_in: None,
             verdict: Verdict::Accepted,
         };
         self.catalog
@@ -186,9 +211,32 @@ impl Cluster {
         self.update_claim(name);
     }
 
+    /// A network that a user has made, and that OVN has accepted. Its UID is its name.
+    pub fn add_users_network(&mut self, name: &str, subnet: &str, opt_in: Option<&str>) {
+        let network = Network {
+            uid: name.into(),
+            deleting: false,
+            ours: false,
+            advertised: false,
+            labelled_to_advertise: false,
+            holder: None,
+            subnets: subnets(subnet),
+            topology: Topology::Layer2,
+            is_primary: true,
+            opt_in: opt_in.map(Into::into),
+            verdict: Verdict::Accepted,
+        };
+        self.catalog
+            .set_network(&CUDNS.key(name), Some(network), self.now);
+        self.update_claim_of(&CUDNS.key(name));
+    }
+
     pub fn update_claim(&mut self, network: &str) -> Vec<IpNet> {
-        let key = network_key(network);
-        let holding = claim(&self.observed(), &key).unwrap();
-        self.catalog.set_claim(&key, holding)
+        self.update_claim_of(&network_key(network))
+    }
+
+    pub fn update_claim_of(&mut self, key: &ObjectKey) -> Vec<IpNet> {
+        let holding = claim(&self.observed(), key).unwrap();
+        self.catalog.set_claim(key, holding)
     }
 }

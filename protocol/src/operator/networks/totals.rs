@@ -62,6 +62,7 @@ impl Networks {
             remaining,
             over_quota: networks.prefixes > ROUTES_PER_SERVER,
             prefixes: self.announced_prefixes(),
+            needs_routers: networks.layer3 > 0 || !self.host_routed.routings.is_empty(),
             ..RoutingsReport::default()
         };
         if peering.cloud {
@@ -76,7 +77,7 @@ impl Networks {
                 .push(Command::tell(ConfigEvent::Routings(report)));
         }
 
-        let interest = if peering.cloud && networks.ours > 0 {
+        let interest = if peering.cloud && networks.advertised() > 0 {
             RouteInterest {
                 wanted: true,
                 missing: networks.missing_routes > 0,
@@ -104,15 +105,10 @@ impl Networks {
         {
             return None;
         }
-        if !advertisement::may_announce(&self.ledger, self.api) {
-            return Some(BTreeSet::new());
-        }
-        Some(
-            self.catalog
-                .announced
-                .subnets()
-                .take(ROUTES_PER_SERVER)
-                .collect(),
-        )
+        let is_shared = advertisement::may_announce(&self.ledger, &advertisement::key(self.api));
+        let ours = self.catalog.announced.subnets().take_while(|_| is_shared);
+        let referenced = self.referenced_subnets.values().flatten().map(IpNet::trunc);
+        let referenced = referenced.filter(|subnet| subnet.addr().is_ipv4());
+        Some(referenced.chain(ours).take(ROUTES_PER_SERVER).collect())
     }
 }

@@ -3,17 +3,22 @@
 use std::{collections::BTreeSet, mem};
 
 use super::{
-    Networks, advertisement, claim,
+    Networks, advertisement, budget, claim,
+    entry::Tally,
+    host_routing::host_routing,
     plan::{self, Wait},
-    report,
+    reference, report,
 };
 use crate::{
     Time,
-    cluster::CUDNS,
+    cluster::{
+        CUDNS, PRIMARY_NAMESPACES,
+        ovn::{self, Topology, Verdict},
+    },
     object::ObjectKey,
     operator::{
         finalizer_grace::FinalizerGrace,
-        messages::{Command, PeeringSummary},
+        messages::{Command, PeeringSummary, WorkloadsEvent, if_changed},
         resource::warn,
     },
     status::Phase,
@@ -130,17 +135,33 @@ impl Networks {
         }
         let is_settled = !is_network || self.ledger.is_settled(key);
 
+        let mut has_new_promise = self.update_reference(key, peering, now);
+        let is_kept = plan.promise.is_some();
+        if let Some(entry) = self
+            .catalog
+            .networks
+            .get_mut(key)
+            .filter(|_| is_kept || is_settled)
+        {
+            has_new_promise |= if_changed(&mut entry.promise, plan.promise).is_some();
+        }
+        let mut tally = self.count(key, is_kept, peering, now);
         let Some(entry) = self.catalog.networks.get_mut(key) else {
             return;
         };
-        let is_kept = plan.promise.is_some();
-        if (is_kept || is_settled) && entry.promise != plan.promise {
+        if has_new_promise {
+            // The next network of this pass must find these routes taken.
+            let counted = Tally {
+                prefixes: tally.prefixes,
+                ..entry.tally
+            };
+            self.totals
+                .networks
+                .replace(mem::replace(&mut entry.tally, counted), counted);
             // A promise changes the claim, and so perhaps the holder. The routings wait for that.
-            entry.promise = plan.promise;
             self.queue.dirty.insert(key.clone());
             return;
         }
-        let mut tally = entry.count(is_kept);
         let may_block_a_deletion = tally.ours > entry.tally.ours && !self.queue.deleting.is_empty();
         if tally.ours < entry.tally.ours || may_block_a_deletion {
             // Whether the advertisement has to go first depends on the new totals.
@@ -165,6 +186,79 @@ impl Networks {
         self.totals.networks.replace(before, tally);
     }
 
+    /// Notes whether the network waits for room, and returns what it adds to the totals.
+    fn count(
+        &mut self,
+        key: &ObjectKey,
+        is_kept: bool,
+        peering: &PeeringSummary,
+        now: Time,
+    ) -> Tally {
+        let observed = self.observed(peering, now);
+        let Some(entry) = observed.catalog.networks.get(key) else {
+            return Tally::default();
+        };
+        let referenced = entry
+            .stored
+            .as_ref()
+            .filter(|_| reference::is_granted(&observed, entry));
+        let tally = entry.count(is_kept, referenced, observed.router_count());
+        let awaited = budget::awaited_room(&observed, key, entry);
+        self.budget.waiting.remove(key);
+        self.budget
+            .waiting
+            .extend(awaited.map(|routes| (key.clone(), routes)));
+        tally
+    }
+
+    /// Wishes a referenced network's RouteAdvertisements. Returns whether its promise has changed.
+    fn update_reference(&mut self, key: &ObjectKey, peering: &PeeringSummary, now: Time) -> bool {
+        let observed = self.observed(peering, now);
+        let entry = observed.catalog.networks.get(key);
+        let Some((entry, reference)) =
+            entry.and_then(|entry| Some((entry, entry.reference.as_ref()?)))
+        else {
+            return false;
+        };
+        let plan = reference::plan(&observed, key, entry);
+        let advertisement = reference.advertisement.clone();
+        let is_granted = reference::is_granted(&observed, entry);
+        let is_in_use = is_granted || reference::applicant(&observed, key, entry).is_some();
+        let selector = self
+            .ledger
+            .get(key)
+            .filter(|_| is_in_use)
+            .map(|network| ovn::namespace_selector(network));
+        let announced = entry.stored.as_ref().filter(|network| {
+            is_granted
+                && network.topology == Topology::Layer2
+                && network.verdict == Verdict::Accepted
+                && !network.deleting
+                && advertisement::may_announce(&self.ledger, &advertisement)
+        });
+        let announced = announced.map(|network| (key.clone(), network.subnets.clone()));
+
+        self.referenced_subnets.remove(key);
+        self.referenced_subnets.extend(announced);
+        self.ledger.wish(&advertisement, plan.wish);
+        let entry = self.catalog.networks.get_mut(key);
+        let Some(reference) = entry.and_then(|entry| entry.reference.as_mut()) else {
+            return false;
+        };
+        if let Some(selector) = if_changed(&mut reference.sent_selector, selector) {
+            if !mem::replace(&mut self.pods.labels_are_requested, true) {
+                self.commands
+                    .push(Command::Watch(PRIMARY_NAMESPACES.kind.into()));
+            }
+            self.commands.push(Command::tell(WorkloadsEvent::Selector(
+                key.clone(),
+                selector,
+            )));
+        }
+        let is_decided = plan.promise.is_some() || self.ledger.is_settled(&advertisement);
+        is_decided && if_changed(&mut reference.promise, plan.promise).is_some()
+    }
+
     /// Has the holder of a network that vanished read afresh.
     fn confirm_holder(&mut self, network: &ObjectKey) {
         if let Some(entry) = self.catalog.networks.get(network)
@@ -187,6 +281,8 @@ impl Networks {
         let Some(report) = report::report(&self.observed(peering, now), key, wait) else {
             return false;
         };
+        let host_routing = host_routing(&self.observed(peering, now), key);
+        self.host_routed.set(key, host_routing);
         self.clear_outcome(key);
         let Some(routing) = self.catalog.routings.get_mut(key) else {
             return false;

@@ -93,6 +93,9 @@ impl PeerSync {
         if let Some(routes) = if_changed(&mut self.sent_routes, self.known.routes.clone()) {
             commands.push(Command::tell(NetworksEvent::Routes(routes)));
         }
+        if self.answer_request(&Address::Networks, self.known.listed_at) {
+            commands.push(Command::tell(NetworksEvent::RoutesAreFresh));
+        }
         if self.deadline().is_some_and(|due| due <= now) {
             commands.extend(self.begin_survey(now).map(Command::Survey));
         }
@@ -162,6 +165,7 @@ impl PeerSync {
             Address::PeerWriter(_)
             | Address::Networks
             | Address::Workloads
+            | Address::HostRoutes
             | Address::PeerSync
             | Address::Throttle
             | Address::EventRecorder => false,

@@ -29,13 +29,10 @@ const AVAILABLE: &str = "Available";
 const PROGRESSING: &str = "Progressing";
 const DEGRADED: &str = "Degraded";
 /// Conditions that some versions of bgp-cloud-connector write, and that nobody would keep true.
-const OBSOLETE: [&str; 6] = [
+const OBSOLETE: [&str; 3] = [
     "NamespaceCreated",
     "NamespaceReady",
-    "NetworkResolved",
-    "RouteAdvertisementsAccepted",
     "RouteAdvertisementsDegraded",
-    "VMHostRoutesConfigured",
 ];
 
 /// One condition that keeps a resource from being Ready.
@@ -107,7 +104,7 @@ pub(crate) fn assess(
 
     let failing: Vec<&Rated> = conditions
         .iter()
-        .filter(|rated| rated.severity > Severity::Ignored)
+        .filter(|rated| rated.severity.bars_ready())
         .collect();
     let worst = failing.iter().map(|rated| rated.severity.phase()).max();
     let phase = worst.unwrap_or(Phase::Ready);
@@ -198,7 +195,7 @@ fn keeps_stored_status(subject: &Subject, conditions: &[Rated]) -> bool {
         if is_stored {
             rated.severity != Severity::Failed || stored.is(Phase::Degraded)
         } else {
-            original_says_ready && (rated.is_unverified || rated.severity <= Severity::Ignored)
+            original_says_ready && (rated.is_unverified || !rated.severity.bars_ready())
         }
     };
     stored.observed_generation == Some(subject.generation)
@@ -212,7 +209,11 @@ fn deserves_a_warning(subject: &Subject, rated: &Rated) -> bool {
     match rated.severity {
         Severity::Failed => is_new || !subject.stored.is(Phase::Degraded),
         Severity::Blocked => is_new && !subject.is_ordinary_wait(rated),
-        Severity::Fine | Severity::Ignored | Severity::Unknown | Severity::InProgress => false,
+        Severity::Fine
+        | Severity::Ignored
+        | Severity::Advisory
+        | Severity::Unknown
+        | Severity::InProgress => false,
     }
 }
 

@@ -99,7 +99,7 @@ impl ClusterFacts {
             Fact::Cluster(id) => self.cluster = Some(id),
             Fact::OtherVersion(_) => _ = self.other_version_configs.insert(key),
             Fact::Running(running) => _ = self.running.insert(key.name().into(), running),
-            Fact::Namespace(_) | Fact::Workload(_) => {}
+            Fact::Namespace(_) | Fact::NamespaceLabels(_) | Fact::Workload(_) | Fact::Vm(_) => {}
         }
     }
 

@@ -16,7 +16,7 @@ use crate::{
     Time,
     api::{ApiVersion, Names},
     bgp::Timer,
-    cluster::{Node, NodeName, frr::Stored, ovn::NetworkOperator},
+    cluster::{Node, NodeName, frr::Stored, network_ref, ovn::NetworkOperator},
     object::{Ledger, ObjectKey},
     operator::{
         live_reads::{Deletion, LiveReads},
@@ -96,21 +96,26 @@ impl Observed<'_> {
         })
     }
 
-    /// Whether the stored FRRConfigurations have the node drained, OVN's copies included.
+    /// Whether the stored FRRConfigurations have the node drained, OVN's copies and host routes included.
     pub fn is_withdrawn(&self, name: &NodeName, node: &Node) -> bool {
-        let object = self.frr_objects.get(&self.drain_object_name(name));
-        let is_its_copy = |copy: &Stored| {
-            let is_for_our_networks = copy.copied_for.as_deref()
-                == Some(self.names().advertisement)
-                || copy
-                    .copy_of
-                    .as_ref()
-                    .is_some_and(|source| self.is_our_frr_object(source));
-            is_for_our_networks && copy.router.selector.matches(&node.labels)
+        let own_name = self.drain_object_name(name);
+        let is_copy_to_withdraw = |copy: &Stored| {
+            let (Some(advertisement), Some(source)) = (&copy.copied_for, &copy.copy_of) else {
+                return false;
+            };
+            // A drained node goes on announcing its own part of a Layer3 network.
+            let is_of_layer3 = network_ref::is_name(advertisement) && *source == own_name;
+            !is_of_layer3
+                && (advertisement == self.names().advertisement || self.is_our_frr_object(source))
         };
+        let announces = |stored: &Stored| {
+            (stored.has_host_routes() || is_copy_to_withdraw(stored))
+                && stored.router.selector.matches(&node.labels)
+        };
+        let object = self.frr_objects.get(&own_name);
         object.is_some_and(|stored| !stored.is_advertised)
             && !self.is_advertised_on(node)
-            && !self.frr_objects.values().any(is_its_copy)
+            && !self.frr_objects.values().any(announces)
     }
 
     /// The annotation's last good value. After a restart, only the stored objects know it.

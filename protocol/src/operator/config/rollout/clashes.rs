@@ -14,6 +14,8 @@ pub(super) struct Clashes<'a> {
     pub objects: Vec<&'a str>,
     /// Whether OVN has copies of ours, which follow their source.
     pub has_copies: bool,
+    /// Whether it has host routes, which are withdrawn when its turn comes.
+    pub has_host_routes: bool,
     /// An object that we may not change.
     pub lasting: Option<&'a str>,
 }
@@ -60,6 +62,7 @@ impl<'a> Finder<'a> {
                 continue;
             }
             match &stored.copy_of {
+                None if stored.has_host_routes() => clashes.has_host_routes = true,
                 None if self.may_change(name) => clashes.objects.push(name),
                 Some(source)
                     if self.may_change(source)

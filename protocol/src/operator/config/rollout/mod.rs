@@ -349,7 +349,8 @@ fn place(observed: &Observed, plan: &GroupPlan, nodes: &[Node], rollout: &mut Ro
         let is_simple = may_leave
             && !needs_reset
             && node.clashes.objects.len() == 1
-            && !node.clashes.has_copies;
+            && !node.clashes.has_copies
+            && !node.clashes.has_host_routes;
         for object in &node.clashes.objects {
             let is_groups_only_object = plan.groups.iter().any(|group| {
                 group.name == *object
@@ -370,7 +371,11 @@ fn place(observed: &Observed, plan: &GroupPlan, nodes: &[Node], rollout: &mut Ro
             .any(|name| rollout.old_objects.contains(*name));
         let reset_until = reset_until(observed, node);
         rollout.wake = rollout.wake.into_iter().chain(reset_until).min();
-        if has_old_object || node.clashes.has_copies || reset_until.is_some() {
+        // A node that has its new settings does not lose them to a host route that was written late.
+        let awaits_host_routes =
+            node.clashes.has_host_routes && node.memory.stored.neighbors.is_empty();
+        if has_old_object || node.clashes.has_copies || awaits_host_routes || reset_until.is_some()
+        {
             rollout.blocked.insert(node.router.name.clone());
         }
     }

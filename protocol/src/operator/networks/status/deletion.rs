@@ -17,6 +17,9 @@ impl Subject<'_> {
         let Observed {
             ledger, peering, ..
         } = self.observed;
+        if self.routing.is_reference() {
+            return self.release_blocked();
+        }
         if self.is_holder() {
             match wait {
                 Wait::For(cause) | Wait::Pods(cause) => return Some(cause.clone()),

@@ -1,25 +1,29 @@
 //! Step 3: a routing's conditions. No other step makes one.
 
 mod deletion;
+mod host_routes;
+mod reference;
 #[cfg(test)]
 mod tests;
 mod traffic;
 
 use std::time::Duration;
 
+pub(super) use host_routes::causes as host_route_causes;
+
 use super::{
     advertisement,
-    entry::{NetworkEntry, Routing, network_key},
+    entry::{NetworkEntry, Routing},
     objection::{Objection, lacks_namespace, objection},
     observed::Observed,
     plan::Wait,
 };
 use crate::{
     Time,
-    api::NetworkSpec,
+    api::{NetworkSpec, RoutingSpec},
     cluster::{
         ADVERTISEMENTS, CUDNS,
-        ovn::{Network, Verdict},
+        ovn::{Network, Verdict, network_key},
     },
     object::ObjectKey,
     operator::resource::{not_read, write_failure},
@@ -50,7 +54,9 @@ pub(super) struct Conditions {
 pub(super) fn conditions(subject: &Subject, wait: &Wait) -> Option<Conditions> {
     let lifecycle = &subject.routing.lifecycle;
     let findings = if !lifecycle.deleting {
-        subject.of_live_routing()
+        let mut findings = subject.of_live_routing();
+        findings.extend(subject.host_routes());
+        findings
     } else if lifecycle.has_finalizer {
         let mut findings = vec![(
             Topic::DeletionBlocked,
@@ -61,7 +67,7 @@ pub(super) fn conditions(subject: &Subject, wait: &Wait) -> Option<Conditions> {
         }
         findings
     } else {
-        vec![(Topic::Network, Cause::Released.into())]
+        vec![(subject.topics()[0], Cause::Released.into())]
     };
     let mut conditions = Conditions {
         findings,
@@ -87,7 +93,8 @@ impl From<Objection> for Finding {
 
 impl Subject<'_> {
     fn of_live_routing(&self) -> Vec<(Topic, Finding)> {
-        let only = |finding: Finding| vec![(Topic::Network, finding)];
+        let [network, advertised] = self.topics();
+        let only = |finding: Finding| vec![(network, finding)];
         if let Some(platform) = &self.observed.peering.unsupported {
             return only(Cause::Unsupported(platform.clone()).into());
         }
@@ -97,13 +104,16 @@ impl Subject<'_> {
         };
         if let Some(cause) = self.unread_kind() {
             let workloads = self.routing.has_had_pods.then_some(Topic::Workloads);
-            let topics = [Topic::Network, Topic::Advertised, Topic::Routes]
+            let topics = [network, advertised, Topic::Routes]
                 .into_iter()
                 .chain(workloads);
             return topics
                 .map(|topic| (topic, Finding::Unknown(cause.clone())))
                 .collect();
         }
+        let RoutingSpec::Network(spec) = spec else {
+            return self.of_reference();
+        };
         if let Some(objection) = objection(self.observed, self.key, self.routing, spec, self.entry)
         {
             return only(objection.into());
@@ -117,6 +127,25 @@ impl Subject<'_> {
         ];
         findings.extend(self.traffic(stored));
         findings
+    }
+
+    /// The topics of its network, and of that network's advertisement.
+    fn topics(&self) -> [Topic; 2] {
+        if self.routing.is_reference() {
+            [Topic::Resolved, Topic::Accepted]
+        } else {
+            [Topic::Network, Topic::Advertised]
+        }
+    }
+
+    /// Why the RouteAdvertisements are not known, if they are not.
+    fn unread_advertisements(&self) -> Option<Finding> {
+        let availability = self.observed.ledger.availability(ADVERTISEMENTS.kind);
+        if *availability == Availability::Missing {
+            return Some(Cause::NotServed(Reason::WaitingForFRR, "RouteAdvertisements").into());
+        }
+        (!availability.is_known())
+            .then(|| Finding::Unknown(not_read("the advertisements", availability)))
     }
 
     fn is_holder(&self) -> bool {
@@ -152,7 +181,9 @@ impl Subject<'_> {
                 self.routing.lifecycle.created,
                 NAMESPACE_DELAY,
             ),
-            (Cause::AdvertisementRefused(why), Some(Verdict::Pending(_))) => {
+            (Cause::AdvertisementRefused(why), Some(Verdict::Pending(_)))
+                if !self.routing.is_reference() =>
+            {
                 let network = self.observed.ledger.get(&self.routing.network)?;
                 (
                     Cause::AwaitingOvn(format!("the advertisement ({why})")),
@@ -212,12 +243,8 @@ impl Subject<'_> {
     }
 
     fn advertised(&self, stored: &Network) -> Finding {
-        let availability = self.observed.ledger.availability(ADVERTISEMENTS.kind);
-        if *availability == Availability::Missing {
-            return Cause::NotServed(Reason::WaitingForFRR, "RouteAdvertisements").into();
-        }
-        if !availability.is_known() {
-            return Finding::Unknown(not_read("the advertisements", availability));
+        if let Some(unread) = self.unread_advertisements() {
+            return unread;
         }
         let key = advertisement::key(self.observed.api);
         let name = key.name().to_owned();

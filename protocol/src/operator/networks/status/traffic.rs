@@ -5,18 +5,20 @@ use ipnet::IpNet;
 use super::Subject;
 use crate::{
     cloud::Route,
-    cluster::ovn::Network,
+    cluster::ovn::{Network, Topology},
     operator::{
         messages::ConfigReadiness,
-        networks::observed::{Observed, route},
+        networks::observed::{Observed, route_of},
         resource::not_read,
     },
-    status::{Cause, Finding, Reason, Topic},
+    status::{Cause, Finding, Reason, ReferenceCause, Topic},
 };
 
 impl Subject<'_> {
     pub(super) fn traffic(&self, stored: &Network) -> Vec<(Topic, Finding)> {
-        let routes = self.routes(stored);
+        let routes = self
+            .unannounced_pods(stored)
+            .unwrap_or_else(|| self.routes(stored));
         match self.workloads() {
             None => vec![(Topic::Routes, routes)],
             // A network that has had no pod gets no condition for them, and yet cannot be called Ready.
@@ -28,6 +30,26 @@ impl Subject<'_> {
             }
             Some(workloads) => vec![(Topic::Routes, routes), (Topic::Workloads, workloads)],
         }
+    }
+
+    /// Only routers announce their part of a Layer3 network, so pods on other nodes have no route.
+    fn unannounced_pods(&self, stored: &Network) -> Option<Finding> {
+        if stored.topology != Topology::Layer3 {
+            return None;
+        }
+        let Observed { pods, routers, .. } = self.observed;
+        if !pods.availability.is_known() {
+            return Some(Finding::Unknown(not_read("the pods", &pods.availability)));
+        }
+        let nodes = &pods.of(&self.routing.network)?.nodes;
+        let Some(routers) = routers else {
+            return Some(Finding::Unknown(Cause::NotRead("the router nodes", None)));
+        };
+        let others = nodes.difference(routers).cloned();
+        Cause::naming(others, |nodes| {
+            ReferenceCause::NodesNotAnnouncing(nodes).into()
+        })
+        .map(Into::into)
     }
 
     fn routes(&self, stored: &Network) -> Finding {
@@ -57,13 +79,13 @@ impl Subject<'_> {
             {
                 Cause::NotApplied.into()
             }
-            Some(true) if peering.cloud => self.installed(&announced),
+            Some(true) if peering.cloud => self.installed(stored, &announced),
             Some(true) => Cause::NoCloud.into(),
         };
         finding.with_notes(left_out.into_iter().map(Cause::SubnetNotRouted))
     }
 
-    fn installed(&self, subnets: &[IpNet]) -> Finding {
+    fn installed(&self, stored: &Network, subnets: &[IpNet]) -> Finding {
         let routes = self.observed.routes;
         let ipv4 = || subnets.iter().filter(|subnet| subnet.addr().is_ipv4());
         if ipv4().next().is_none() {
@@ -81,7 +103,7 @@ impl Subject<'_> {
         }
         let (mut missing, mut rejections) = (Vec::new(), Vec::new());
         for subnet in ipv4() {
-            match route(routes, subnet) {
+            match route_of(routes, stored, subnet) {
                 Some(Route::Installed { rejected, .. }) => {
                     rejections.extend(Cause::naming(rejected.clone(), |tables| {
                         Cause::RouteRejected(*subnet, tables)
@@ -89,6 +111,10 @@ impl Subject<'_> {
                 }
                 other => missing.push(Cause::RouteMissing(*subnet, other.cloned())),
             }
+        }
+        // A Layer3 network's further subnets are used only once its nodes have filled the first.
+        if stored.topology == Topology::Layer3 && missing.len() < ipv4().count() {
+            missing.clear();
         }
         Finding::or_fine(missing, Reason::Installed).with_notes(rejections)
     }
