@@ -50,6 +50,7 @@ struct Inner {
 /// One kind may have several feeds.
 struct RunningFeed {
     kind: &'static str,
+    is_wanted: watch::Sender<bool>,
     wake: Rc<Notify>,
     task: AbortHandle,
 }
@@ -139,7 +140,31 @@ impl Runtime {
     /// Starts the feed of an on-demand kind. If the kind was not served, its feed checks again now
     /// and reports the result.
     pub fn watch(&self, kind: &str) {
-        self.0.wake(kind);
+        for feed in self
+            .0
+            .feeds
+            .borrow()
+            .iter()
+            .filter(|feed| feed.kind == kind)
+        {
+            if feed.is_wanted.send_replace(true) {
+                feed.wake.notify_one();
+            }
+        }
+    }
+
+    /// Stops the feed of an observed kind until [`Self::watch`] starts it again. Its listener hears
+    /// that every fact is gone, and that the kind is unknown.
+    pub(crate) fn unwatch(&self, kind: &str) {
+        for feed in self
+            .0
+            .feeds
+            .borrow()
+            .iter()
+            .filter(|feed| feed.kind == kind)
+        {
+            feed.is_wanted.send_replace(false);
+        }
     }
 
     /// Whether the API server has been rejecting our credentials, or we its certificate, for a long
@@ -215,6 +240,7 @@ impl Runtime {
 
     fn start_feed(&self, source: Source, sink: impl Sink + 'static) {
         let wake = Rc::new(Notify::new());
+        let is_wanted = watch::Sender::new(!source.on_demand);
         let inner = Rc::downgrade(&self.0);
         let on_list_result = move |error: Option<&ReadError>| {
             if let Some(inner) = inner.upgrade() {
@@ -226,12 +252,14 @@ impl Runtime {
             source,
             sink,
             policy: WatchPolicy::default(),
+            is_wanted: is_wanted.clone(),
             wake: wake.clone(),
             on_list_result: Box::new(on_list_result),
         };
         let task = spawn_local(feed.run()).abort_handle();
         self.0.feeds.borrow_mut().push(RunningFeed {
             kind: source.kind,
+            is_wanted,
             wake,
             task,
         });

@@ -26,6 +26,10 @@ rules:
   - apiGroups: [""]
     resources: [nodes, namespaces, pods]
     verbs: [list, watch]
+  # Used only while a routing asks for host routes.
+  - apiGroups: [kubevirt.io]
+    resources: [virtualmachineinstances]
+    verbs: [list, watch]
   # To tell the deletion of a resource from the deletion of its CRD, which must leave all in place.
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]

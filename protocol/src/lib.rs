@@ -33,6 +33,8 @@ pub mod model;
 pub mod operator;
 #[doc(hidden)]
 pub mod status;
+#[doc(hidden)]
+pub mod trace;
 
 #[doc(hidden)]
 pub use api::ApiVersion;

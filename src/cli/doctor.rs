@@ -11,13 +11,13 @@ use peerkeeper_protocol::{
     api::{CONFIG_NAME, CloudSpec, ConfigSpec, Platform},
     cloud::Location,
     cluster::{Fact, INFRASTRUCTURE},
-    doctor::{self, CloudEvidence, Evidence, Outcome, Right},
+    doctor::{self, CloudEvidence, Evidence, Right},
 };
 use serde_json::json;
 
 use super::{
     live::Live,
-    output::{self, BAD, DOUBTFUL, GOOD, Output, Verdict},
+    output::{self, Output, Verdict},
     resources,
 };
 use crate::connection::ClusterFlags;
@@ -119,35 +119,8 @@ pub(super) fn run(
     .checks();
     output.print(json!({"checks": checks}), |screen| {
         for check in &checks {
-            let style = match check.result {
-                Outcome::Pass => GOOD,
-                Outcome::Fail => BAD,
-                Outcome::Warn | Outcome::Unknown => DOUBTFUL,
-            };
-            let remedy = if check.remedy.is_empty() {
-                String::new()
-            } else {
-                format!(". {}", check.remedy)
-            };
-            screen.marked(
-                style,
-                format_args!("{:<8}", check.result),
-                format_args!(
-                    "{}: {}{remedy}",
-                    check.name,
-                    check.detail.trim_end_matches('.')
-                ),
-            );
+            screen.check(check);
         }
     })?;
-    Ok(
-        match (
-            checks.iter().any(|check| check.result == Outcome::Fail),
-            checks.iter().any(|check| check.essential),
-        ) {
-            (true, _) => Verdict::Amiss,
-            (false, true) => Verdict::CouldNotTell,
-            (false, false) => Verdict::Well,
-        },
-    )
+    Ok(Verdict::of_checks(checks.iter()))
 }

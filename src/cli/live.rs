@@ -1,4 +1,4 @@
-//! Reading a live cluster and its cloud into the model, for `status`, `plan` and `doctor`.
+//! Reading a live cluster and its cloud into the model, for the subcommands.
 
 use anyhow::{Result, ensure};
 use peerkeeper_actors::operator::{Ec2Api, snapshot};
@@ -39,6 +39,18 @@ impl Live {
         impersonate: Option<&str>,
         need_crds: bool,
     ) -> Result<Self> {
+        let nothing = async |_: &Connection, _: &mut ApiServer| ();
+        Ok(Self::read_with(flags, resources, impersonate, need_crds, nothing)?.0)
+    }
+
+    /// `prepare` may read more, and add to the copy of the cluster before it is inspected.
+    pub fn read_with<T>(
+        flags: &ClusterFlags,
+        resources: &[Resource],
+        impersonate: Option<&str>,
+        need_crds: bool,
+        prepare: impl AsyncFnOnce(&Connection, &mut ApiServer) -> T,
+    ) -> Result<(Self, T)> {
         let _spinner = output::spinner("reading the cluster and AWS");
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
@@ -68,6 +80,7 @@ impl Live {
             }
             applied.put(&key, &resource.content, settings.started);
         }
+        let prepared = runtime.block_on(prepare(&connection, &mut applied));
         let world = World {
             now: settings.started,
             api: applied.clone(),
@@ -76,7 +89,7 @@ impl Live {
         let inspection = Inspection::of(world, settings.clone(), &mut |region, query, token| {
             runtime.block_on(ec2.read(region, query, token))
         });
-        Ok(Self {
+        let live = Self {
             runtime,
             connection,
             ec2,
@@ -84,12 +97,13 @@ impl Live {
             cluster,
             applied,
             inspection,
-        })
+        };
+        Ok((live, prepared))
     }
 
-    /// What could not be read, each with whether the answer is in doubt without it.
-    pub fn unseen(&self) -> Vec<(String, bool)> {
-        let kinds = inputs(self.settings.api)
+    /// The cluster's part of [`Self::unseen`].
+    pub fn unseen_kinds(&self) -> Vec<(String, bool)> {
+        inputs(self.settings.api)
             .into_iter()
             .map(|input| input.source)
             .filter(|source| !source.on_demand)
@@ -103,7 +117,12 @@ impl Live {
                     format!("{}: {why}", source.plural),
                     ![SESSIONS.kind, NODE_STATES.kind].contains(&source.kind),
                 ))
-            });
+            })
+            .collect()
+    }
+
+    /// What could not be read, each with whether the answer is in doubt without it.
+    pub fn unseen(&self) -> Vec<(String, bool)> {
         let mut codes = std::collections::BTreeSet::new();
         // Credentials that fail one call fail them all, and that is said once.
         let distinct = self
@@ -123,7 +142,7 @@ impl Live {
                     || failure.is_bad_credentials(),
             )
         });
-        kinds.chain(calls).collect()
+        self.unseen_kinds().into_iter().chain(calls).collect()
     }
 }
 

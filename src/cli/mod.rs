@@ -12,12 +12,14 @@ mod resources;
 #[cfg_attr(not(feature = "sandbox"), path = "no_sandbox.rs")]
 mod sandbox;
 mod status;
+mod trace;
 
 use std::{ffi::OsString, path::PathBuf, process::ExitCode, time::Duration};
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 use output::{Output, Verdict};
+use peerkeeper_protocol::trace::Target;
 
 use crate::{connection::ClusterFlags, operator, values};
 
@@ -29,10 +31,11 @@ Examples:
   peerkeeper status                       What is wrong?
   peerkeeper plan -f config.yaml          What would this edit do?
   peerkeeper drained router-a             May this node be rebooted?
+  peerkeeper trace 10.100.0.5             Why can this VM not be reached?
   peerkeeper history router-a --since 1h  Why did it do that?
 
-status, plan, doctor and drained exit with 0 when all is well, 2 when something is amiss or would
-change, and 1 when they could not find out.";
+status, plan, doctor, drained and trace exit with 0 when all is well, 2 when something is amiss or
+would change, and 1 when they could not find out.";
 
 /// Makes an OpenShift cluster's pod and VM networks routable from an AWS VPC over BGP.
 /// With no command, it runs the operator.
@@ -104,12 +107,22 @@ enum Command {
         #[command(flatten)]
         output: Output,
     },
+    /// Walk the path to a VM or pod and back, and name the hop that is broken
+    #[command(
+        after_help = "Examples:\n  peerkeeper trace 10.100.0.5\n  peerkeeper trace vm/prod/web -o json"
+    )]
+    Trace {
+        /// An IP address, vm/NAMESPACE/NAME or pod/NAMESPACE/NAME
+        target: Target,
+        #[command(flatten)]
+        output: Output,
+    },
     /// Tell from the journal what was seen, decided and done
     #[command(
         after_help = "Examples:\n  peerkeeper history --since 1h\n  peerkeeper history 10.0.1.10"
     )]
     History {
-        /// A node, an address, a peer, endpoint or instance ID, a prefix, or an object's name or Kind/name
+        /// A node, a VM, an address, a peer, endpoint or instance ID, a prefix, or an object's name or Kind/name
         subject: Option<String>,
         /// Go back only this far
         #[arg(long, value_name = "DURATION", value_parser = values::duration, allow_hyphen_values = true)]
@@ -214,6 +227,7 @@ fn run(
             let node = node.strip_prefix("node/").unwrap_or(&node).into();
             return drained::run(&cluster, &node, timeout.unwrap_or_default(), output);
         }
+        Some(Command::Trace { target, output }) => return trace::run(&cluster, target, output),
         Some(Command::Replay(output)) => return replay::replay(&journal, output),
         Some(Command::History {
             subject,
@@ -222,7 +236,7 @@ fn run(
         }) => history::history(&journal, subject.as_deref(), since, output)?,
         Some(Command::Convert { files, output }) => resources::convert(&files.paths, output)?,
         Some(Command::Crds) => resources::print_yaml(&api.crds())?,
-        Some(Command::Sandbox(arguments)) => sandbox::run(arguments, api)?,
+        Some(Command::Sandbox(arguments)) => sandbox::run(arguments, cluster.api)?,
         Some(Command::Completions { shell }) => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "peerkeeper", &mut script);

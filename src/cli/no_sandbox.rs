@@ -13,6 +13,6 @@ pub(super) struct Arguments {
     _ignored: Vec<OsString>,
 }
 
-pub(super) fn run(_: Arguments, _: ApiVersion) -> Result<()> {
+pub(super) fn run(_: Arguments, _: Option<ApiVersion>) -> Result<()> {
     bail!("the sandbox was left out of this build; run `cargo run -- sandbox` in the source tree")
 }

@@ -9,7 +9,12 @@ use std::{
 use anstyle::{AnsiColor, Style};
 use anyhow::Result;
 use indicatif::ProgressBar;
-use peerkeeper_protocol::{object::ObjectKey, printable, status::Problem};
+use peerkeeper_protocol::{
+    doctor::{Check, Outcome},
+    object::ObjectKey,
+    printable,
+    status::Problem,
+};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -48,6 +53,18 @@ pub(super) enum Verdict {
     Well = 0,
     CouldNotTell = 1,
     Amiss = 2,
+}
+
+impl Verdict {
+    pub fn of_checks<'a>(mut checks: impl Iterator<Item = &'a Check> + Clone) -> Self {
+        if checks.clone().any(|check| check.result == Outcome::Fail) {
+            Self::Amiss
+        } else if checks.any(|check| check.essential) {
+            Self::CouldNotTell
+        } else {
+            Self::Well
+        }
+    }
 }
 
 /// Text for a terminal. Whatever goes in loses its control characters, so only our own colours come out.
@@ -93,6 +110,25 @@ impl Screen {
         for line in table.lines() {
             self.line(line);
         }
+    }
+
+    pub fn check(&mut self, check: &Check) {
+        let style = match check.result {
+            Outcome::Pass => GOOD,
+            Outcome::Fail => BAD,
+            Outcome::Warn | Outcome::Unknown => DOUBTFUL,
+        };
+        let remedy = if check.remedy.is_empty() {
+            String::new()
+        } else {
+            format!(". {}", check.remedy)
+        };
+        let detail = check.detail.trim_end_matches('.');
+        self.marked(
+            style,
+            format_args!("{:<8}", check.result),
+            format_args!("{}: {detail}{remedy}", check.name),
+        );
     }
 
     pub fn problems(&mut self, problems: &[(ObjectKey, Problem)]) {

@@ -58,8 +58,12 @@ pub(super) fn run(
         packets,
         churn,
     }: Arguments,
-    api: ApiVersion,
+    api: Option<ApiVersion>,
 ) -> Result<()> {
+    // The story with packets ends with host routes, which v1alpha1 lacks.
+    let api = api
+        .or((packets && once).then_some(ApiVersion::V1beta1))
+        .unwrap_or_default();
     let runtime = tokio::runtime::Runtime::new()?;
     match command {
         None => runtime.block_on(sandbox::run(sandbox::Options {

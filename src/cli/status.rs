@@ -1,4 +1,7 @@
-use std::net::{IpAddr, Ipv4Addr};
+use std::{
+    collections::BTreeMap,
+    net::{IpAddr, Ipv4Addr},
+};
 
 use anyhow::Result;
 use ipnet::IpNet;
@@ -6,10 +9,11 @@ use peerkeeper_protocol::{
     cloud::{PeerId, PeerSetId, Route, RouteTableId, State, Zone},
     cluster::{Fact, NodeName, SESSIONS},
     few,
-    model::{Inspection, NetworkView},
+    model::Inspection,
     operator::{
         config::{ExpectedSession, RouterNode},
         messages::{DrainState, ForwardingState},
+        networks,
     },
     status::Phase,
 };
@@ -102,7 +106,7 @@ fn session_rows(live: &Live, router: &RouterNode) -> Vec<SessionRow> {
     }
 }
 
-fn prefix_rows(inspection: &Inspection, view: &NetworkView) -> Vec<PrefixRow> {
+fn prefix_rows(inspection: &Inspection, view: &networks::Overview) -> Vec<PrefixRow> {
     let routers = &inspection.peering.routers;
     let announcers = |prefix: IpNet| {
         let paths = inspection.paths.as_ref()?.get(&prefix.trunc());
@@ -129,7 +133,7 @@ fn prefix_rows(inspection: &Inspection, view: &NetworkView) -> Vec<PrefixRow> {
         };
         PrefixRow {
             routing: view.routing.clone(),
-            network: view.network.as_ref().map(ToString::to_string),
+            network: view.network.clone(),
             phase: view.phase,
             prefix,
             node: hop.map(name),
@@ -177,7 +181,7 @@ pub(super) fn run(flags: &ClusterFlags, output: Output) -> Result<Verdict> {
     let unseen: Vec<_> = unseen.into_iter().map(|(what, _)| what).collect();
     let warnings = warnings(inspection);
     let json = json!({
-        "api": live.settings.api.to_string(), "phase": phase, "sessions": sessions, "networks": networks,
+        "api": live.settings.api.to_string(), "phase": phase, "sessions": sessions, "networks": networks, "hostRoutes": inspection.host_routes,
         "problems": problems_json(&inspection.problems), "warnings": warnings, "unseen": unseen,
     });
     output.print(json, |screen| {
@@ -247,6 +251,13 @@ pub(super) fn run(flags: &ClusterFlags, output: Output) -> Result<Verdict> {
                 networks.iter().map(cells),
             );
         }
+        if !inspection.host_routes.is_empty() {
+            screen.line("");
+            screen.table(
+                ["ROUTING", "NODE", "HOST ROUTES"],
+                host_route_cells(inspection),
+            );
+        }
         if !(inspection.problems.is_empty() && warnings.is_empty() && unseen.is_empty()) {
             screen.line("");
         }
@@ -273,7 +284,34 @@ fn warnings(inspection: &Inspection) -> Vec<String> {
         .iter()
         .filter_map(RouterNode::drain_obstacle);
     let waiting = waiting.map(|cause| cause.to_string());
-    quotas.chain(risks).chain(waiting).collect()
+    let host_routes = inspection.networks.iter().filter_map(|network| {
+        let problems = network
+            .host_routes
+            .iter()
+            .filter(|cause| cause.is_a_problem());
+        let sentences: Vec<String> = problems.map(ToString::to_string).collect();
+        (!sentences.is_empty())
+            .then(|| format!("routing {}: {}", network.routing, sentences.join(" ")))
+    });
+    quotas
+        .chain(risks)
+        .chain(waiting)
+        .chain(host_routes)
+        .collect()
+}
+
+fn host_route_cells(inspection: &Inspection) -> impl Iterator<Item = [String; 3]> {
+    let mut groups: BTreeMap<_, Vec<IpAddr>> = BTreeMap::new();
+    for route in &inspection.host_routes {
+        groups
+            .entry((&route.routing, &route.node))
+            .or_default()
+            .push(route.address);
+    }
+    let groups = groups.into_iter();
+    groups.map(|((routing, node), addresses)| {
+        [routing.clone(), node.to_string(), few(addresses, ",")]
+    })
 }
 
 fn session_cells(row: &SessionRow) -> [String; 8] {

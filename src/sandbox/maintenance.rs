@@ -37,7 +37,7 @@ impl World {
         self.set_node_ready(node, true).await
     }
 
-    fn address_of(&self, node: &NodeName) -> Option<String> {
+    pub(super) fn address_of(&self, node: &NodeName) -> Option<String> {
         self.ec2.with(|region| {
             let mut instances = region.instances.values();
             let instance = instances.find(|instance| instance.node == node.as_str())?;

@@ -22,6 +22,7 @@ mod process;
 mod rest;
 mod show;
 pub mod switches;
+mod vms;
 mod wait;
 mod watchdog;
 pub mod web;

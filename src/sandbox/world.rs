@@ -1,6 +1,6 @@
 //! The example that everything runs on: three zones, each with two endpoints and a router node.
 
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
@@ -13,7 +13,7 @@ use super::bgp::Speakers;
 use super::control_plane::ControlPlane;
 use super::ec2::{Ec2, Instance, Peer, State};
 use super::json::{is_ready, name_of, text};
-use super::lab::Lab;
+use super::lab::{Lab, VM_ADDRESS};
 use super::openshift::{CLUSTER_ID, OpenShift, SimulatedBgp};
 use super::paths;
 use super::rest::Rest;
@@ -151,10 +151,12 @@ impl World {
         Ok(())
     }
 
-    /// The router node that the packet lab's route table sends the example's traffic to, with its address.
+    /// The router node that the packet lab's route table sends the VM's traffic to, with its address.
     pub fn carrier(&self) -> Option<(NodeName, Ipv4Addr)> {
         self.ec2.with(|region| {
-            let next_hop = *region.route_table.as_ref()?.get(&SUBNET.parse().ok()?)?;
+            let routes = region.route_table.iter().flatten();
+            let matching = routes.filter(|(prefix, _)| prefix.contains(&IpAddr::V4(VM_ADDRESS)));
+            let (_, &next_hop) = matching.max_by_key(|(prefix, _)| prefix.prefix_len())?;
             let instance = region
                 .instances
                 .values()

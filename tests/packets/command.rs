@@ -12,7 +12,7 @@ pub async fn once_tells_the_story_and_leaves_nothing() -> Result<()> {
         .finish("dies silently")
         .await?;
     ensure!(
-        shown.matches("longest gap between replies").count() == 5,
+        shown.matches("longest gap between replies").count() == 6,
         "a step has no gap:\n{shown}"
     );
     Ok(())

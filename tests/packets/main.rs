@@ -9,6 +9,7 @@ mod common;
 mod loss;
 mod maintenance;
 mod rig;
+mod vms;
 
 use std::process::ExitCode;
 
@@ -50,6 +51,8 @@ fn tests() -> Vec<Test> {
         test!(loss::a_foreign_configuration_without_a_neighbor_costs_nothing),
         test!(maintenance::each_router_is_rebooted_during_a_rollout_without_loss),
         test!(maintenance::a_hold_time_reaches_the_sessions_that_are_up),
+        test!(vms::a_vm_migrates_and_its_node_is_drained_without_loss),
+        test!(vms::a_host_route_outlasts_a_new_asn_without_loss),
     ]
 }
 

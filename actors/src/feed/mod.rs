@@ -11,7 +11,7 @@ use peerkeeper_protocol::{
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::{
-    sync::Notify,
+    sync::{Notify, watch},
     time::{sleep, timeout},
 };
 
@@ -136,7 +136,9 @@ pub(crate) struct FeedTask<S> {
     pub source: Source,
     pub sink: S,
     pub policy: WatchPolicy,
-    /// Starts an on-demand feed, or makes a waiting feed retry at once.
+    /// Whether the feed is to run. Only an on-demand feed's is ever false.
+    pub is_wanted: watch::Sender<bool>,
+    /// Makes a waiting feed retry at once.
     pub wake: Rc<Notify>,
     /// Called after each list, with its error if it failed.
     pub on_list_result: Box<ListCallback>,
@@ -144,9 +146,18 @@ pub(crate) struct FeedTask<S> {
 
 impl<S: Sink> FeedTask<S> {
     pub async fn run(mut self) {
-        if self.source.on_demand {
-            self.wake.notified().await;
+        let mut is_wanted = self.is_wanted.subscribe();
+        while is_wanted.wait_for(|is_wanted| *is_wanted).await.is_ok() {
+            tokio::select! {
+                () = self.follow() => {}
+                _ = is_wanted.wait_for(|is_wanted| !is_wanted) => {}
+            }
+            self.sink.listed(BTreeMap::new(), Availability::Unknown);
+            (self.on_list_result)(None);
         }
+    }
+
+    async fn follow(&mut self) {
         loop {
             sleep(self.cluster.retry_after(&self.source)).await;
             let decode = |key: &ObjectKey, text: &str| {

@@ -91,6 +91,7 @@ async fn changes_after(first: Vec<Value>, then: Vec<Value>) -> Vec<Observed<u8>>
         source: THINGS,
         sink,
         policy,
+        is_wanted: tokio::sync::watch::Sender::new(true),
         wake: Rc::default(),
         on_list_result: Box::new(|_| {}),
     };

@@ -3,12 +3,12 @@
 mod aws;
 mod cloud;
 mod gauges;
+mod snapshot;
 
 use std::{
     cell::{Cell, RefCell},
     collections::BTreeSet,
     rc::Rc,
-    sync::Arc,
     time::Duration,
 };
 
@@ -19,19 +19,19 @@ use peerkeeper_protocol::{
     ApiVersion, Time,
     cloud::{CloudError, SurveyPlan, Written, aws::Intent},
     cluster::CRDS,
-    model::ApiServer,
-    object::{Object, ObjectKey, Reply, Request},
+    object::{ObjectKey, Reply, Request},
     operator::{
         Actor, Address, CloudWrite, Command, Event, Reading, Settings, inputs,
         messages::{KubernetesEvent, Metrics, Reader},
     },
     printable,
-    runtime::{Availability, Source},
+    runtime::Source,
 };
 use serde_json::json;
+pub use snapshot::{search, snapshot};
 use tokio::task::spawn_local;
 
-use crate::{Cluster, Journal, Registry, Runtime, clock::now, feed};
+use crate::{Journal, Registry, Runtime, clock::now};
 
 /// By then, a peer that a create made is in every listing.
 const INTENT_LIFE: Duration = Duration::from_secs(600);
@@ -252,37 +252,4 @@ impl<C: Cloud> Wiring<C> {
             },
         );
     }
-}
-
-/// Lists every kind once, as the feeds would, into a model of the API server.
-pub async fn snapshot(cluster: &dyn Cluster, api: ApiVersion) -> ApiServer {
-    let read = async |input: peerkeeper_protocol::operator::Input| {
-        let source = input.source;
-        let decode = |_: &ObjectKey, text: &str| match input.reading {
-            Reading::Owned => Object::decode(text, &source, cluster.manager())
-                .ok()
-                .map(Ok),
-            Reading::Facts(reduce) => reduce(text).ok().flatten().map(Err),
-        };
-        (source.kind, feed::list(cluster, &source, decode).await)
-    };
-    let mut model = ApiServer::default();
-    for (kind, listing) in futures::future::join_all(inputs(api).into_iter().map(read)).await {
-        let unlisted = match listing {
-            Ok(Some(listing)) => {
-                for (key, item) in listing.items {
-                    match item {
-                        Ok(object) => model.import(key, Arc::new(object)),
-                        Err(fact) => _ = model.facts.insert(key, fact),
-                    }
-                }
-                continue;
-            }
-            Ok(None) => Availability::Missing,
-            Err(error) if error.code == Some(403) => Availability::Forbidden,
-            Err(error) => Availability::Failing(printable(&error.message)),
-        };
-        model.unlisted.insert(kind.to_owned(), unlisted);
-    }
-    model
 }

@@ -1,4 +1,4 @@
-//! One line of the doctor's report.
+//! One line of the doctor's report, or one hop of a trace.
 
 use serde::Serialize;
 
@@ -26,7 +26,7 @@ pub struct Check {
 }
 
 impl Check {
-    pub(super) fn new(name: &str, result: Outcome, detail: impl ToString, remedy: &str) -> Self {
+    pub(crate) fn new(name: &str, result: Outcome, detail: impl ToString, remedy: &str) -> Self {
         Self {
             name: name.into(),
             result,
@@ -36,12 +36,17 @@ impl Check {
         }
     }
 
-    pub(super) fn pass(name: &str, detail: &str) -> Self {
+    pub(crate) fn pass(name: &str, detail: &str) -> Self {
         Self::new(name, Outcome::Pass, detail, "")
     }
 
+    /// A check that does not apply, or that another's failure makes moot.
+    pub(crate) fn skipped(name: &str, detail: &str) -> Self {
+        Self::new(name, Outcome::Unknown, detail, "")
+    }
+
     /// A check that got no answer, and without which the report is incomplete.
-    pub(super) fn unanswered(name: &str, detail: impl ToString, remedy: &str) -> Self {
+    pub(crate) fn unanswered(name: &str, detail: impl ToString, remedy: &str) -> Self {
         Self {
             essential: true,
             ..Self::new(name, Outcome::Unknown, detail, remedy)
@@ -49,7 +54,7 @@ impl Check {
     }
 
     /// If there are problems, the check names them and has this result.
-    pub(super) fn unless<T: ToString>(
+    pub(crate) fn unless<T: ToString>(
         self,
         problems: impl IntoIterator<Item = T>,
         result: Outcome,

@@ -18,7 +18,7 @@ use crate::{
     model::Inspection,
     operator::config::Risk,
     runtime::{Availability, Source},
-    status::{Cause, Ineligible},
+    status::{Cause, HostRouteCause, Ineligible},
     text::few,
 };
 
@@ -58,7 +58,38 @@ impl Evidence<'_> {
             None => {}
         }
         checks.extend(self.peering(spec));
+        checks.extend(self.host_routes());
         checks
+    }
+
+    /// `None` unless a routing asks for them.
+    fn host_routes(&self) -> Option<Check> {
+        let causes = || {
+            let networks = self.inspection.networks.iter();
+            networks.flat_map(|network| {
+                network
+                    .host_routes
+                    .iter()
+                    .map(move |cause| (&network.routing, cause))
+            })
+        };
+        causes().next()?;
+        let matching = |is_wanted: fn(&HostRouteCause) -> bool| {
+            let causes = causes().filter(move |(_, cause)| is_wanted(cause));
+            causes.map(|(routing, cause)| format!("{routing}: {cause}"))
+        };
+        let check = Check::pass("host routes", "every running VM has one")
+            .unless(
+                matching(|cause| cause.is_a_problem() || *cause == HostRouteCause::NoKubeVirt),
+                Outcome::Warn,
+                "A VM without one is reached by the subnet's route.",
+            )
+            .unless(
+                matching(|cause| matches!(cause, HostRouteCause::Unreadable(_))),
+                Outcome::Fail,
+                "Apply deploy/base/rbac.yaml.",
+            );
+        Some(check)
     }
 
     fn crds(&self) -> Vec<Check> {

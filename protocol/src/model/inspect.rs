@@ -8,7 +8,7 @@ use std::{
 
 use ipnet::IpNet;
 
-use super::{CallOutcome, Ec2, Faults, Harness, World};
+use super::{ApiServer, CallOutcome, Ec2, Faults, Harness, World};
 use crate::{
     ApiVersion,
     cloud::{
@@ -212,6 +212,14 @@ impl Inspection {
             world,
             settings,
         }
+    }
+
+    pub(crate) fn api(&self) -> ApiVersion {
+        self.settings.api
+    }
+
+    pub(crate) fn cluster(&self) -> &ApiServer {
+        &self.world.api
     }
 
     /// The primary interface of some router node.

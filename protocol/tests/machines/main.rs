@@ -3,7 +3,11 @@
 
 mod deletion;
 mod edits;
+mod host_routes;
 mod maintenance;
 mod peers;
+mod references;
 mod status;
 mod support;
+mod trace;
+mod vm_support;

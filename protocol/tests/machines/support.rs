@@ -28,8 +28,12 @@ pub struct TestFaults {
     /// How many times the peers were listed.
     pub peer_listings: usize,
     pub created: Vec<ObjectKey>,
+    pub written: Vec<ObjectKey>,
+    /// The most prefixes that the route server has had at once.
+    pub most_routes: usize,
     /// Delays the delivery of mailbox events at random.
     pub jitter: Option<fastrand::Rng>,
+    pub refuses_frr_writes: bool,
     pub times_out_writes_to: Option<ObjectKey>,
     /// Addresses whose peers the quota refuses.
     pub over_quota: BTreeSet<Ipv4Addr>,
@@ -44,11 +48,22 @@ impl Faults for TestFaults {
         })
     }
 
-    fn api_call(&mut self, _: &mut World, key: &ObjectKey, request: &Request) -> CallOutcome {
+    fn api_call(&mut self, world: &mut World, key: &ObjectKey, request: &Request) -> CallOutcome {
+        let prefixes: BTreeSet<_> = world
+            .ec2
+            .routes
+            .iter()
+            .map(|(_, route)| route.prefix)
+            .collect();
+        self.most_routes = self.most_routes.max(prefixes.len());
+        self.written
+            .extend((*request != Request::Read).then(|| key.clone()));
         if let Request::Create(_) = request {
             self.created.push(key.clone());
         }
-        if self.times_out_writes_to.as_ref() == Some(key) && *request != Request::Read {
+        if self.refuses_frr_writes && key.kind() == FRR_CONFIGURATIONS.kind {
+            CallOutcome::Rejected("Unavailable")
+        } else if self.times_out_writes_to.as_ref() == Some(key) && *request != Request::Read {
             CallOutcome::ReplyTimedOut
         } else {
             CallOutcome::Answered
@@ -174,8 +189,8 @@ pub fn add_routing(cluster: &mut Cluster) -> ObjectKey {
     key
 }
 
-/// A cluster with [`ROUTER`] and this many endpoints in zone `a`, and a running operator.
-pub fn cluster(endpoints: u8, platform: &Value) -> Cluster {
+/// A cluster and a route server, with no node and no resource. The operator has not started.
+pub fn empty_cluster(api: ApiVersion) -> Cluster {
     let mut world = World {
         now: Time::from_millis(1_800_000_000_000),
         ..World::default()
@@ -195,11 +210,12 @@ pub fn cluster(endpoints: u8, platform: &Value) -> Cluster {
             persists_routes: false,
         },
     ));
-    let mut cluster = Harness::new(
-        world,
-        Settings::new(ApiVersion::V1alpha1, now),
-        TestFaults::default(),
-    );
+    Harness::new(world, Settings::new(api, now), TestFaults::default())
+}
+
+/// A cluster with [`ROUTER`] and this many endpoints in zone `a`, and a running operator.
+pub fn cluster(endpoints: u8, platform: &Value) -> Cluster {
+    let mut cluster = empty_cluster(ApiVersion::V1alpha1);
     edit_config(
         &mut cluster,
         &json!({"routerNodeSelector": {}, "bgp": {"localASN": 65001}}),

@@ -12,7 +12,8 @@ use peerkeeper_protocol::{
     api::{ConfigSpec, Platform},
     cloud::{InstanceId, PeerSetId, State, SubnetId, aws::PeerRow},
     cluster::{
-        Fact, Metadata, NAMESPACES, NODES, Node, NodeName, SESSIONS, WORKLOADS, ovn::NETWORK_PREFIX,
+        FRR_CONFIGURATIONS, Fact, Metadata, NAMESPACES, NODES, Node, NodeName, SESSIONS, VMS, Vm,
+        WORKLOADS, host_routes, ovn::NETWORK_PREFIX,
     },
     model::World,
     object::{Object, ObjectKey},
@@ -22,6 +23,8 @@ use serde_json::{Value, json};
 pub const CLUSTER: &str = "sim";
 /// The nodes that are no routers. Only the first ever runs a pod of our networks.
 pub const WORKERS: [&str; 2] = ["busy", "idle"];
+/// The names of the networks that users make begin with it.
+pub const USERS_PREFIX: &str = "users-";
 /// Identifies a peer by its endpoint and its node's address.
 pub type PeerKey = (PeerSetId, Ipv4Addr);
 
@@ -102,6 +105,19 @@ pub fn pods_of<'a>(
             Fact::Workload(node) if key.namespace() == namespace => Some((key, node.as_ref())),
             _ => None,
         })
+}
+
+pub fn vms(world: &World) -> impl Iterator<Item = (&ObjectKey, Arc<Vm>)> {
+    let facts = world.api.facts_of(VMS.kind);
+    facts.filter_map(|(key, fact)| Some((key, fact.clone().into_vm()?)))
+}
+
+pub fn host_route_objects(world: &World) -> impl Iterator<Item = host_routes::Stored> {
+    let objects = world
+        .api
+        .objects_of(FRR_CONFIGURATIONS.kind)
+        .filter(|(key, _)| host_routes::is_key(key));
+    objects.filter_map(|(_, object)| host_routes::Stored::read(&object.content.value()))
 }
 
 pub fn routers(world: &World) -> impl Iterator<Item = (&ObjectKey, &Arc<Node>)> {

@@ -11,7 +11,7 @@ use peerkeeper_protocol::{
     },
     cluster::{
         ADVERTISEMENTS, CUDNS, FRR_CONFIGURATIONS, Fact, INFRASTRUCTURE, NETWORK, NODE_STATES,
-        NODES, Node, SESSIONS,
+        NODES, Node, PRIMARY_NAMESPACES, SESSIONS,
     },
     labels::{HOSTNAME_LABEL, ZONE_LABEL},
     object::ObjectKey,
@@ -86,7 +86,21 @@ impl Scenario {
         for _ in 0..self.rng().u8(0..3) {
             self.create_routing();
         }
+        if self.has_vms {
+            if self.rng().u8(0..3) == 0 {
+                self.churn_references();
+            }
+            self.churn_vms();
+        }
         self.after_external_change();
+    }
+
+    /// Gives a namespace the label by which a network of the same name selects it.
+    pub fn label_namespace(&mut self, name: &str, label: &str) {
+        let labels = Fact::NamespaceLabels(Arc::new([(label.into(), name.into())].into()));
+        self.world()
+            .api
+            .set_fact(&PRIMARY_NAMESPACES.key(name), Some(labels));
     }
 
     /// Adds someone else's FRRConfiguration, with no neighbors. If it selects a node, OVN
@@ -329,6 +343,7 @@ impl Scenario {
                 &peerkeeper_protocol::cluster::NAMESPACES.key(&network),
                 Some(Fact::Namespace(network.as_str().into())),
             );
+            self.label_namespace(&network, "cluster-udn");
         }
     }
 }

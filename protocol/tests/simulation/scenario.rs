@@ -26,6 +26,8 @@ pub struct Scenario {
     pub api: ApiVersion,
     pub zones: usize,
     pub resync: Duration,
+    /// Whether there are VMs and users' own networks.
+    pub has_vms: bool,
     pub backup: Option<ApiServer>,
     /// The routings whose networks are expected to outlive them.
     pub orphaning_routings: Vec<Uid>,
@@ -65,6 +67,7 @@ impl Scenario {
             api,
             zones,
             resync,
+            has_vms: api == ApiVersion::V1beta1 && seed % 8 != 1,
             backup: None,
             orphaning_routings: Vec::new(),
             serial: 0,

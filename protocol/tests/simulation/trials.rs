@@ -7,6 +7,7 @@ use peerkeeper_protocol::{
     bgp::Asn,
     cluster::{
         ADVERTISEMENTS, CUDNS, FRR_CONFIGURATIONS, NAMESPACES, NODES, NodeName, WORKLOADS, crd_of,
+        host_routes,
     },
     object::{ObjectKey, Uid},
 };
@@ -194,14 +195,14 @@ impl Scenario {
         Ok(())
     }
 
-    /// The objects' UIDs, and the number of peers.
+    /// The objects' UIDs, and the number of peers. Host routes go, since nothing would move them.
     fn what_carries_traffic(&self) -> (Vec<Uid>, usize) {
         let world = &self.harness.world;
         let kinds = [CUDNS.kind, ADVERTISEMENTS.kind, FRR_CONFIGURATIONS.kind];
         let objects = kinds
             .into_iter()
             .flat_map(|kind| world.api.objects_of(kind));
-        let alive = objects.filter(|(_, object)| !object.deleting);
+        let alive = objects.filter(|(key, object)| !object.deleting && !host_routes::is_key(key));
         (
             alive.map(|(_, object)| object.uid.clone()).collect(),
             world.ec2.live_peers().count(),

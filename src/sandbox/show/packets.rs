@@ -1,13 +1,15 @@
-//! `--packets --once`: four things happen to the node that carries the traffic, while a ping runs.
+//! `--packets --once`: things happen to the node that carries the traffic, and to the VM, while a ping runs.
 
 use std::net::Ipv4Addr;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use peerkeeper_protocol::cluster::NodeName;
 
 use super::screen;
 use super::tour::repaired;
+use crate::sandbox::json::name_of;
 use crate::sandbox::lab::{Lab, Ping, VM_ADDRESS};
+use crate::sandbox::paths;
 use crate::sandbox::wait::until;
 use crate::sandbox::world::World;
 
@@ -65,6 +67,10 @@ pub(super) async fn run(world: &World, mut ping: Ping) -> Result<()> {
     screen::step(&format!("{} is replaced", peer.id), repaired(world)).await?;
     report(world, &mut ping, "the VM replies").await?;
 
+    if world.api.names().host_routes {
+        migrate(world, &mut ping).await?;
+    }
+
     let (node, _) = carrier(world).await?;
     screen::heading(&format!("{node} dies silently, with BFD on"));
     world
@@ -75,6 +81,36 @@ pub(super) async fn run(world: &World, mut ping: Ping) -> Result<()> {
     });
     screen::step("BFD ends its sessions, and the route moves", moved).await?;
     report(world, &mut ping, "the VM replies again").await
+}
+
+async fn migrate(world: &World, ping: &mut Ping) -> Result<()> {
+    const VM: &str = "web";
+    let nodes = world.rest.list(paths::NODES).await?;
+    let [from, .., to] = &nodes[..] else {
+        bail!("the example has fewer than two nodes");
+    };
+    let [from, to] = [from, to].map(|node| NodeName::from(name_of(node)));
+    screen::heading(&format!(
+        "Turning host routes on, and migrating the VM from {from} to {to}"
+    ));
+    let has_route = async |node: &NodeName| {
+        let moved = until("the host route is installed", async || {
+            world.has_host_route(VM_ADDRESS, node)
+                && world.carrier().is_some_and(|(carrier, _)| carrier == *node)
+        });
+        screen::step(
+            &format!("the VM runs on {node}, which announces {VM_ADDRESS}/32"),
+            moved,
+        )
+        .await
+    };
+    world.install_kubevirt().await?;
+    world.run_vm(VM, &from, VM_ADDRESS).await?;
+    world.set_host_routes(true).await?;
+    has_route(&from).await?;
+    world.migrate_vm(VM, &to).await?;
+    has_route(&to).await?;
+    report(world, ping, "the VM replies").await
 }
 
 async fn report(world: &World, ping: &mut Ping, achieved: &str) -> Result<()> {

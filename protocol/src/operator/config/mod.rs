@@ -331,6 +331,7 @@ impl Config {
             ))
         };
 
+        output.overview.has_cloud = summary.peering.cloud;
         if let (Ok(spec), Some(peering)) = (&resource.spec, &plan.peering) {
             output.overview.risks = overview::risks(&observed, spec, &peering.routers);
             output.overview.opts_out_of_draining = observed.memory.no_draining;

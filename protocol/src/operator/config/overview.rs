@@ -29,6 +29,7 @@ const LONGEST_QUICK_HOLD: Timer = Timer(30);
 pub struct Overview {
     /// `None`: there is no configuration.
     pub phase: Option<Phase>,
+    pub has_cloud: bool,
     pub routers: Vec<RouterNode>,
     pub problems: Vec<(ObjectKey, Problem)>,
     pub quotas: Vec<Quota>,

@@ -57,7 +57,15 @@ impl History {
                 Command::Tell(Event::EventRecorder(RecorderEvent::Drain(node, decision))) => {
                     (decision.describe(node), vec![node.to_string()])
                 }
-                _ => continue,
+                Command::Wish(..)
+                | Command::Watch(_)
+                | Command::Unwatch(_)
+                | Command::Read(..)
+                | Command::Tell(_)
+                | Command::Survey(_)
+                | Command::Resolve(_)
+                | Command::Publish(_)
+                | Command::SetMetrics(_) => continue,
             };
             entries.push(self.complete(Entry::new(EntryKind::Decided, text, subjects)));
         }

@@ -165,11 +165,8 @@ pub(super) fn first_overlap(
 mod tests {
     use super::*;
     use crate::{
-        cluster::ovn::Reserved,
-        operator::networks::{
-            entry::network_key,
-            samples::{Cluster, routing_key, subnets},
-        },
+        cluster::ovn::{Reserved, network_key},
+        operator::networks::samples::{Cluster, routing_key, subnets},
     };
 
     fn holding(cluster: &Cluster, network: &str) -> Holding {

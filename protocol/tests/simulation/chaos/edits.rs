@@ -119,7 +119,11 @@ impl Scenario {
                 json!({"network": {"subnets": ["nonsense"]}}),
             )
         };
-        let Some(key) = self.any_object(kind) else {
+        // No CRD lets a reference be edited.
+        let Some(key) = self
+            .any_object(kind)
+            .filter(|key| !key.name().starts_with("reference"))
+        else {
             return;
         };
         self.log(format_args!("{key} gets {spec}"));

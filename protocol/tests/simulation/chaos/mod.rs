@@ -7,6 +7,8 @@ mod maintenance;
 mod nodes;
 mod outages;
 mod pods;
+mod references;
+mod vms;
 
 use std::time::Duration;
 
@@ -40,7 +42,8 @@ impl Scenario {
 
     /// Injects one fault or external change of any kind.
     pub fn inject_any_fault(&mut self) {
-        match self.rng().u8(0..43) {
+        let kinds = if self.has_vms { 57 } else { 43 };
+        match self.rng().u8(0..kinds) {
             0..=7 => self.inject_outage(),
             8..=12 => self.disturb(Self::churn_nodes),
             13..=16 => self.churn_routings(),
@@ -53,6 +56,8 @@ impl Scenario {
             30..=33 => self.churn_pods(),
             34 => self.fail_or_mend_a_feed(),
             35 | 36 => self.disturb(Self::back_up_or_restore),
+            43..=52 => self.churn_vms(),
+            53.. => self.churn_references(),
             _ => self.do_maintenance(),
         }
         // Sometimes hide the change from the watches, so that a relist races the calls in flight.

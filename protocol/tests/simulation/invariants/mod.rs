@@ -18,7 +18,7 @@ use peerkeeper_protocol::{
         CloudError, Failure, InstanceId,
         aws::{Page, Query, Region, Write},
     },
-    cluster::{ADVERTISEMENTS, FRR_CONFIGURATIONS},
+    cluster::{ADVERTISEMENTS, FRR_CONFIGURATIONS, host_routes},
     model::{Announcers, CallOutcome, DelayKind, Faults, World},
     object::{ObjectKey, Request, Uid, Version},
     operator::{CloudWrite, explain},
@@ -26,7 +26,7 @@ use peerkeeper_protocol::{
 };
 pub use rules::DisruptionBudget;
 
-use crate::expected::{PeerKey, Placement};
+use crate::expected::{PeerKey, Placement, USERS_PREFIX};
 
 const INJECTED_ERRORS: [&str; 3] = [
     "RequestLimitExceeded",
@@ -252,6 +252,10 @@ impl Faults for InvariantChecker {
             return outcome;
         }
         self.last_write = world.now;
+        self.require(
+            !key.name().starts_with(USERS_PREFIX),
+            format_args!("{key} is a user's own network, and was written"),
+        );
         if outcome.takes_effect() {
             match (request, stored.as_deref()) {
                 (Request::Delete(uid), Some(stored)) if stored.uid == *uid => {
@@ -320,6 +324,9 @@ impl Faults for InvariantChecker {
             must_change,
         }) = self.pending.take()
         {
+            if host_routes::is_key(&key) {
+                self.check_route_budget(world);
+            }
             let before = self.last_written.remove(&key);
             let after = world.api.objects.get(&key).map(|object| object.version);
             self.require(

@@ -1,15 +1,15 @@
 //! The invariants that are checked on every write.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use peerkeeper_protocol::{
     Time,
     api::{ORPHAN, REGION, ROUTING_UID},
     cloud::{
-        PeerOptions, State,
+        PeerOptions, ROUTES_PER_SERVER, State,
         aws::{PeerRow, Write},
     },
-    cluster::{ADVERTISEMENTS, CUDNS, FRR_CONFIGURATIONS, Metadata, NODES, frr},
+    cluster::{ADVERTISEMENTS, CUDNS, FRR_CONFIGURATIONS, Metadata, NODES, frr, network_ref},
     model::World,
     object::{Object, ObjectKey, Uid},
 };
@@ -66,7 +66,7 @@ impl InvariantChecker {
                 pod.is_none() || stored.deleting || self.restored,
                 format_args!("{key} was deleted from under {pod:?}"),
             );
-        } else if key.kind() == ADVERTISEMENTS.kind {
+        } else if key.kind() == ADVERTISEMENTS.kind && !network_ref::is_name(key.name()) {
             let needed = expected::managed_objects(world, CUDNS.kind, api)
                 .any(|(_, network)| self.must_have_seen(network.created, now));
             self.require(
@@ -87,7 +87,7 @@ impl InvariantChecker {
                             .any(|neighbor| neighbor.address == address)
                     })
             };
-            let is_temporary = ["-next-", "-drained-"]
+            let is_temporary = ["-next-", "-drained-", "-vm-"]
                 .iter()
                 .any(|part| key.name().contains(part));
             let as_wanted = !is_temporary
@@ -147,6 +147,11 @@ impl InvariantChecker {
             self.require(
                 network.is_none(),
                 format_args!("the finalizer of {key} went before its network"),
+            );
+            let mut advertisements = world.api.objects_of(ADVERTISEMENTS.kind);
+            self.require(
+                advertisements.all(|(_, object)| !Metadata::of(object).is_owned_by(&stored.uid)),
+                format_args!("the finalizer of {key} went before its advertisement"),
             );
         }
     }
@@ -236,6 +241,17 @@ impl InvariantChecker {
                 );
             }
         }
+    }
+
+    pub(super) fn check_route_budget(&mut self, world: &World) {
+        let addresses: BTreeSet<_> = expected::host_route_objects(world)
+            .flat_map(|object| object.addresses)
+            .collect();
+        let routes = addresses.len() + world.api.objects_of(CUDNS.kind).count();
+        self.require(
+            routes <= ROUTES_PER_SERVER,
+            format_args!("the networks and their VMs have {routes} routes"),
+        );
     }
 
     pub(super) fn check_disruption_budget(&mut self, world: &mut World) {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use peerkeeper_protocol::{
-    api::{ConfigSpec, Platform},
+    api::{ConfigSpec, Platform, RoutingSpec},
     cloud::{PeerOptions, State, aws::PeerRow},
     cluster::{ADVERTISEMENTS, CUDNS, FRR_CONFIGURATIONS, Fact, NAMESPACES, NODES, SESSIONS, ovn},
     object::{Object, ObjectKey},
@@ -18,6 +18,10 @@ macro_rules! require {
         }
     };
 }
+
+// They use the macro, so they come after it.
+mod host_routes;
+mod references;
 
 fn is_ready(object: &Object) -> Result<bool, String> {
     let status = object.status.value();
@@ -52,7 +56,9 @@ impl Scenario {
                 );
             }
         }
-        self.check_networks()
+        self.check_networks()?;
+        self.check_references()?;
+        self.check_host_routes()
     }
 
     fn check_peering(&mut self, config: &Object, spec: &ConfigSpec) -> Result<(), String> {
@@ -256,7 +262,10 @@ impl Scenario {
             .objects_of(CUDNS.kind)
             .map(|(key, object)| (key, ovn::Network::read(object, api.names().manager, &[])))
             .collect();
-        let advertisement = world.api.objects_of(ADVERTISEMENTS.kind).next().is_some();
+        let advertisement = world
+            .api
+            .objects
+            .contains_key(&ADVERTISEMENTS.key(api.names().advertisement));
         require!(
             !advertisement || networks.iter().any(|(_, network)| network.ours),
             "the advertisement outlived the last network"
@@ -269,6 +278,9 @@ impl Scenario {
                 .all(|peer| !wanted_peers.contains_key(&(peer.endpoint.clone(), peer.address)));
         let (mut holders, configured) = (BTreeSet::new(), expected::config(world, api).is_some());
         for (key, routing) in world.api.objects_of(api.names().routing_kind) {
+            if routing.content.as_str().contains("networkRef") {
+                continue;
+            }
             holders.insert(&routing.uid);
             let own_network = networks
                 .iter()
@@ -284,7 +296,8 @@ impl Scenario {
                 );
                 continue;
             }
-            let Ok(spec) = api.routing_spec(&routing.content.value()["spec"]) else {
+            let Ok(RoutingSpec::Network(spec)) = api.routing_spec(&routing.content.value()["spec"])
+            else {
                 require!(
                     !is_ready(routing)? && routing.status.as_str().contains("InvalidNetwork"),
                     "{key} cannot be read, but its status is {:?}",
