@@ -100,14 +100,8 @@ fn usage(process: &Process) -> Result<(f64, f64)> {
             .and_then(|field| field.parse().ok())
             .unwrap_or(0.0);
     }
-    let status = fs::read_to_string(format!("/proc/{}/status", process.id()))?;
-    let peak: f64 = status
-        .split("VmHWM:")
-        .nth(1)
-        .and_then(|rest| rest.split_whitespace().next())
-        .context("no VmHWM")?
-        .parse()?;
-    Ok((nanoseconds / 1e6, peak / 1024.0))
+    let peak = process.peak_memory().context("it has ended")?;
+    Ok((nanoseconds / 1e6, peak))
 }
 
 impl Trial<'_> {

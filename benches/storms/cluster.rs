@@ -34,7 +34,8 @@ pub fn routing(number: usize) -> ObjectKey {
     API.names().routings().key(&format!("net{number}"))
 }
 
-fn openshift(platform: Value) -> Stage {
+/// A cluster with a running frr-k8s, and no resource of ours.
+pub fn openshift() -> Stage {
     let stage = Stage::default();
     stage
         .world()
@@ -50,6 +51,11 @@ fn openshift(platform: Value) -> Stage {
     stage.put_status(&FRR_PODS.key("frr"), |status| {
         *status = json!({"phase": "Running"})
     });
+    stage
+}
+
+fn configured(platform: Value) -> Stage {
+    let stage = openshift();
     stage.put(
         &config(),
         &json!({"spec": {"routerNodeSelector": {"router": "true"}, "bgp": {"localASN": 65001}}}),
@@ -85,7 +91,7 @@ pub fn subnet(number: usize) -> String {
 
 /// A declared neighbor, and this many routings waiting.
 pub fn with_routings(count: usize) -> Stage {
-    let stage = openshift(
+    let stage = configured(
         json!({"bgp": {"availabilityZones": [{"nodeSelector": {}, "neighbors": [{"address": "192.0.2.1", "remoteASN": 64512}]}]}}),
     );
     node(&stage, 0, true);
@@ -102,7 +108,7 @@ pub fn with_routings(count: usize) -> Stage {
 
 /// Fifty routers in ten zones, already peered with every endpoint, and tombstones to make up `listed` peers.
 pub fn with_peers(endpoints: usize, listed: usize) -> Stage {
-    let stage = openshift(json!({"aws": {"region": "here-1", "routeServerIDs": ["rs-1"]}}));
+    let stage = configured(json!({"aws": {"region": "here-1", "routeServerIDs": ["rs-1"]}}));
     let routers: Vec<_> = (0..5 * ZONES)
         .map(|number| node(&stage, number, true))
         .collect();
@@ -187,6 +193,10 @@ pub fn with_peers(endpoints: usize, listed: usize) -> Stage {
 }
 
 pub fn start(stage: &Stage, resync: Duration) -> Operator<Aws<Stage>> {
+    start_serving(API, stage, resync)
+}
+
+pub fn start_serving(api: ApiVersion, stage: &Stage, resync: Duration) -> Operator<Aws<Stage>> {
     let runtime = Runtime::new(stage.clone(), &Journal::disabled(), Fence::open());
     Operator::start(
         runtime,
@@ -194,7 +204,7 @@ pub fn start(stage: &Stage, resync: Duration) -> Operator<Aws<Stage>> {
         Aws(stage.clone()),
         Settings {
             resync,
-            ..Settings::new(API, now())
+            ..Settings::new(api, now())
         },
     )
 }

@@ -7,6 +7,7 @@ mod cluster;
 #[expect(dead_code, reason = "the example's main")]
 mod example;
 mod stage;
+mod vms;
 
 use std::time::{Duration, Instant};
 
@@ -330,5 +331,13 @@ fn journal(criterion: &mut Criterion) {
     });
 }
 
-criterion_group!(storms, statuses, labels, routings, listings, journal);
+criterion_group!(
+    storms,
+    statuses,
+    labels,
+    routings,
+    listings,
+    vms::storms,
+    journal
+);
 criterion_main!(storms);

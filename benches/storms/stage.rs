@@ -83,6 +83,14 @@ impl Stage {
         self.publish();
     }
 
+    pub fn is_watched(&self, source: &Source) -> bool {
+        self.0
+            .watches
+            .borrow()
+            .get(source.kind)
+            .is_some_and(|watch| !watch.is_closed())
+    }
+
     pub fn status(&self, key: &ObjectKey) -> Value {
         self.world()
             .api

@@ -64,6 +64,22 @@ impl Process {
         self.child.id()
     }
 
+    /// In MiB. `None` once it has ended, or on a system without `/proc`.
+    pub fn resident_memory(&self) -> Option<f64> {
+        self.memory("VmRSS:")
+    }
+
+    /// The most that [`Self::resident_memory`] has been.
+    pub fn peak_memory(&self) -> Option<f64> {
+        self.memory("VmHWM:")
+    }
+
+    fn memory(&self, field: &str) -> Option<f64> {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.id())).ok()?;
+        let kibibytes = status.split_once(field)?.1.split_whitespace().next()?;
+        Some(kibibytes.parse::<f64>().ok()? / 1024.0)
+    }
+
     pub fn ensure_running(&mut self) -> Result<()> {
         if let Some(status) = self.child.try_wait()? {
             bail!("{} ended with {status}", self.name);

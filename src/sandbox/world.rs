@@ -99,11 +99,27 @@ impl World {
 
     /// Launches an instance, and registers it as a router node.
     pub async fn add_router(&self, name: &str, zone: &str, address: &str) -> Result<Instance> {
+        self.add_node(name, zone, address, json!({"bgp_router": "true"}))
+            .await
+    }
+
+    /// Likewise, but the node is no router.
+    pub async fn add_worker(&self, name: &str, zone: &str, address: &str) -> Result<Instance> {
+        self.add_node(name, zone, address, json!({})).await
+    }
+
+    async fn add_node(
+        &self,
+        name: &str,
+        zone: &str,
+        address: &str,
+        mut labels: Value,
+    ) -> Result<Instance> {
         let instance = self
             .ec2
             .with(|region| region.add_instance(name, zone, address));
-        let labels =
-            json!({"bgp_router": "true", "kubernetes.io/hostname": name, ZONE_LABEL: zone});
+        labels["kubernetes.io/hostname"] = json!(name);
+        labels[ZONE_LABEL] = json!(zone);
         let node = json!({
             "metadata": {"name": name, "labels": labels},
             "spec": {"providerID": format!("aws:///{zone}/{}", instance.id)},

@@ -86,10 +86,10 @@ async fn each_practice_switch_shows_in_the_status_and_can_be_undone() -> Result<
         .shell("kubectl delete cudnbgprouting prod --wait=false")
         .await?;
     until("the pod holds the network", async || {
-        let network = sandbox
-            .shell("kubectl get clusteruserdefinednetwork -o json")
+        let routing = sandbox
+            .shell("kubectl get cudnbgprouting prod -o json")
             .await;
-        network.is_ok_and(|json| json.contains("in use by the following pods: [prod/web-"))
+        routing.is_ok_and(|json| json.contains("while pods use it: prod/web-"))
     })
     .await?;
     let (_, undo) = added.split_once("To undo: ").unwrap();

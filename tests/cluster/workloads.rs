@@ -1,22 +1,19 @@
 //! The pods of a network: their nodes forward, and their network stays.
 
 use anyhow::Result;
-use peerkeeper::sandbox::paths::{NAMESPACES, NODES};
+use peerkeeper::sandbox::paths::NAMESPACES;
 use peerkeeper::sandbox::world::{NETWORK, ZONES, address};
 use peerkeeper_protocol::ApiVersion;
-use serde_json::json;
 
 use crate::support::Rig;
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_pod_makes_its_node_forward_and_keeps_its_network() -> Result<()> {
     let rig = Rig::start(ApiVersion::V1alpha1).await?;
-    for (name, host) in [("used", 30), ("unused", 31)] {
-        rig.add_router(name, ZONES[0], &address(0, host)).await?;
-        let unlabel = json!({"metadata": {"labels": {"bgp_router": null}}});
-        rig.rest.patch(NODES, name, &unlabel).await?;
-    }
     let operator = rig.converge().await?;
+    for (name, host) in [("used", 30), ("unused", 31)] {
+        rig.add_worker(name, ZONES[0], &address(0, host)).await?;
+    }
 
     let mark = rig.mark();
     let (namespace, pod) = rig.add_pod(&NETWORK.into(), &"used".into()).await?;

@@ -65,7 +65,12 @@ pub(super) async fn run(world: &World, operator: &mut Operator, duration: Durati
         print_row([
             format!("{}:{:02}", seconds / 60, seconds % 60),
             churn.changes.to_string(),
-            or_dash(resident_bytes(id).map(mebibytes)),
+            or_dash(
+                operator
+                    .process
+                    .resident_memory()
+                    .map(|memory| mebibytes(memory * MIB)),
+            ),
             or_dash(open_sockets(id)),
             or_dash(actors),
             or_dash(journal.map(mebibytes)),
@@ -174,13 +179,7 @@ fn mebibytes(bytes: f64) -> String {
     format!("{:.1} MiB", bytes / MIB)
 }
 
-/// `None` on a system without `/proc`, as for [`open_sockets`].
-fn resident_bytes(process: u32) -> Option<f64> {
-    let status = fs::read_to_string(format!("/proc/{process}/status")).ok()?;
-    let kibibytes = status.split_once("VmRSS:")?.1.split_whitespace().next()?;
-    Some(kibibytes.parse::<f64>().ok()? * 1024.0)
-}
-
+/// `None` on a system without `/proc`.
 fn open_sockets(process: u32) -> Option<usize> {
     let descriptors = fs::read_dir(format!("/proc/{process}/fd")).ok()?;
     let targets = descriptors.filter_map(|entry| fs::read_link(entry.ok()?.path()).ok());
