@@ -53,14 +53,7 @@ impl World {
     /// Whether this node, and no other, gives the route servers a host route to the address.
     pub fn has_host_route(&self, address: Ipv4Addr, node: &NodeName) -> bool {
         let prefix = IpNet::V4(address.into()).to_string();
-        let own = self.address_of(node);
-        self.ec2.with(|region| {
-            let mut routes = region
-                .routes
-                .iter()
-                .filter(|route| route.prefix == prefix)
-                .peekable();
-            routes.peek().is_some() && routes.all(|route| Some(&route.next_hop) == own.as_ref())
-        })
+        let next_hops = self.ec2.with(|region| region.next_hops(&prefix));
+        self.address_of(node).is_some_and(|own| next_hops == [own].into())
     }
 }

@@ -40,6 +40,7 @@ pub async fn the_first_packet_after_ready_is_answered() -> Result<()> {
 pub async fn source_dest_check_drops_packets_while_every_session_is_up() -> Result<()> {
     Rig::run_empty(Release::UpTo4_22, async |rig| {
         let mut ping = rig.start_traffic(Liveness::BgpKeepalive).await?;
+        rig.await_peers(|_| true).await?;
         rig.ec2.with(|region| {
             region
                 .denied_actions

@@ -312,6 +312,9 @@ spec:
     - jsonPath: .spec.network.name
       name: Network
       type: string
+    - jsonPath: .spec.networkRef.name
+      name: Network Ref
+      type: string
     - jsonPath: .status.phase
       name: Phase
       type: string
@@ -334,10 +337,11 @@ spec:
         description: A network that is routable over BGP
         properties:
           spec:
-            description: One network to create, and to advertise to the cluster's BGP neighbors.
+            description: One network to advertise to the cluster's BGP neighbors.
             properties:
               network:
                 description: The network to create and advertise.
+                nullable: true
                 properties:
                   name:
                     description: >-
@@ -370,9 +374,35 @@ spec:
                 - name
                 - subnets
                 type: object
-            required:
-            - network
+              networkRef:
+                description: |-
+                  A network of your own to advertise. It is never changed or deleted, and must opt in with the label
+                  networking.openshift.io/bgp-network-ref, set to its own UID.
+                nullable: true
+                properties:
+                  kind:
+                    enum:
+                    - ClusterUserDefinedNetwork
+                    type: string
+                  name:
+                    description: The name of a primary Layer2 or Layer3 network.
+                    maxLength: 253
+                    minLength: 1
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                required:
+                - kind
+                - name
+                type: object
+                x-kubernetes-validations:
+                - message: spec.networkRef cannot be changed
+                  rule: self == oldSelf
             type: object
+            x-kubernetes-validations:
+            - message: set exactly one of spec.network and spec.networkRef
+              rule: has(self.network) != has(self.networkRef)
+            - message: a routing cannot change between spec.network and spec.networkRef
+              rule: has(self.networkRef) == has(oldSelf.networkRef)
           status:
             default:
               observedGeneration: -1
@@ -410,6 +440,24 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              networkRef:
+                description: The network that spec.networkRef names.
+                nullable: true
+                properties:
+                  name:
+                    type: string
+                  role:
+                    type: string
+                  topology:
+                    type: string
+                  uid:
+                    type: string
+                required:
+                - name
+                - role
+                - topology
+                - uid
+                type: object
               observedGeneration:
                 description: The generation of the spec that the status speaks of.
                 format: int64
@@ -419,6 +467,15 @@ spec:
                 description: Pending, Configuring, Ready or Degraded.
                 nullable: true
                 type: string
+              routeAdvertisementsRef:
+                description: The RouteAdvertisements that advertises that network.
+                nullable: true
+                properties:
+                  name:
+                    type: string
+                required:
+                - name
+                type: object
             type: object
         required:
         - spec

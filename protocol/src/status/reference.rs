@@ -28,6 +28,8 @@ pub enum ReferenceCause {
     Layer3Limits,
     /// These run pods of a Layer3 network, and are no routers.
     NodesNotAnnouncing(Vec<NodeName>),
+    /// These router nodes run pods of a Layer3 network, and have no session.
+    NodesCutOff(Vec<NodeName>),
 }
 
 impl ReferenceCause {
@@ -43,7 +45,7 @@ impl ReferenceCause {
             Self::Unresolved => Reason::NetworkUnresolved,
             Self::NameTaken(_) => Reason::RAFailed,
             Self::Layer3Limits => Reason::Resolved,
-            Self::NodesNotAnnouncing(_) => Reason::NodeNotAnnouncing,
+            Self::NodesNotAnnouncing(_) | Self::NodesCutOff(_) => Reason::NodeNotAnnouncing,
         }
     }
 }
@@ -78,6 +80,11 @@ impl Display for ReferenceCause {
             Self::NameTaken(name) => write!(f, "RouteAdvertisements {name} is someone else's. Delete it."),
             Self::Layer3Limits => f.write_str(
                 "It is a Layer3 network, so each router node announces only its own part of it, at the cost of one route each. Pods on other nodes cannot be reached, and no node takes over while a router is down or takes new BGP settings.",
+            ),
+            Self::NodesCutOff(nodes) => write!(
+                f,
+                "Its pods on {} cannot be reached, because no session is up there and no other node announces that part of a Layer3 network. See the configuration's status.",
+                few(nodes, ", ")
             ),
             Self::NodesNotAnnouncing(nodes) => write!(
                 f,

@@ -20,7 +20,12 @@ use crate::{
 impl<'a> Evidence<'a> {
     pub(super) fn inbound(&self, to: Destination, workload: Option<&Workload>) -> Vec<Check> {
         let (table, installed) = self.route_table(to);
-        let (route, announcers) = self.route(to, installed.map(|(prefix, _)| prefix));
+        let (route, mut announcers) = self.route(to, installed.map(|(prefix, _)| prefix));
+        let is_routed = route.result == Outcome::Pass;
+        // Only a pod's own node announces its part of a Layer3 network.
+        if to.network.is_some_and(|(network, _)| is_layer3(network)) {
+            announcers = Vec::from_iter(workload.and_then(|workload| workload.node.clone()));
+        }
         let next_hop = installed.and_then(|(_, next_hop)| next_hop);
         let (node, carriers) = self.carrying_node(next_hop, &announcers);
         let forwarding = match carriers[..] {
@@ -34,7 +39,7 @@ impl<'a> Evidence<'a> {
             node,
             self.session(to, &carriers),
             forwarding,
-            self.network(to, workload),
+            self.network(to, workload, is_routed),
         ]
     }
 
@@ -163,8 +168,14 @@ impl<'a> Evidence<'a> {
         let is_unknown = paths
             .get(&subnet)
             .is_some_and(|paths| !paths.unknown.is_empty());
-        let check = if is_unknown || (is_layer3(network) && self.inspection.routes.is_none()) {
-            Check::skipped(NAME, "No FRRNodeState shows whether it is announced.")
+        let check = if is_layer3(network) && self.inspection.routes.is_none() {
+            self.unseen_in_cloud(NAME)
+        } else if is_unknown {
+            Check::unanswered(
+                NAME,
+                "No FRRNodeState shows whether it is announced.",
+                "Check that the frr-k8s pods are running.",
+            )
         } else {
             let detail = format!(
                 "No node announces {subnet}, or the part of it that has {}.",
@@ -198,6 +209,9 @@ impl<'a> Evidence<'a> {
             };
             return (check, candidates);
         };
+        if self.inspection.peering.lacks_routers {
+            return (routers_unseen(NAME), Vec::new());
+        }
         let mut routers = self.inspection.peering.routers.iter();
         let Some(router) = routers.find(|router| router.address == Some(next_hop)) else {
             let detail = format!("{next_hop} is the address of no router node.");
@@ -231,6 +245,9 @@ impl<'a> Evidence<'a> {
         const NAME: &str = "session";
         const REMEDY: &str =
             "See `peerkeeper status`. Check that security groups and ACLs pass TCP 179.";
+        if self.inspection.peering.lacks_routers {
+            return routers_unseen(NAME);
+        }
         let all: Vec<&RouterNode> = self.inspection.peering.routers.iter().collect();
         let routers = if carriers.is_empty() { &all } else { carriers };
         let with_state = |state: Option<bool>| {
@@ -292,7 +309,7 @@ impl<'a> Evidence<'a> {
             .find(|problem| conditions.contains(&problem.condition.as_str()))
     }
 
-    fn network(&self, to: Destination, workload: Option<&Workload>) -> Check {
+    fn network(&self, to: Destination, workload: Option<&Workload>, is_routed: bool) -> Check {
         const NAME: &str = "network";
         let Some((network, subnet)) = to.network else {
             let detail = format!("{} is in the subnets of no routing.", to.address);
@@ -307,10 +324,6 @@ impl<'a> Evidence<'a> {
         let remedy = format!("See the status of routing {routing}.");
         if let Some(problem) = self.network_problem(network) {
             // A network that is routed in spite of its problem is only worth a warning.
-            let is_routed = network
-                .subnets
-                .iter()
-                .any(|(_, route)| matches!(route, Some(Route::Installed { .. })));
             let result = if is_routed {
                 Outcome::Warn
             } else {
@@ -324,7 +337,10 @@ impl<'a> Evidence<'a> {
             );
         }
         let node = workload.and_then(|workload| workload.node.as_ref());
-        if let Some(node) = node.filter(|node| is_layer3(network) && self.router(node).is_none()) {
+        let is_no_router = |node: &&NodeName| {
+            !self.inspection.peering.lacks_routers && self.router(node).is_none()
+        };
+        if let Some(node) = node.filter(is_no_router).filter(|_| is_layer3(network)) {
             return Check::new(
                 NAME,
                 Outcome::Fail,
@@ -341,6 +357,14 @@ impl<'a> Evidence<'a> {
             &format!("Routing {routing} has {subnet}, and OVN has accepted {name}."),
         )
     }
+}
+
+fn routers_unseen(name: &str) -> Check {
+    Check::unanswered(
+        name,
+        "The router nodes are not known.",
+        "See `peerkeeper status` for why.",
+    )
 }
 
 fn is_layer3(network: &Overview) -> bool {

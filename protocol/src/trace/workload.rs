@@ -140,6 +140,11 @@ impl<'a> Evidence<'a> {
     pub(super) fn path_back(&self, workload: Option<&Workload>) -> Vec<Check> {
         let placed = workload.and_then(|workload| workload.node.as_ref());
         let mut hops = match workload {
+            Some(pod) if self.hides_a_vm(pod) => vec![Check::unanswered(
+                "binding",
+                format!("{pod} runs a VM, and the VMs cannot be listed."),
+                "Use an identity that may list virtualmachineinstances.",
+            )],
             Some(workload) => Vec::from_iter(workload.binding.as_ref().map(binding)),
             None => vec![Check::skipped("binding", "No VM was found.")],
         };
@@ -151,6 +156,14 @@ impl<'a> Evidence<'a> {
             ),
         }
         hops
+    }
+
+    fn hides_a_vm(&self, workload: &Workload) -> bool {
+        let are_seen = matches!(
+            self.search.vms,
+            Availability::Listed | Availability::Missing
+        );
+        !are_seen && workload.binding.is_none() && workload.key.name().starts_with("virt-launcher-")
     }
 
     fn node(&self, name: &NodeName) -> Check {

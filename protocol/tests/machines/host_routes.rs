@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use peerkeeper_protocol::cluster::{DrainMark, VMS};
+use peerkeeper_protocol::cluster::{DrainMark, VMS, host_routes};
 use serde_json::json;
 
 use crate::{support::*, vm_support::*};
@@ -91,7 +91,7 @@ fn the_same_vms_keep_their_routes_through_a_restart_a_drain_and_a_new_asn() {
 }
 
 #[test]
-fn a_migration_costs_two_writes_wherever_it_goes() {
+fn a_migration_costs_two_writes() {
     let mut cluster = crowded();
     for node in [FIRST, WORKER, SECOND] {
         cluster.faults.written.clear();
@@ -121,4 +121,31 @@ fn a_typo_keeps_the_routes_and_opting_out_ends_them_and_the_watch() {
     settle(&mut cluster);
     assert!(host_routes(&cluster).is_empty() && !cluster.is_watching(VMS.kind));
     assert!(!status_of(&cluster, "blue").to_string().contains(CONDITION));
+}
+
+#[test]
+fn another_routing_gets_the_room_only_once_the_routes_are_withdrawn() {
+    let mut cluster = crowded();
+    add_network(&mut cluster, "red", "10.2.0.0/16");
+    for host in 1..=120 {
+        run_vm(
+            &mut cluster,
+            &format!("red/vm-{host}"),
+            FIRST,
+            &format!("10.2.0.{host}"),
+        );
+    }
+    ask_for_host_routes(&mut cluster, "red", "true");
+    settle(&mut cluster);
+    let blue_object = host_routes::key(&routing_key("blue"), &FIRST.into());
+    cluster.faults.refuses_writes_to = Some(blue_object);
+    ask_for_host_routes(&mut cluster, "blue", "false");
+    settle(&mut cluster);
+    assert_eq!(host_routes(&cluster).len(), 88);
+
+    cluster.faults.refuses_writes_to = None;
+    cluster.run_for(10 * MINUTE);
+    let routes = host_routes(&cluster);
+    assert!(routes.len() == 88 && routes.iter().all(|route| route.starts_with("10.2.")));
+    assert!(cluster.faults.most_routes <= 100);
 }

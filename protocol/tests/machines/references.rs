@@ -71,12 +71,14 @@ fn a_layer3_network_says_what_it_cannot_do_and_a_drain_leaves_each_node_its_part
     let config = &cluster.world.api.objects[&API.names().configs().key("cluster")];
     assert!(config.status.as_str().contains("Drained, and not counted"));
 
-    run_pod(&mut cluster, WORKER);
-    settle(&mut cluster);
-    assert_eq!(
-        reason(&cluster, &routing_key("own"), "Ready"),
-        "NodeNotAnnouncing"
-    );
+    let session = (FIRST.into(), "10.0.0.1".parse().unwrap());
+    cluster.world.openshift.broken_sessions.insert(session);
+    for (node, is_ready) in [(FIRST, false), (SECOND, true), (WORKER, false)] {
+        run_pod(&mut cluster, node);
+        cluster.run_for(10 * MINUTE);
+        let reason = reason(&cluster, &routing_key("own"), "Ready");
+        assert_eq!(reason != "NodeNotAnnouncing", is_ready, "{node}: {reason}");
+    }
 }
 
 #[test]

@@ -34,6 +34,7 @@ pub struct TestFaults {
     /// Delays the delivery of mailbox events at random.
     pub jitter: Option<fastrand::Rng>,
     pub refuses_frr_writes: bool,
+    pub refuses_writes_to: Option<ObjectKey>,
     pub times_out_writes_to: Option<ObjectKey>,
     /// Addresses whose peers the quota refuses.
     pub over_quota: BTreeSet<Ipv4Addr>,
@@ -61,7 +62,9 @@ impl Faults for TestFaults {
         if let Request::Create(_) = request {
             self.created.push(key.clone());
         }
-        if self.refuses_frr_writes && key.kind() == FRR_CONFIGURATIONS.kind {
+        if (self.refuses_frr_writes && key.kind() == FRR_CONFIGURATIONS.kind)
+            || self.refuses_writes_to.as_ref() == Some(key)
+        {
             CallOutcome::Rejected("Unavailable")
         } else if self.times_out_writes_to.as_ref() == Some(key) && *request != Request::Read {
             CallOutcome::ReplyTimedOut

@@ -8,8 +8,10 @@ use peerkeeper_protocol::{
     model::Inspection,
     object::ObjectKey,
     operator::Settings,
-    trace::{Search, trace},
+    runtime::Availability,
+    trace::{PODS, Search, Trace, Workload, trace},
 };
+use serde_json::json;
 
 use crate::{support::*, vm_support::*};
 
@@ -19,16 +21,20 @@ fn with_vm() -> Cluster {
     cluster
 }
 
-/// The hops that have this result, each with its detail.
-fn hops(cluster: &Cluster, target: &str, result: Outcome) -> Vec<String> {
+fn trace_of(cluster: &Cluster, target: &str, pods: Vec<Workload>) -> Trace {
     let mut world = cluster.world.clone();
-    let search = Search::new(target.parse().unwrap(), &world.api, Ok(Vec::new()));
+    let search = Search::new(target.parse().unwrap(), &world.api, Ok(pods));
     search.add_pods_to(&mut world.api);
     let now = world.now;
     let inspection = Inspection::of(world, Settings::new(API, now), &mut |_, query, token| {
         cluster.world.ec2.read(query, token, now)
     });
-    let trace = trace(&inspection, &search);
+    trace(&inspection, &search)
+}
+
+/// The hops that have this result, each with its detail.
+fn hops(cluster: &Cluster, target: &str, result: Outcome) -> Vec<String> {
+    let trace = trace_of(cluster, target, Vec::new());
     let hops = trace
         .inbound
         .iter()
@@ -134,4 +140,29 @@ fn the_path_in_is_judged_by_the_node_that_has_the_route() {
             "session",
         ],
     );
+}
+
+#[test]
+fn a_mistake_in_the_spec_breaks_no_hop() {
+    let mut cluster = with_vm();
+    let typo = json!({"spec": {"routerNodeSelector": {"router": 7}}});
+    put(&mut cluster, &API.names().configs().key("cluster"), &typo);
+    settle(&mut cluster);
+    assert_broken(&cluster, "10.1.0.7", &[]);
+}
+
+#[test]
+fn a_launcher_pod_does_not_pass_for_a_vm_that_cannot_be_seen() {
+    let mut cluster = blue_cluster();
+    let unlisted = &mut cluster.world.api.unlisted;
+    unlisted.insert(VMS.kind.into(), Availability::Forbidden);
+    let pod = Workload {
+        key: ObjectKey::new(PODS.kind, Some("blue"), "virt-launcher-web-x7k2p"),
+        node: Some(SECOND.into()),
+        is_running: true,
+        addresses: vec!["10.1.0.7".parse().unwrap()],
+        binding: None,
+    };
+    let trace = trace_of(&cluster, "10.1.0.7", vec![pod]);
+    assert!(trace.back[0].detail.ends_with("the VMs cannot be listed."));
 }

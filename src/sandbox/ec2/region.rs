@@ -254,6 +254,12 @@ impl Region {
         self.routes.iter().any(|route| route.next_hop == address)
     }
 
+    /// The next hops that the route servers have learned for exactly this prefix.
+    pub fn next_hops(&self, prefix: &str) -> BTreeSet<String> {
+        let routes = self.routes.iter().filter(|route| route.prefix == prefix);
+        routes.map(|route| route.next_hop.clone()).collect()
+    }
+
     /// Takes the sessions that are up, by peer ID.
     pub fn set_sessions(&mut self, sessions: &BTreeMap<String, PeerSession>) {
         let mut routes = BTreeSet::new();

@@ -113,14 +113,13 @@ fn liveness_on_nodes(observed: &Observed, spec: &ConfigSpec) -> Liveness {
     }
 }
 
-fn new_group(
+fn wanted(
     observed: &Observed,
     spec: &ConfigSpec,
-    name: String,
     selector: &Labels,
     neighbors: Vec<Neighbor>,
-) -> Group {
-    let wanted = Wanted {
+) -> Wanted {
+    Wanted {
         selector: overlay(&spec.routers, selector),
         asn: spec.local_asn,
         liveness: liveness_on_nodes(observed, spec),
@@ -128,12 +127,6 @@ fn new_group(
         neighbors,
         connect_times: BTreeMap::new(),
         except: BTreeSet::new(),
-    };
-    Group {
-        name,
-        zone: None,
-        wanted,
-        held: false,
     }
 }
 
@@ -145,17 +138,22 @@ fn object_name(observed: &Observed, number: usize) -> String {
 fn declared(observed: &Observed, spec: &ConfigSpec, routers: &Routers) -> Vec<Group> {
     let mut groups = Vec::new();
     for (number, declared) in (1..).zip(spec.declared_groups()) {
-        let name = object_name(observed, number);
-        let mut group = new_group(
-            observed,
-            spec,
-            name,
-            &declared.selector,
-            declared.neighbors.clone(),
-        );
-        for outgoing in outgoing_neighbors(observed, &group.name, routers, |router| {
-            group.selects(router)
-        }) {
+        let mut group = Group {
+            name: object_name(observed, number),
+            zone: None,
+            wanted: wanted(
+                observed,
+                spec,
+                &declared.selector,
+                declared.neighbors.clone(),
+            ),
+            held: false,
+        };
+        for outgoing in
+            outgoing_neighbors(observed, &group.name, &group.wanted, routers, |router| {
+                group.selects(router)
+            })
+        {
             if !group.wanted.has_neighbor(&outgoing.address) {
                 group.wanted.neighbors.push(outgoing);
             }
@@ -181,9 +179,10 @@ fn discovered(
             .extend(set.neighbors());
     }
     let mut names = names_in_use(observed, capabilities);
+    let settings = wanted(observed, spec, &Labels::new(), Vec::new());
     for (zone, name) in &names {
         let is_in_zone = |router: &RouterNode| zone.is_none() || router.zone == *zone;
-        for outgoing in outgoing_neighbors(observed, name, routers, is_in_zone) {
+        for outgoing in outgoing_neighbors(observed, name, &settings, routers, is_in_zone) {
             let neighbors = zones.entry(zone.clone()).or_default();
             if neighbors
                 .iter()
@@ -211,8 +210,10 @@ fn discovered(
             .map(|zone| (ZONE_LABEL.to_owned(), zone.to_string()))
             .collect();
         groups.push(Group {
+            name,
             zone,
-            ..new_group(observed, spec, name, &selector, neighbors)
+            wanted: wanted(observed, spec, &selector, neighbors),
+            held: false,
         });
     }
     groups

@@ -65,8 +65,8 @@ use super::{
     live_reads::LiveReads,
     messages::{
         Address, Command, ConfigEvent, HostRoutesEvent, Metrics, NetworksEvent, NodeForwarding,
-        PeerSyncEvent, PeeringMetrics, PeeringSummary, Reader, RecorderEvent, RoutingsReport,
-        Speakers, Subject, if_changed,
+        PeerSyncEvent, PeeringMetrics, PeeringSummary, Reader, RecorderEvent, RouterNodes,
+        RoutingsReport, Speakers, Subject, if_changed,
     },
     resource::{send_wishes, warn},
     settings::Settings,
@@ -122,6 +122,7 @@ struct LastDecision {
     sent_peering: Option<PeeringSummary>,
     sent_forwarding: NodeForwarding,
     sent_speakers: Option<Speakers>,
+    sent_routers: Option<RouterNodes>,
     sent_metrics: PeeringMetrics,
     wake: Option<Time>,
     #[serde(skip)]
@@ -275,18 +276,17 @@ impl Config {
     fn send_speakers(&mut self, plan: &Plan, now: Time) -> Vec<Command> {
         // Once they have been sent, they are kept up to date.
         let is_needed = self.routings.needs_routers || self.last.sent_speakers.is_some();
-        let speakers =
-            is_needed.then(|| speakers::speakers(&self.observed(now), plan.peering.as_ref()));
-        let changed = speakers
-            .flatten()
-            .and_then(|speakers| if_changed(&mut self.last.sent_speakers, Some(speakers))?);
-        let Some(speakers) = changed else {
+        let peering = plan.peering.as_ref();
+        let speakers = is_needed.then(|| speakers::speakers(&self.observed(now), peering));
+        let Some(speakers) = speakers.flatten() else {
             return Vec::new();
         };
-        vec![
-            Command::tell(NetworksEvent::Routers(speakers.keys().cloned().collect())),
-            Command::tell(HostRoutesEvent::Speakers(speakers)),
-        ]
+        let routers = speakers::router_nodes(&speakers, peering);
+        let routers = if_changed(&mut self.last.sent_routers, Some(routers)).flatten();
+        let speakers = if_changed(&mut self.last.sent_speakers, Some(speakers)).flatten();
+        let to_networks = routers.map(NetworksEvent::Routers).map(Command::tell);
+        let to_host_routes = speakers.map(HostRoutesEvent::Speakers).map(Command::tell);
+        to_networks.into_iter().chain(to_host_routes).collect()
     }
 
     fn decide_configuration(
@@ -456,7 +456,9 @@ impl Config {
             commands.push(Command::tell(NetworksEvent::Peering(summary)));
         }
 
+        overview.lacks_routers = overview.phase.is_some();
         if let Some(peering) = plan.peering {
+            overview.lacks_routers = !peering.routers.are_listed;
             for (node, decision) in peering.drains.decisions {
                 commands.push(Command::tell(RecorderEvent::Drain(node, decision)));
             }

@@ -31,6 +31,8 @@ pub struct Overview {
     pub phase: Option<Phase>,
     pub has_cloud: bool,
     pub routers: Vec<RouterNode>,
+    /// Whether the routers could not be worked out, as when the spec is invalid.
+    pub lacks_routers: bool,
     pub problems: Vec<(ObjectKey, Problem)>,
     pub quotas: Vec<Quota>,
     pub risks: Vec<Risk>,

@@ -5,11 +5,15 @@
 
 use std::collections::BTreeMap;
 
-use super::{observed::Observed, plan::Peering};
+use super::{
+    observed::Observed,
+    plan::Peering,
+    router_node::{RouterNode, SessionEvidence},
+};
 use crate::{
     cluster::{FRR_CONFIGURATIONS, NODES, Node, NodeName, frr::Wanted},
     labels::HOSTNAME_LABEL,
-    operator::messages::{Speaker, Speakers},
+    operator::messages::{RouterNodes, Speaker, Speakers},
 };
 
 /// It goes by the FRRConfigurations as they are, so that a mistake in the spec takes no route away.
@@ -46,6 +50,24 @@ pub(super) fn speakers(observed: &Observed, peering: Option<&Peering>) -> Option
             .filter_map(|(name, node)| speaker((name, node)))
             .collect(),
     )
+}
+
+/// The same nodes, as the networks machine needs them.
+pub(super) fn router_nodes(speakers: &Speakers, peering: Option<&Peering>) -> RouterNodes {
+    let routers = peering.map(|peering| &peering.routers);
+    let seen = routers.filter(|routers| routers.evidence != SessionEvidence::Unknown);
+    let is_cut_off = |router: &&RouterNode| {
+        let mut sessions = router.sessions.iter();
+        !router.is_in_doubt() && sessions.all(|session| session.up == Some(false))
+    };
+    let cut_off = seen
+        .iter()
+        .flat_map(|routers| &routers.nodes)
+        .filter(is_cut_off);
+    RouterNodes {
+        all: speakers.keys().cloned().collect(),
+        cut_off: cut_off.map(|router| router.name.clone()).collect(),
+    }
 }
 
 fn sessions(observed: &Observed, name: &NodeName, node: &Node) -> Option<Wanted> {

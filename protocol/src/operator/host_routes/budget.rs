@@ -1,7 +1,7 @@
 //! Which addresses have a host route.
 
 use std::{
-    collections::{BTreeMap, VecDeque},
+    collections::{BTreeMap, BTreeSet},
     net::IpAddr,
 };
 
@@ -40,7 +40,9 @@ pub(super) fn inherited(observed: &Observed) -> Grants {
     grants
 }
 
-pub(super) fn next(observed: &Observed, before: &Grants) -> Grants {
+/// `announced` has the addresses that may be in some object. One that has lost its grant takes up room
+/// until it is withdrawn.
+pub(super) fn next(observed: &Observed, before: &Grants, announced: &BTreeSet<IpAddr>) -> Grants {
     let renew =
         |(address, grant): (&IpAddr, &Grant)| Some((*address, renewed(observed, address, grant)?));
     let mut grants: Grants = before.iter().filter_map(renew).collect();
@@ -48,9 +50,20 @@ pub(super) fn next(observed: &Observed, before: &Grants) -> Grants {
         while grants.len() > room.0 {
             grants.pop_last();
         }
-        grant_more(observed, &mut grants, room.growth_limit());
+        let limit = room
+            .growth_limit()
+            .saturating_sub(leaving(&grants, announced));
+        grant_more(observed, &mut grants, limit);
     }
     grants
+}
+
+/// How many routes are yet to be withdrawn.
+pub(super) fn leaving(grants: &Grants, announced: &BTreeSet<IpAddr>) -> usize {
+    announced
+        .iter()
+        .filter(|address| !grants.contains_key(address))
+        .count()
 }
 
 /// The grant as it follows its VM. `None` if the VM has gone, or has left the routers.
@@ -67,31 +80,32 @@ fn renewed(observed: &Observed, address: &IpAddr, grant: &Grant) -> Option<Grant
     })
 }
 
-/// Each routing and node takes a route in turn, so that scarce routes spread the load.
+/// The routing and node with the fewest routes takes the next, so that scarce routes spread the load.
 fn grant_more(observed: &Observed, grants: &mut Grants, limit: usize) {
     if grants.len() >= limit {
         return;
     }
-    let mut turns = VecDeque::new();
-    for (key, _) in observed
+    let routings = observed
         .routings
         .iter()
-        .filter(|(_, routing)| observed.follows_vms(routing))
-    {
-        for (node, _) in observed
+        .filter(|(_, routing)| observed.follows_vms(routing));
+    let networks = routings.filter_map(|(key, _)| Some((key, observed.vms.network(key)?)));
+    let mut turns = BTreeMap::new();
+    for (routing, network) in networks {
+        let speaking = observed
             .speakers
             .iter()
-            .filter(|(_, speaker)| speaker.sessions.is_some())
-        {
-            let addresses = observed
-                .vms
-                .network(key)
-                .and_then(|network| network.by_node.get(node));
-            turns.extend(addresses.map(|addresses| (key, node, addresses.iter())));
+            .filter(|(_, speaker)| speaker.sessions.is_some());
+        for (node, _) in speaking {
+            if let Some(addresses) = network.by_node.get(node) {
+                let is_here = |grant: &&Grant| grant.node == *node && grant.routing == *routing;
+                let count = grants.values().filter(is_here).count();
+                turns.insert((count, routing, node), addresses.iter());
+            }
         }
     }
     while grants.len() < limit
-        && let Some((routing, node, mut addresses)) = turns.pop_front()
+        && let Some(((count, routing, node), mut addresses)) = turns.pop_first()
     {
         let lacks_its_route = |address: &&IpAddr| {
             !grants.contains_key(address) && observed.can_announce(node, address)
@@ -102,7 +116,7 @@ fn grant_more(observed: &Observed, grants: &mut Grants, limit: usize) {
                 node: node.clone(),
             };
             grants.insert(*address, grant);
-            turns.push_back((routing, node, addresses));
+            turns.insert((count + 1, routing, node), addresses);
         }
     }
 }

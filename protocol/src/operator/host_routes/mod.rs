@@ -43,7 +43,7 @@ use crate::{
 /// **Guarantees:**
 /// - An address has a route only while exactly one VM claims it.
 /// - A route is added only while room is left for subnets, and is never taken away for another VM's sake.
-/// - A migration writes the objects of two nodes, and nothing else.
+/// - A migration between routers writes the objects of two nodes, and nothing else.
 ///
 /// **Assumes** that a node forwards to a VM that has left it, and that the subnet's route reaches a VM
 /// without a host route. So the order of the writes affects only the path.
@@ -59,6 +59,8 @@ pub struct HostRoutes {
     /// `None` until the routes that an earlier run left have been taken over.
     grants: Option<Grants>,
     planned: BTreeMap<ObjectKey, Planned>,
+    /// The addresses that are stored, or that a write in flight may store.
+    announced: BTreeSet<IpAddr>,
     sent: Sent,
 }
 
@@ -66,7 +68,7 @@ pub struct HostRoutes {
 struct Sent {
     watches_vms: bool,
     reports: BTreeMap<ObjectKey, Vec<HostRouteCause>>,
-    room_taken: RoomTaken,
+    room_taken: Option<RoomTaken>,
     metrics: HostRouteMetrics,
 }
 
@@ -117,6 +119,7 @@ impl HostRoutes {
             vms: VmIndex::default(),
             grants: None,
             planned: BTreeMap::new(),
+            announced: BTreeSet::new(),
             sent: Sent::default(),
         }
     }
@@ -163,18 +166,22 @@ impl HostRoutes {
                 self.routings = routings;
             }
             HostRoutesEvent::Speakers(speakers) => self.speakers = Some(speakers),
-            HostRoutesEvent::Room(room) => self.room = room,
+            HostRoutesEvent::Room(room) => {
+                self.room = room;
+                self.sent.room_taken = None;
+            }
         }
     }
 
     pub(super) fn decide(&mut self) -> Vec<Command> {
         let mut commands = self.watch_vms();
+        self.note_announced();
         self.update_objects();
         commands.extend(send_wishes(&mut self.ledger));
         commands.extend(self.send_reports());
         if let Some(taken) = self
             .room_taken()
-            .and_then(|taken| if_changed(&mut self.sent.room_taken, taken))
+            .and_then(|taken| if_changed(&mut self.sent.room_taken, Some(taken))?)
         {
             commands.push(Command::tell(NetworksEvent::RoomTaken(taken)));
         }
@@ -218,6 +225,17 @@ impl HostRoutes {
             .then_some(observed)
     }
 
+    fn note_announced(&mut self) {
+        if !self.is_writing() {
+            self.announced.clear();
+        } else {
+            self.announced
+                .extend(self.planned.values().flat_map(|object| &object.addresses));
+        }
+        self.announced
+            .extend(self.stored.values().flat_map(|stored| &stored.addresses));
+    }
+
     fn update_objects(&mut self) {
         let mut wishes = BTreeMap::new();
         let mut planned = BTreeMap::new();
@@ -226,7 +244,7 @@ impl HostRoutes {
                 .grants
                 .clone()
                 .unwrap_or_else(|| budget::inherited(&observed));
-            let grants = budget::next(&observed, &before);
+            let grants = budget::next(&observed, &before, &self.announced);
             planned = objects::plan(&observed, &grants);
             wishes = objects::changed_wishes(&observed, &self.planned, &planned);
             self.grants = Some(grants);
@@ -244,7 +262,12 @@ impl HostRoutes {
         let (Some(observed), Some(grants)) = (self.observed(), &self.grants) else {
             return Vec::new();
         };
-        let (reports, metrics) = report::reports(&observed, grants, &self.planned);
+        // The room that a withdrawal frees may go to another VM, and then the counts do not change.
+        let leaving = budget::leaving(grants, &self.announced);
+        if leaving > 0 && self.is_writing() {
+            return Vec::new();
+        }
+        let (reports, metrics) = report::reports(&observed, grants.len() + leaving, &self.planned);
         let before = mem::replace(&mut self.sent.reports, reports);
         let routings: BTreeSet<&ObjectKey> =
             before.keys().chain(self.sent.reports.keys()).collect();
@@ -265,11 +288,15 @@ impl HostRoutes {
         commands
     }
 
-    /// `None` while a write is in flight, since that may still add a route.
-    fn room_taken(&self) -> Option<RoomTaken> {
+    fn is_writing(&self) -> bool {
         let ledger = &self.ledger;
         let mut keys = ledger.keys(FRR_CONFIGURATIONS.kind);
-        if keys.any(|key| !ledger.is_settled(key) && ledger.trouble(key).is_none()) {
+        keys.any(|key| !ledger.is_settled(key) && ledger.trouble(key).is_none())
+    }
+
+    /// `None` while a write is in flight, since that may still add a route.
+    fn room_taken(&self) -> Option<RoomTaken> {
+        if self.is_writing() {
             return None;
         }
         let stored = self.stored.values().flat_map(|stored| &stored.addresses);

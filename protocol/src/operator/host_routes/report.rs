@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Observed, budget::Grants, objects::Planned, vms::Network};
+use super::{Observed, objects::Planned, vms::Network};
 use crate::{
     cluster::FRR_CONFIGURATIONS,
     object::ObjectKey,
@@ -20,12 +20,12 @@ use crate::{
 /// A routing of which nothing can be said yet is left out.
 pub(super) fn reports(
     observed: &Observed,
-    grants: &Grants,
+    room_used: usize,
     planned: &BTreeMap<ObjectKey, Planned>,
 ) -> (BTreeMap<ObjectKey, Vec<HostRouteCause>>, HostRouteMetrics) {
     let is_full = observed
         .room
-        .is_some_and(|room| grants.len() >= room.growth_limit());
+        .is_some_and(|room| room_used >= room.growth_limit());
     let (mut reports, mut metrics) = (BTreeMap::new(), HostRouteMetrics::default());
     for (key, routing) in observed.routings {
         let Some(network) = observed.vms.network(key) else {

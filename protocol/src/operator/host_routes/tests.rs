@@ -175,7 +175,8 @@ fn scarce_routes_are_spread_and_nobody_is_displaced() {
             HostRouteCause::Routed(2)
         ]
     );
-    assert_eq!(routes_after(&mut machine, [vm("r", None, 7)]), "a1 a5");
+    // The write that adds its route is still in flight.
+    assert_eq!(routes_after(&mut machine, [vm("r", None, 7)]), "a5");
 }
 
 #[test]
@@ -256,4 +257,15 @@ fn vms_are_watched_only_while_a_routing_asks() {
     machine.fold(HostRoutesEvent::Routings(Some(HostRoutings::new())));
     let commands = machine.decide();
     assert!(matches!(&commands[0], Command::Unwatch(kind) if kind.as_str() == VMS.kind));
+}
+
+#[test]
+fn every_offer_of_room_is_answered() {
+    let mut machine = machine();
+    machine.fold(room(12));
+    let commands = machine.decide();
+    assert!(
+        format!("{commands:?}").contains("RoomTaken"),
+        "{commands:?}"
+    );
 }

@@ -31,7 +31,7 @@ pub use host_routes::{
 pub use metrics::{HostRouteMetrics, Metrics, PeeringMetrics};
 pub use networks::{
     ConfigReadiness, Families, NetworksEvent, NodeForwarding, PeeringSummary, RemainingRoutings,
-    RoutingsReport, Workloads,
+    RouterNodes, RoutingsReport, Workloads,
 };
 pub use peer_sync::{CloudView, LastRead, ListingRequest, PeerSyncEvent, RouteInterest, Scope};
 pub use peer_writer::{DesiredPeer, DesiredPeers, PeerListing, PeerReport, PeerWriterEvent, Prune};

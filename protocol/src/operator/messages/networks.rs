@@ -27,11 +27,18 @@ pub enum NetworksEvent {
     /// It follows the workloads that a listing of the pods has shown.
     PodsListed(Availability),
     Forwarding(NodeForwarding),
-    Routers(BTreeSet<NodeName>),
+    Routers(RouterNodes),
     /// What there is to say of this routing's host routes. It is empty if the routing has none.
     HostRoutes(ObjectKey, Vec<HostRouteCause>),
     RoomTaken(RoomTaken),
     Read(ObjectKey, ReadResult),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct RouterNodes {
+    pub all: BTreeSet<NodeName>,
+    /// Those that are known to have no session up.
+    pub cut_off: BTreeSet<NodeName>,
 }
 
 impl NetworksEvent {

@@ -3,8 +3,9 @@
 //! The host-routes machine is told how much room there is, and answers with the most that it may take.
 //! A new network waits for that answer if it would not fit beside the last one.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
+use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -17,7 +18,7 @@ use super::{
 use crate::{
     cloud::{ROUTES_PER_SERVER, Route, Routes},
     object::ObjectKey,
-    operator::messages::{Room, RoomTaken},
+    operator::messages::{HostRoutings, Room, RoomTaken},
     status::Cause,
 };
 
@@ -28,6 +29,8 @@ pub(super) struct Budget {
     pub reading: Reading,
     /// The routes that are neither our subnets' nor our host routes.
     pub other_routes: usize,
+    /// The subnets that have host routes, or had them when the routes were last read.
+    host_routed: BTreeSet<IpNet>,
     sent: Option<Room>,
     /// The most host routes that there may be.
     ceiling: usize,
@@ -54,6 +57,30 @@ impl Budget {
         Room(ROUTES_PER_SERVER.saturating_sub(subnets + waiting + self.other_routes))
     }
 
+    /// Counts other speakers' routes, and whatever else our own nodes announce.
+    pub fn count_other_routes(
+        &mut self,
+        catalog: &Catalog,
+        routings: &HostRoutings,
+        routes: &Routes,
+    ) {
+        let is_host_route = |subnet: &IpNet, (prefix, route): (&IpNet, &Route)| {
+            prefix.prefix_len() == prefix.max_prefix_len() && is_our_part(subnet, prefix, route)
+        };
+        self.host_routed
+            .retain(|subnet| routes.iter().any(|route| is_host_route(subnet, route)));
+        self.host_routed
+            .extend(routings.values().flat_map(|routing| &routing.subnets));
+        let is_other = |route: &(&IpNet, &Route)| {
+            !is_a_subnets(catalog, route.0, route.1)
+                && !self
+                    .host_routed
+                    .iter()
+                    .any(|subnet| is_host_route(subnet, *route))
+        };
+        self.other_routes = routes.iter().filter(is_other).count();
+    }
+
     /// Returns whether it differs from the room that was offered last.
     pub fn offer(&mut self, room: Option<Room>) -> bool {
         self.ceiling = self.ceiling.max(room.map_or(0, Room::growth_limit));
@@ -68,19 +95,17 @@ impl Budget {
     }
 }
 
-/// Other speakers' routes, and whatever else our own nodes announce.
-pub(super) fn other_routes(catalog: &Catalog, routes: &Routes) -> usize {
-    let is_other = |(prefix, route): &(&ipnet::IpNet, &Route)| {
-        !catalog.firm.overlapping(**prefix).any(|(subnet, network)| {
-            let is_counted = catalog
-                .networks
-                .get(network)
-                .is_some_and(|entry| entry.tally.advertised() > 0);
-            let is_our_part = subnet.contains(*prefix) && !matches!(route, Route::Elsewhere(_));
-            is_counted && (subnet == **prefix || is_our_part)
-        })
-    };
-    routes.iter().filter(is_other).count()
+fn is_our_part(subnet: &IpNet, prefix: &IpNet, route: &Route) -> bool {
+    subnet.contains(prefix) && !matches!(route, Route::Elsewhere(_))
+}
+
+/// Whether the route is to a subnet that is counted already, or to a part of one.
+fn is_a_subnets(catalog: &Catalog, prefix: &IpNet, route: &Route) -> bool {
+    catalog.firm.overlapping(*prefix).any(|(subnet, network)| {
+        let entry = catalog.networks.get(network);
+        entry.is_some_and(|entry| entry.tally.advertised() > 0)
+            && (subnet == *prefix || is_our_part(&subnet, prefix, route))
+    })
 }
 
 /// The routes that the network needs, if nothing but the lack of room holds it back.
@@ -149,13 +174,21 @@ mod tests {
             ours: 1,
             ..Tally::default()
         };
-        let count = |prefix: &str, route| {
-            other_routes(&cluster.catalog, &[(prefix.parse().unwrap(), route)].into())
+        let mut budget = Budget {
+            host_routed: ["10.9.0.0/16".parse().unwrap()].into(),
+            ..Budget::default()
         };
+        let mut count = |prefix: &str, route| {
+            let routes = [(prefix.parse().unwrap(), route)].into();
+            budget.count_other_routes(&cluster.catalog, &HostRoutings::new(), &routes);
+            budget.other_routes
+        };
+        // Its routing is gone, and the listing is from before.
+        assert_eq!(count("10.9.0.7/32", Route::Learned), 0);
         assert_eq!(count("10.1.0.0/16", Route::Elsewhere(None)), 0);
         assert_eq!(count("10.1.0.7/32", Route::Learned), 0);
         assert_eq!(count("10.1.0.7/32", Route::Elsewhere(None)), 1);
         assert_eq!(count("10.0.0.0/8", Route::Learned), 1);
-        assert_eq!(count("192.168.0.7/32", Route::Learned), 1);
+        assert_eq!(count("10.9.0.7/32", Route::Learned), 1);
     }
 }

@@ -4,14 +4,10 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{
-    Networks, advertisement,
-    budget::{self, Reading},
-    observed::Observed,
-    reference,
-};
+use super::{Networks, advertisement, budget::Reading, observed::Observed, reference};
 use crate::{
     Time,
+    cloud::Routes,
     cluster::{
         ADVERTISEMENTS, CUDNS,
         ovn::{self, Topology, Verdict},
@@ -132,8 +128,11 @@ impl Networks {
             )));
         }
         let routes = self.routes.value.as_ref().filter(|_| reads_routes);
-        self.budget.other_routes =
-            routes.map_or(0, |routes| budget::other_routes(&self.catalog, routes));
+        self.budget.count_other_routes(
+            &self.catalog,
+            &self.host_routed.routings,
+            routes.map_or(&Routes::new(), AsRef::as_ref),
+        );
 
         // The right to read the routes is optional, and without a cloud nothing shows them.
         let is_denied = self
@@ -143,7 +142,9 @@ impl Networks {
             .is_some_and(|failure| failure.is_denied());
         let are_read = self.budget.reading == Reading::Fresh && (routes.is_some() || is_denied);
         let is_known = are_read || (!peering.cloud && peering.families.is_some());
-        let room = (is_wanted && is_known).then(|| self.budget.room(self.totals.networks.prefixes));
+        // A Layer3 subnet takes a route for each router.
+        let room = (is_wanted && is_known && self.routers.is_some())
+            .then(|| self.budget.room(self.totals.networks.prefixes));
         if self.budget.offer(room) {
             self.commands
                 .push(Command::tell(HostRoutesEvent::Room(room)));

@@ -53,13 +53,13 @@ use totals::{Sent, Totals};
 
 use super::{
     live_reads::LiveReads,
-    messages::{Address, Command, LastRead, PeeringSummary, Reader},
+    messages::{Address, Command, LastRead, PeeringSummary, Reader, RouterNodes},
     resource::send_wishes,
 };
 use crate::{
     ApiVersion, Time,
     cloud::Routes,
-    cluster::{NodeName, Selector, WORKLOADS},
+    cluster::{Selector, WORKLOADS},
     object::{Ledger, ObjectKey},
     runtime::Availability,
 };
@@ -90,7 +90,7 @@ pub struct Networks {
     advertisement: AdvertisementState,
     /// The subnets that every router announces for each referenced network.
     referenced_subnets: BTreeMap<ObjectKey, Vec<IpNet>>,
-    routers: Option<BTreeSet<NodeName>>,
+    routers: Option<RouterNodes>,
     host_routed: HostRouted,
     budget: Budget,
     queue: WorkQueue,

@@ -10,14 +10,11 @@ use crate::{
     ApiVersion, Time,
     api::NetworkName,
     cloud::{Route, Routes},
-    cluster::{
-        NodeName,
-        ovn::{Network, Topology, Verdict},
-    },
+    cluster::ovn::{Network, Topology, Verdict},
     object::{Ledger, ObjectKey},
     operator::{
         live_reads::{Deletion, LiveReads},
-        messages::{LastRead, PeeringSummary},
+        messages::{LastRead, PeeringSummary, RouterNodes},
     },
     runtime::Availability,
     status::HostRouteCause,
@@ -37,7 +34,7 @@ pub(super) struct Observed<'a> {
     pub routes: &'a LastRead<Routes>,
     pub advertisement: &'a AdvertisementState,
     /// `None` until some routing depends on them.
-    pub routers: Option<&'a BTreeSet<NodeName>>,
+    pub routers: Option<&'a RouterNodes>,
     /// What the host-routes machine says of each routing.
     pub host_routes: &'a BTreeMap<ObjectKey, Vec<HostRouteCause>>,
     /// How many more routes a route server can take. `None` unless host routes take some.
@@ -51,7 +48,7 @@ impl Observed<'_> {
     }
 
     pub fn router_count(&self) -> usize {
-        self.routers.map_or(0, BTreeSet::len)
+        self.routers.map_or(0, |routers| routers.all.len())
     }
 
     /// `None` unless the routing is being deleted.

@@ -1,6 +1,6 @@
 //! Plain values for the unit tests of the networks machine's steps.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use ipnet::IpNet;
 use serde_json::{Value, json};
@@ -16,14 +16,15 @@ use crate::{
     ApiVersion, Time,
     cloud::Routes,
     cluster::{
-        ADVERTISEMENTS, CUDNS, NAMESPACES, NodeName, crd_of,
+        ADVERTISEMENTS, CUDNS, NAMESPACES, crd_of,
         ovn::{Network, Topology, Verdict, network_key},
     },
     object::{Ledger, ObjectKey},
     operator::{
         live_reads::LiveReads,
         messages::{
-            ConfigReadiness, Families, LastRead, PeeringSummary, Presence, Reader, Workloads,
+            ConfigReadiness, Families, LastRead, PeeringSummary, Presence, Reader, RouterNodes,
+            Workloads,
         },
         samples::{ledger, object, store},
     },
@@ -58,7 +59,7 @@ pub struct Cluster {
     pub peering: PeeringSummary,
     pub routes: LastRead<Routes>,
     pub advertisement: AdvertisementState,
-    pub routers: BTreeSet<NodeName>,
+    pub routers: RouterNodes,
     pub host_routes: BTreeMap<ObjectKey, Vec<HostRouteCause>>,
     pub spare_routes: Option<usize>,
 }
@@ -85,7 +86,10 @@ impl Cluster {
                 ..PeeringSummary::default()
             },
             routes: LastRead::default(),
-            routers: ["router".into()].into(),
+            routers: RouterNodes {
+                all: ["router".into()].into(),
+                ..RouterNodes::default()
+            },
             host_routes: BTreeMap::new(),
             spare_routes: None,
             advertisement: AdvertisementState {

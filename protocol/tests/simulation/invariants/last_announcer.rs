@@ -67,6 +67,7 @@ impl InvariantChecker {
             !self.persistent_faults.contains_key(&address)
                 && self.wanted_since.keys().any(can_have_a_peer)
         };
-        is_whole && (!has_cloud || is_served())
+        let is_terminated = world.ec2.terminated.contains(&expected::instance_of(key));
+        is_whole && !is_terminated && (!has_cloud || is_served())
     }
 }

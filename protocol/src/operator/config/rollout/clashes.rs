@@ -64,10 +64,7 @@ impl<'a> Finder<'a> {
             match &stored.copy_of {
                 None if stored.has_host_routes() => clashes.has_host_routes = true,
                 None if self.may_change(name) => clashes.objects.push(name),
-                Some(source)
-                    if self.may_change(source)
-                        || !self.observed.frr_objects.contains_key(source) =>
-                {
+                Some(source) if self.may_change(source) || self.will_go(source) => {
                     clashes.has_copies = true
                 }
                 Some(source) => clashes.lasting = Some(source),
@@ -77,11 +74,47 @@ impl<'a> Finder<'a> {
         clashes
     }
 
+    /// Whether a copy's source is gone, or goes when the node's turn comes.
+    fn will_go(&self, source: &str) -> bool {
+        self.observed
+            .frr_objects
+            .get(source)
+            .is_none_or(|source| source.has_host_routes())
+    }
+
     fn may_change(&self, name: &str) -> bool {
         match self.plan.groups.iter().find(|group| group.owns(name)) {
             Some(group) => !group.held,
             None if self.observed.is_drain_object(name) => true,
             None => self.plan.may_prune && self.observed.is_our_frr_object(name),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        cluster::host_routes,
+        operator::{
+            config::samples::{Cluster, group, router},
+            samples::NEW_ASN,
+        },
+    };
+
+    #[test]
+    fn a_copy_of_host_routes_is_waited_for_and_a_copy_of_a_foreign_object_lasts() {
+        let lasts = |manager| {
+            let mut cluster = Cluster::with_nodes(&[(1, "a")]);
+            let source = Group { name: "source".into(), ..group("a") };
+            cluster.store_managed_by(manager, &source);
+            cluster.store_copy_of(&source);
+            let mut edited = group("a");
+            edited.wanted.asn = NEW_ASN;
+            let plan = GroupPlan { groups: vec![edited], causes: Vec::new(), may_prune: true, bfd_needs_rollout: false };
+            let observed = cluster.observed();
+            Finder::new(&observed, &plan).on(&router(1, "a", &[true])).lasting.is_some()
+        };
+        assert!(!lasts(host_routes::MANAGER) && lasts("metallb"));
     }
 }

@@ -45,10 +45,12 @@ impl Subject<'_> {
         let Some(routers) = routers else {
             return Some(Finding::Unknown(Cause::NotRead("the router nodes", None)));
         };
-        let others = nodes.difference(routers).cloned();
+        let others = nodes.difference(&routers.all).cloned();
+        let cut_off = nodes.intersection(&routers.cut_off).cloned();
         Cause::naming(others, |nodes| {
             ReferenceCause::NodesNotAnnouncing(nodes).into()
         })
+        .or_else(|| Cause::naming(cut_off, |nodes| ReferenceCause::NodesCutOff(nodes).into()))
         .map(Into::into)
     }
 
