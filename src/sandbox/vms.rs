@@ -54,6 +54,7 @@ impl World {
     pub fn has_host_route(&self, address: Ipv4Addr, node: &NodeName) -> bool {
         let prefix = IpNet::V4(address.into()).to_string();
         let next_hops = self.ec2.with(|region| region.next_hops(&prefix));
-        self.address_of(node).is_some_and(|own| next_hops == [own].into())
+        self.address_of(node)
+            .is_some_and(|own| next_hops == [own].into())
     }
 }

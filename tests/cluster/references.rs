@@ -18,7 +18,7 @@ async fn a_users_network_is_advertised_once_it_opts_in_and_is_never_written() ->
     let operator = rig.converge().await?;
     let mark = rig.mark();
     let mut network = advertised_network("vm-network", "10.110.0.0/16");
-    network["metadata"]["labels"] = json!({});
+    network["metadata"] = json!({"name": "vm-network"});
     let uid = rig.rest.apply(&network).await?["metadata"]["uid"].clone();
     let reference = json!({"kind": "ClusterUserDefinedNetwork", "name": "vm-network"});
     let mut routing = rig.routing_manifest("vms", &[]);

@@ -59,12 +59,8 @@ async fn a_host_route_follows_its_vm_once_kubevirt_is_installed() -> Result<()> 
     launch.run(&["plan"]).await?.exited(0)?;
     let doctor = launch.run(&["doctor"]).await?.exited(0)?;
     assert!(doctor.stdout.contains("host routes"), "{doctor}");
-    assert_eq!(
-        operator
-            .metric(r#"peerkeeper_vm_addresses{route="host"}"#)
-            .await,
-        Some(1.0)
-    );
+    let metrics = operator.metrics().await?;
+    assert!(metrics.contains("peerkeeper_vm_addresses{route=\"host\"} 1\n"));
 
     rig.set_host_routes(false).await?;
     until("the route has gone", async || {

@@ -75,7 +75,7 @@ fn a_layer3_network_says_what_it_cannot_do_and_a_drain_leaves_each_node_its_part
     cluster.world.openshift.broken_sessions.insert(session);
     for (node, is_ready) in [(FIRST, false), (SECOND, true), (WORKER, false)] {
         run_pod(&mut cluster, node);
-        cluster.run_for(10 * MINUTE);
+        settle(&mut cluster);
         let reason = reason(&cluster, &routing_key("own"), "Ready");
         assert_eq!(reason != "NodeNotAnnouncing", is_ready, "{node}: {reason}");
     }

@@ -106,14 +106,25 @@ mod tests {
     fn a_copy_of_host_routes_is_waited_for_and_a_copy_of_a_foreign_object_lasts() {
         let lasts = |manager| {
             let mut cluster = Cluster::with_nodes(&[(1, "a")]);
-            let source = Group { name: "source".into(), ..group("a") };
+            let source = Group {
+                name: "source".into(),
+                ..group("a")
+            };
             cluster.store_managed_by(manager, &source);
             cluster.store_copy_of(&source);
             let mut edited = group("a");
             edited.wanted.asn = NEW_ASN;
-            let plan = GroupPlan { groups: vec![edited], causes: Vec::new(), may_prune: true, bfd_needs_rollout: false };
+            let plan = GroupPlan {
+                groups: vec![edited],
+                causes: Vec::new(),
+                may_prune: true,
+                bfd_needs_rollout: false,
+            };
             let observed = cluster.observed();
-            Finder::new(&observed, &plan).on(&router(1, "a", &[true])).lasting.is_some()
+            Finder::new(&observed, &plan)
+                .on(&router(1, "a", &[true]))
+                .lasting
+                .is_some()
         };
         assert!(!lasts(host_routes::MANAGER) && lasts("metallb"));
     }
