@@ -1,6 +1,6 @@
 //! Host routes under a ping.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use peerkeeper::sandbox::lab::VM_ADDRESS;
 use peerkeeper::sandbox::within;
 use peerkeeper_protocol::bgp::Liveness;
@@ -59,4 +59,13 @@ async fn await_host_route(rig: &Rig, node: &NodeName) -> Result<()> {
         },
     )
     .await
+    .with_context(|| {
+        let host = format!("{VM_ADDRESS}/32");
+        let next_hops = rig.ec2.with(|region| region.next_hops(&host));
+        format!(
+            "the VM is on {node}, {host} is learned from {next_hops:?}, and the carrier is {:?}. Every session is up: {}",
+            rig.carrier(),
+            rig.is_peered()
+        )
+    })
 }
