@@ -22,10 +22,11 @@ fn located(document: &Document, invalid: &Invalid) -> anyhow::Error {
 fn read_located(paths: &[PathBuf]) -> Result<Vec<(Resource, Document)>> {
     let mut resources = Vec::new();
     for document in manifests::read(paths)? {
-        match Resource::read(&document.value).map_err(|invalid| located(&document, &invalid))? {
+        let value = document.value();
+        match Resource::read(&value).map_err(|invalid| located(&document, &invalid))? {
             Some(resource) => resources.push((resource, document)),
             None => {
-                let [kind, name] = [&document.value["kind"], &document.value["metadata"]["name"]]
+                let [kind, name] = [&value["kind"], &value["metadata"]["name"]]
                     .map(|text| printable(text.as_str().unwrap_or_default()));
                 output::note(format_args!(
                     "note: {}: skipping {kind} {name}, which is not one of peerkeeper's kinds",
@@ -50,7 +51,7 @@ pub(super) fn convert(paths: &[PathBuf], output: Output) -> Result<()> {
             field: "metadata.deletionTimestamp".into(),
             problem: "it is being deleted, and its copy would bring it back".into(),
         };
-        let converted = if document.value["metadata"]["deletionTimestamp"].is_null() {
+        let converted = if document.value()["metadata"]["deletionTimestamp"].is_null() {
             api::convert(resource)
         } else {
             Err(doomed)

@@ -1,15 +1,16 @@
-//! Hold times, and neighbors that are replaced.
+//! Hold times, neighbors that are replaced, and edits during a drain.
 
 use std::net::{IpAddr, Ipv4Addr};
 
 use peerkeeper_protocol::{
     api::HOLD_TIME,
     bgp::Timer,
-    cluster::{FRR_CONFIGURATIONS, frr::Stored},
+    cluster::{DrainMark, FRR_CONFIGURATIONS, frr::Stored},
+    model::rules::merge::Release,
 };
 use serde_json::json;
 
-use crate::support::*;
+use crate::{support::*, vm_support};
 
 fn annotate_hold_time(cluster: &mut Cluster, value: &str) {
     let patch = json!({"metadata": {"annotations": {HOLD_TIME: value}}});
@@ -64,4 +65,28 @@ fn a_declared_neighbor_stays_until_the_session_with_its_successor_is_up() {
     cluster.world.openshift.broken_sessions.clear();
     assert_eq!(status_after(&mut cluster, MINUTE), READY);
     assert_eq!(neighbors(&mut cluster), [new]);
+}
+
+#[test]
+fn bfd_goes_on_though_a_drained_nodes_object_is_all_that_is_left() {
+    let mut cluster = vm_support::blue_cluster();
+    cluster.world.openshift.release = Release::UpTo4_22;
+    vm_support::edit_node(&mut cluster, vm_support::FIRST, |node| {
+        node.drain_mark = Some(DrainMark::Cordoned)
+    });
+    vm_support::settle(&mut cluster);
+
+    let config = vm_support::API.names().configs().key("cluster");
+    cluster
+        .world
+        .api
+        .delete(&FRR_CONFIGURATIONS.key("bgp-cc-1"));
+    let edit = json!({"spec": {"bgp": {"livenessDetection": "bfd"}}});
+    vm_support::put(&mut cluster, &config, &edit);
+    vm_support::edit_node(&mut cluster, vm_support::FIRST, |node| {
+        node.drain_mark = None
+    });
+    vm_support::settle(&mut cluster);
+    cluster.run_for(15 * MINUTE);
+    assert_eq!(reason(&cluster, &config, "Ready"), "AsExpected");
 }

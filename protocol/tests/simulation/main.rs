@@ -1,8 +1,8 @@
 //! Runs the real state machines in virtual time against a model of the cluster and EC2, with faults
 //! chosen by a random seed.
 //!
-//! `SEED=7` reruns one seed and prints its trace, and `SEEDS=100000` runs that many. The default is
-//! 1,000 seeds, or 100 in a debug build.
+//! `SEED=7` reruns one seed and prints its trace, and `SEEDS=100000` runs that many, from
+//! `FIRST_SEED` on. The default is 1,000 seeds, or 100 in a debug build.
 #![expect(
     clippy::disallowed_methods,
     clippy::disallowed_macros,
@@ -19,6 +19,7 @@ mod scenario;
 mod trials;
 
 use std::{
+    ops::Range,
     panic::{AssertUnwindSafe, catch_unwind},
     sync::{
         Mutex,
@@ -74,12 +75,12 @@ fn run(seed: u64, tracing: bool) -> Result<(), String> {
 }
 
 /// The first few seeds that violate an invariant, in order.
-fn failures(seeds: u64) -> Vec<(u64, String)> {
-    let (next, failures) = (AtomicU64::new(0), Mutex::new(Vec::new()));
+fn failures(seeds: Range<u64>) -> Vec<(u64, String)> {
+    let (next, failures) = (AtomicU64::new(seeds.start), Mutex::new(Vec::new()));
     let work = || {
         let next_seeds = std::iter::repeat_with(|| next.fetch_add(1, Relaxed));
         for seed in
-            next_seeds.take_while(|seed| *seed < seeds && failures.lock().unwrap().len() < 20)
+            next_seeds.take_while(|seed| *seed < seeds.end && failures.lock().unwrap().len() < 20)
         {
             if let Err(violation) = run(seed, false) {
                 println!("seed {seed}: {violation}");
@@ -110,7 +111,12 @@ fn every_state_survives_a_snapshot() {
 #[test]
 fn every_seed_keeps_the_promises() {
     let seeds = setting("SEEDS").unwrap_or(if cfg!(debug_assertions) { 100 } else { 1000 });
-    let seed = setting("SEED").or_else(|| failures(seeds).first().map(|(seed, _)| *seed));
+    let first = setting("FIRST_SEED").unwrap_or(0);
+    let seed = setting("SEED").or_else(|| {
+        failures(first..first + seeds)
+            .first()
+            .map(|(seed, _)| *seed)
+    });
     if let Some((seed, Err(violation))) = seed.map(|seed| (seed, run(seed, true))) {
         panic!(
             "seed {seed}: {violation}\n\

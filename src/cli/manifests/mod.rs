@@ -16,26 +16,31 @@ use serde_json::Value;
 
 use self::{
     syntax::Parser,
-    tree::{Fault, Lines, Node},
+    tree::{Content, Fault, Node},
 };
 
 const MAX_BYTES: usize = 16 << 20;
+/// It bounds the memory of [`Document::value`]. The largest CRDs hold far fewer.
+const MAX_OBJECT_VALUES: usize = 250_000;
 const MAX_MESSAGE_CHARS: usize = 300;
 const EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
 
 /// One Kubernetes object: a mapping with an apiVersion and a kind.
 #[derive(Clone, Debug)]
 pub(crate) struct Document {
-    pub(crate) value: Value,
     file: Arc<str>,
-    lines: Lines,
+    node: Node,
 }
 
 impl Document {
+    pub(crate) fn value(&self) -> Value {
+        self.node.to_value()
+    }
+
     /// `file:line` of a field such as `spec.subnets[1]`, or of its nearest ancestor that exists.
     /// The empty path is the start of the document.
     pub(crate) fn locate(&self, field: &str) -> String {
-        format!("{}:{}", self.file, self.lines.find(field))
+        format!("{}:{}", self.file, self.node.line_of(field))
     }
 }
 
@@ -119,64 +124,54 @@ impl Reader {
     }
 
     fn flatten(&mut self, file: &Arc<str>, node: Node) -> Result<(), Fault> {
-        if !node.value.is_object() {
+        if !matches!(node.content, Content::Fields(_)) {
             return Err(Fault::new(
-                node.lines.line,
+                node.line,
                 "expected a Kubernetes object: a mapping with apiVersion and kind",
             ));
         }
         let api_version = required(&node, "apiVersion")?;
         let kind = required(&node, "kind")?;
-        let Node { mut value, lines } = node;
         // A resource can have a kind such as AllowList without being a list.
         let item_kind = kind
             .strip_suffix("List")
-            .filter(|prefix| prefix.is_empty() || value.get("items").is_some());
+            .filter(|prefix| prefix.is_empty() || node.field("items").is_some());
         let Some(item_kind) = item_kind else {
-            self.documents.push(Document {
-                value,
-                file: Arc::clone(file),
-                lines,
-            });
+            if node.count_values() > MAX_OBJECT_VALUES {
+                let message = format!("this object holds more than {MAX_OBJECT_VALUES} values");
+                return Err(Fault::new(node.line, message));
+            }
+            let file = Arc::clone(file);
+            self.documents.push(Document { file, node });
             return Ok(());
         };
 
-        let items = match value.get_mut("items").map(Value::take) {
-            Some(Value::Array(items)) => items,
-            None | Some(Value::Null) => return Ok(()),
-            Some(_) => return Err(Fault::new(lines.find("items"), "items must be a list")),
+        let line = node.line_of("items");
+        let items = match node.into_field("items").map(|items| items.content) {
+            Some(Content::Items(items)) => items,
+            None | Some(Content::Scalar(Value::Null)) => return Ok(()),
+            Some(_) => return Err(Fault::new(line, "items must be a list")),
         };
-        let item_lines = lines
-            .fields
-            .into_iter()
-            .filter(|(key, _)| key == "items")
-            .flat_map(|(_, list)| list.items);
-        for (mut value, lines) in items.into_iter().zip(item_lines) {
+        for mut item in items {
             // The API server leaves both out of the items of a typed list.
-            if let Some(fields) = value.as_object_mut()
-                && !item_kind.is_empty()
-            {
-                fields
-                    .entry("apiVersion")
-                    .or_insert_with(|| Value::from(api_version.as_str()));
-                fields
-                    .entry("kind")
-                    .or_insert_with(|| Value::from(item_kind));
+            if !item_kind.is_empty() {
+                item.default_field("apiVersion", &api_version);
+                item.default_field("kind", item_kind);
             }
-            self.flatten(file, Node { value, lines })?;
+            self.flatten(file, item)?;
         }
         Ok(())
     }
 }
 
 fn required(node: &Node, field: &str) -> Result<String, Fault> {
-    let problem = match node.value.get(field) {
-        Some(Value::String(text)) if !text.is_empty() => return Ok(text.clone()),
-        None | Some(Value::Null | Value::String(_)) => "is missing",
+    let problem = match node.field(field).map(|field| &field.content) {
+        Some(Content::Scalar(Value::String(text))) if !text.is_empty() => return Ok(text.clone()),
+        None | Some(Content::Scalar(Value::Null | Value::String(_))) => "is missing",
         Some(_) => "must be a string",
     };
     Err(Fault::new(
-        node.lines.find(field),
+        node.line_of(field),
         format!("{field} {problem}"),
     ))
 }

@@ -15,7 +15,7 @@ fn outline(input: impl AsRef<[u8]>) -> String {
     let describe = |document: &Document| {
         format!(
             "{}@{}",
-            document.value["kind"].as_str().unwrap(),
+            document.value()["kind"].as_str().unwrap(),
             document.locate("")
         )
     };
@@ -48,7 +48,10 @@ fn empty_documents_are_skipped() {
 fn json_may_be_concatenated_indented_with_tabs_or_mixed_with_yaml() {
     let object = "{\n\t\"apiVersion\": \"v1\",\n\t\"kind\": \"A\",\n\t\"x\": [1.0, -2, \"\\ud83d\\ude00]\", null]\n}";
     let documents = parse(format!("{object}{object}\n")).unwrap();
-    assert_eq!(documents[1].value["x"], json!([1, -2, "\u{1f600}]", null]));
+    assert_eq!(
+        documents[1].value()["x"],
+        json!([1, -2, "\u{1f600}]", null])
+    );
     assert_eq!(documents[1].locate("kind"), "f:7");
     assert_eq!(
         outline(format!("{{apiVersion: v1, kind: B}}\n---\n{HEAD}")),
@@ -63,7 +66,7 @@ fn byte_order_marks_and_crlf_make_no_difference() {
     let big: Vec<u8> = text.encode_utf16().flat_map(u16::to_be_bytes).collect();
     for bytes in [text.as_bytes().to_vec(), little, big] {
         let documents = parse(bytes).unwrap();
-        assert_eq!(documents[0].value["x"], "é\n");
+        assert_eq!(documents[0].value()["x"], "é\n");
         assert_eq!(documents[0].locate("z"), "f:5");
     }
 }
@@ -81,7 +84,7 @@ fn lists_are_flattened() {
 fn aliases_and_merge_keys_are_resolved_as_kubectl_resolves_them() {
     let body = "a: &a {p: 1, q: 1}\nb: *a\nc: {<<: *a, p: 2}\nd: {p: 3, <<: [*a, {q: 4, r: 4}]}\ne: {'<<': 1}\n";
     let documents = parse(format!("{HEAD}{body}")).unwrap();
-    let value = &documents[0].value;
+    let value = &documents[0].value();
     assert_eq!(value["b"], json!({"p": 1, "q": 1}));
     assert_eq!(value["c"], json!({"p": 2, "q": 1}));
     assert_eq!(value["d"], json!({"p": 1, "q": 1, "r": 4}));
@@ -92,7 +95,7 @@ fn aliases_and_merge_keys_are_resolved_as_kubectl_resolves_them() {
 // The expected values are what kubectl 1.34 makes of the same text.
 #[test]
 fn scalars_are_typed_as_kubectl_types_them() {
-    let value = |text: &str| parse(format!("{HEAD}x: {text}\n")).unwrap()[0].value["x"].clone();
+    let value = |text: &str| parse(format!("{HEAD}x: {text}\n")).unwrap()[0].value()["x"].clone();
     let typed =
         "[yes, No, ON, y, ~, NULL, 010, 0o10, 0x1f, 0b11, 1_000, +5, -0x10, 08, 1.0, 1e3, .5, 5.]";
     assert_eq!(
@@ -118,6 +121,16 @@ fn the_limits_hold_for_all_files_together() {
     let mut reader = Reader::default();
     let accepted = (0..20).take_while(|_| reader.add("f", file.as_bytes()).is_ok());
     assert!((1..20).contains(&accepted.count()));
+}
+
+#[test]
+fn one_object_has_a_limit_of_its_own() {
+    let row = ["0"; 500].join(",");
+    let file = format!("{HEAD}a: &a [{row}]\nb: [{}]\n", ["*a"; 500].join(","));
+    assert_eq!(
+        refusal(file),
+        "f:1: this object holds more than 250000 values"
+    );
 }
 
 #[test]
@@ -210,7 +223,7 @@ fn a_directory_gives_its_manifests_in_order() {
     let kinds: Vec<Value> = read(&paths)
         .unwrap()
         .iter()
-        .map(|document| document.value["kind"].clone())
+        .map(|document| document.value()["kind"].clone())
         .collect();
     assert_eq!(Value::Array(kinds), json!(["a.yml", "b.json", "c.yaml"]));
 }

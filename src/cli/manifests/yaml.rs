@@ -15,8 +15,8 @@ pub(super) enum Yaml {
     Scalar(Value),
     /// An unquoted `<<`, which is special only as a key.
     MergeKey,
-    Sequence(Vec<Located>),
-    Mapping(Vec<(Located, Located)>),
+    Sequence(Box<[Located]>),
+    Mapping(Box<[(Located, Located)]>),
 }
 
 impl<'de> Deserialize<'de> for Located {

@@ -81,14 +81,19 @@ fn bfd_needs_rollout(observed: &Observed, groups: &[Group]) -> bool {
     if !observed.frr_objects.values().any(lacks_bfd) {
         return false;
     }
-    let shows_a_rollout = |(name, stored): (&String, &Stored)| {
-        let was_refused = observed
-            .ledger
-            .trouble(&FRR_CONFIGURATIONS.key(name))
-            .is_some();
-        (was_refused && lacks_bfd(stored)) || stored.router.selector.has_expressions()
+    let was_refused = |name: &str| {
+        let key = FRR_CONFIGURATIONS.key(name);
+        observed.ledger.trouble(&key).is_some()
     };
-    observed.memory.bfd_needs_rollout || observed.our_frr_objects().any(shows_a_rollout)
+    let shows_a_rollout = |(name, stored): (&String, &Stored)| {
+        (was_refused(name) && lacks_bfd(stored)) || stored.router.selector.has_expressions()
+    };
+    // Another of our objects may have one of its nodes without BFD.
+    let cannot_be_created =
+        |group: &Group| !observed.frr_objects.contains_key(&group.name) && was_refused(&group.name);
+    observed.memory.bfd_needs_rollout
+        || observed.our_frr_objects().any(shows_a_rollout)
+        || groups.iter().any(cannot_be_created)
 }
 
 /// BFD goes off at the peers first and at the nodes last. A peer that still runs it would shut out a
