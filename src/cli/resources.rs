@@ -19,12 +19,16 @@ fn located(document: &Document, invalid: &Invalid) -> anyhow::Error {
     anyhow!("{}: {invalid}", document.locate(&invalid.field))
 }
 
-fn read_located(paths: &[PathBuf]) -> Result<Vec<(Resource, Document)>> {
+/// Each document is dropped once `keep` has seen it, to save memory.
+fn read_with<T>(
+    paths: &[PathBuf],
+    keep: impl Fn(Resource, &Document) -> Result<T>,
+) -> Result<Vec<T>> {
     let mut resources = Vec::new();
     for document in manifests::read(paths)? {
         let value = document.value();
         match Resource::read(&value).map_err(|invalid| located(&document, &invalid))? {
-            Some(resource) => resources.push((resource, document)),
+            Some(resource) => resources.push(keep(resource, &document)?),
             None => {
                 let [kind, name] = [&value["kind"], &value["metadata"]["name"]]
                     .map(|text| printable(text.as_str().unwrap_or_default()));
@@ -39,29 +43,23 @@ fn read_located(paths: &[PathBuf]) -> Result<Vec<(Resource, Document)>> {
 }
 
 pub(super) fn read(paths: &[PathBuf]) -> Result<Vec<Resource>> {
-    Ok(read_located(paths)?
-        .into_iter()
-        .map(|(resource, _)| resource)
-        .collect())
+    read_with(paths, |resource, _| Ok(resource))
 }
 
 pub(super) fn convert(paths: &[PathBuf], output: Output) -> Result<()> {
-    let convert = |(resource, document): &(Resource, Document)| {
+    let convert = |resource: Resource, document: &Document| {
         let doomed = Invalid {
             field: "metadata.deletionTimestamp".into(),
             problem: "it is being deleted, and its copy would bring it back".into(),
         };
         let converted = if document.value()["metadata"]["deletionTimestamp"].is_null() {
-            api::convert(resource)
+            api::convert(&resource)
         } else {
             Err(doomed)
         };
         converted.map_err(|invalid| located(document, &invalid))
     };
-    let manifests = read_located(paths)?
-        .iter()
-        .map(convert)
-        .collect::<Result<Vec<_>>>()?;
+    let manifests = read_with(paths, convert)?;
     ensure!(
         !manifests.is_empty(),
         "the input holds no CUDNBgpConfig and no CUDNBgpRouting"

@@ -1,7 +1,6 @@
 //! What a ping from the VPC to a VM loses while things change. A planned change may lose nothing.
 
 use anyhow::{Result, ensure};
-use peerkeeper::sandbox::ec2::Action;
 use peerkeeper::sandbox::openshift::FRR_NAMESPACE;
 use peerkeeper::sandbox::until;
 use peerkeeper::sandbox::world::{LOCAL_ASN, NETWORK};
@@ -41,10 +40,9 @@ pub async fn source_dest_check_drops_packets_while_every_session_is_up() -> Resu
     Rig::run_empty(Release::UpTo4_22, async |rig| {
         let mut ping = rig.start_traffic(Liveness::BgpKeepalive).await?;
         rig.await_peers(|_| true).await?;
+        // The operator would mend it, or else delete the peers.
+        rig.stop_operator()?;
         rig.ec2.with(|region| {
-            region
-                .denied_actions
-                .insert(Action::ModifyNetworkInterfaceAttribute);
             region
                 .instances
                 .values_mut()
@@ -63,7 +61,7 @@ pub async fn source_dest_check_drops_packets_while_every_session_is_up() -> Resu
             "a session is down"
         );
 
-        rig.ec2.with(|region| region.denied_actions.clear());
+        rig.start_operator()?;
         ensure!(
             ping.loss().await?.lost > 0,
             "the running ping did not notice"

@@ -75,9 +75,18 @@ impl Rig {
 
     /// Ends the operator with SIGKILL, and starts it again.
     pub fn kill_operator(&self) -> Result<()> {
-        let mut operator = self.operator.lock().map_err(|error| anyhow!("{error}"))?;
-        *operator = None;
-        *operator = Some(self.launch.start()?);
+        self.stop_operator()?;
+        self.start_operator()
+    }
+
+    pub fn stop_operator(&self) -> Result<()> {
+        *self.operator.lock().map_err(|error| anyhow!("{error}"))? = None;
+        Ok(())
+    }
+
+    pub fn start_operator(&self) -> Result<()> {
+        let operator = self.launch.start()?;
+        *self.operator.lock().map_err(|error| anyhow!("{error}"))? = Some(operator);
         Ok(())
     }
 

@@ -1,5 +1,7 @@
 //! Manifests that people wrote: checking them, and carrying them from v1alpha1 to v1beta1.
 
+use std::sync::LazyLock;
+
 use serde_json::{Map, Value, json};
 
 use super::{ApiVersion, Invalid, REGION, RoutingSpec};
@@ -34,6 +36,9 @@ pub struct Resource {
     /// Its labels, annotations and spec.
     pub content: Value,
 }
+
+/// Generating them takes far longer than checking a manifest.
+static CRDS: LazyLock<[Value; 2]> = LazyLock::new(|| ApiVersion::ALL.map(|api| json!(api.crds())));
 
 impl Resource {
     /// `None` for a manifest of another kind.
@@ -96,7 +101,7 @@ impl Resource {
             &content["metadata"],
             &json!({"properties": {"labels": strings, "annotations": strings}}),
         )?;
-        let crd = json!(api.crds()[crd]);
+        let crd = &CRDS[api as usize][crd];
         conforms(
             "spec",
             &content["spec"],

@@ -219,8 +219,13 @@ impl InvariantChecker {
                             || !self
                                 .must_have_seen(other.settles_at + Duration::from_secs(60), now))
                 });
+                // The operator may have seen a node go, and not yet the one that took its address.
+                let has_a_new_node = self.placements.values().any(|placement| {
+                    placement.address == peer.address && !self.must_have_seen(placement.joined, now)
+                });
+                let is_excused = has_duplicate || has_a_new_node;
                 self.require(
-                    !(wanted && options_match && peer.state == State::Available && !has_duplicate),
+                    !(wanted && options_match && peer.state == State::Available && !is_excused),
                     format_args!("{peer:?} is wanted, and was deleted"),
                 );
             }
