@@ -216,3 +216,12 @@ fn an_inherited_object_goes_once_its_api_version_has_no_configuration() {
         ["write a", "write b", "delete old"]
     );
 }
+
+#[test]
+fn a_node_keeps_its_new_settings_while_its_copy_lags() {
+    let mut cluster = two_zones();
+    let mut edited = group("a");
+    edited.wanted.asn = NEW_ASN;
+    cluster.store_group(&edited);
+    assert_eq!(plan(&cluster, &[edited, group("b")]).applied, ["a", "b"]);
+}

@@ -371,11 +371,12 @@ fn place(observed: &Observed, plan: &GroupPlan, nodes: &[Node], rollout: &mut Ro
             .any(|name| rollout.old_objects.contains(*name));
         let reset_until = reset_until(observed, node);
         rollout.wake = rollout.wake.into_iter().chain(reset_until).min();
-        // A node that has its new settings does not lose them to a host route that was written late.
+        // A node that has its new settings does not lose them to a copy that lags, or to a host route
+        // that was written late.
+        let awaits_copies = node.clashes.has_copies && !node.has_wanted_settings();
         let awaits_host_routes =
             node.clashes.has_host_routes && node.memory.stored.neighbors.is_empty();
-        if has_old_object || node.clashes.has_copies || awaits_host_routes || reset_until.is_some()
-        {
+        if has_old_object || awaits_copies || awaits_host_routes || reset_until.is_some() {
             rollout.blocked.insert(node.router.name.clone());
         }
     }
