@@ -84,15 +84,21 @@ pub fn store(ledger: &mut Ledger, key: &ObjectKey, object: Option<Arc<Object>>) 
 
 /// Makes the wish, and has the API server refuse it with this message.
 pub fn refuse(ledger: &mut Ledger, key: &ObjectKey, wish: Wish, message: &str) {
+    let trouble = Trouble {
+        code: Some(403),
+        message: message.into(),
+    };
+    fail(ledger, key, wish, trouble);
+}
+
+/// Makes the wish, and has the write for it end in this trouble.
+pub fn fail(ledger: &mut Ledger, key: &ObjectKey, wish: Wish, trouble: Trouble) {
     ledger.wish(key, wish);
     let sent = ledger.drain().filter_map(|(_, contribution)| contribution);
     let report = Report {
         key: key.clone(),
         object: ledger.get(key).cloned(),
-        trouble: Some(Trouble {
-            code: Some(403),
-            message: message.into(),
-        }),
+        trouble: Some(trouble),
         orphaning: false,
         revisions: sent
             .map(|contribution| ("test".into(), contribution.revision))

@@ -19,6 +19,7 @@ use crate::{
         frr::{Router, Stored, Wanted},
     },
     labels::{Labels, ZONE_LABEL, overlay},
+    object::Trouble,
     status::Cause,
 };
 
@@ -83,7 +84,8 @@ fn bfd_needs_rollout(observed: &Observed, groups: &[Group]) -> bool {
     }
     let was_refused = |name: &str| {
         let key = FRR_CONFIGURATIONS.key(name);
-        observed.ledger.trouble(&key).is_some()
+        let trouble = observed.ledger.trouble(&key);
+        trouble.is_some_and(Trouble::is_rejection)
     };
     let shows_a_rollout = |(name, stored): (&String, &Stored)| {
         (was_refused(name) && lacks_bfd(stored)) || stored.router.selector.has_expressions()
@@ -255,11 +257,12 @@ fn names_in_use(observed: &Observed, capabilities: Capabilities) -> BTreeMap<Opt
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::object::Wish;
     use crate::operator::{
         config::samples::{
             Cluster, cloud_spec, declared_group, declared_spec, group, peer_set, router, routers,
         },
-        samples::{ASN, peer},
+        samples::{ASN, fail, peer},
     };
 
     fn plan_declared(cluster: &Cluster, groups: Vec<crate::api::Group>) -> GroupPlan {
@@ -359,6 +362,32 @@ mod tests {
             (held(&plan), plan.causes),
             (vec![true], vec![Cause::SameAsn(spec.local_asn)])
         );
+    }
+
+    #[test]
+    fn bfd_goes_on_node_by_node_after_a_refusal_and_not_after_a_lost_reply() {
+        for (code, needs_rollout) in [(Some(403), true), (None, false)] {
+            let mut cluster = Cluster::new();
+            cluster.store_group(&group("a"));
+            let mut wanted = group("a");
+            wanted.wanted.liveness = Liveness::Bfd;
+            let wish = Wish::default().finalizer("ours", true);
+            let trouble = Trouble {
+                code,
+                message: "no".into(),
+            };
+            fail(
+                &mut cluster.ledger,
+                &FRR_CONFIGURATIONS.key("a"),
+                wish,
+                trouble,
+            );
+
+            assert_eq!(
+                bfd_needs_rollout(&cluster.observed(), &[wanted]),
+                needs_rollout
+            );
+        }
     }
 
     #[test]

@@ -6,6 +6,7 @@ use peerkeeper_protocol::{
     api::{ConfigSpec, Platform, RoutingSpec},
     cloud::{PeerOptions, State, aws::PeerRow},
     cluster::{ADVERTISEMENTS, CUDNS, FRR_CONFIGURATIONS, Fact, NAMESPACES, NODES, SESSIONS, ovn},
+    model::Sessions,
     object::{Object, ObjectKey},
 };
 
@@ -86,6 +87,7 @@ impl Scenario {
             .collect();
         let lacks_cover = has_dead_router && working_nodes.len() == 1;
         let lacks_session_states = world.api.unlisted.contains_key(SESSIONS.kind);
+        let is_blocked_by_quota = self.is_blocked_by_quota(spec, &sessions);
         let status_says = |words| config.status.as_str().contains(words);
         let (mut has_foreign_peer, mut blocked_by_fault) = (false, false);
         for (endpoint, address) in wanted_peers.keys() {
@@ -145,7 +147,7 @@ impl Scenario {
                     || lacks_cover
                     || has_foreign_peer
                     || (lacks_session_states && status_says("RolloutInProgress"))
-                    || self.is_blocked_by_quota(spec),
+                    || is_blocked_by_quota,
                 "{unwanted:?} is not wanted, and is still there"
             );
             for (key, _) in expected::routers(world) {
@@ -175,7 +177,7 @@ impl Scenario {
         let rollout_may_halt = lacks_cover
             || has_broken_session
             || has_foreign_peer
-            || self.is_blocked_by_quota(spec)
+            || is_blocked_by_quota
             || lacks_session_states;
         require!(
             objects == self.zones
@@ -210,7 +212,8 @@ impl Scenario {
 
     /// Whether the peer quota rightly blocks a rollout. The operator does not risk a working peer
     /// to change its liveness detection, and an ASN change stops at a zone that can get no peer.
-    fn is_blocked_by_quota(&self, spec: &ConfigSpec) -> bool {
+    /// It also stops if the first node to leave a declared neighbor gets no peer in its place.
+    fn is_blocked_by_quota(&self, spec: &ConfigSpec, sessions: &Sessions) -> bool {
         let world = &self.harness.world;
         let persistent_faults = &self.harness.faults.persistent_faults;
         let placements = &self.harness.faults.placements;
@@ -223,6 +226,9 @@ impl Scenario {
                 peer.options
                     .is_some_and(|options| options.asn == spec.local_asn)
             });
+        let only_declared_neighbors_work = matches!(spec.platform, Platform::Cloud(_))
+            && sessions.values().any(|session| *session == Some(None))
+            && sessions.values().flatten().all(Option::is_none);
         let whole_zone_fails = |zone| {
             routers()
                 .filter(|placement| placement.zone == zone)
@@ -232,7 +238,11 @@ impl Scenario {
             .filter(|placement| {
                 persistent_faults.get(&placement.address) == Some(&PersistentFault::OverQuota)
             })
-            .any(|placement| only_liveness_is_left || whole_zone_fails(placement.zone))
+            .any(|placement| {
+                only_liveness_is_left
+                    || only_declared_neighbors_work
+                    || whole_zone_fails(placement.zone)
+            })
     }
 
     /// Whether the cloud, if there is one, lets the packets of a network's pods out.
