@@ -91,11 +91,10 @@ fn bfd_needs_rollout(observed: &Observed, groups: &[Group]) -> bool {
         (was_refused(name) && lacks_bfd(stored)) || stored.router.selector.has_expressions()
     };
     // Another of our objects may have one of its nodes without BFD.
-    let cannot_be_created =
-        |group: &Group| !observed.frr_objects.contains_key(&group.name) && was_refused(&group.name);
+    let cannot_be_written = |group: &Group| was_refused(&group.name);
     observed.memory.bfd_needs_rollout
         || observed.our_frr_objects().any(shows_a_rollout)
-        || groups.iter().any(cannot_be_created)
+        || groups.iter().any(cannot_be_written)
 }
 
 /// BFD goes off at the peers first and at the nodes last. A peer that still runs it would shut out a
@@ -262,7 +261,7 @@ mod tests {
         config::samples::{
             Cluster, cloud_spec, declared_group, declared_spec, group, peer_set, router, routers,
         },
-        samples::{ASN, fail, peer},
+        samples::{ASN, fail, peer, refuse},
     };
 
     fn plan_declared(cluster: &Cluster, groups: Vec<crate::api::Group>) -> GroupPlan {
@@ -388,6 +387,29 @@ mod tests {
                 needs_rollout
             );
         }
+    }
+
+    #[test]
+    fn bfd_goes_on_node_by_node_if_another_object_of_ours_causes_the_refusal() {
+        let mut cluster = Cluster::new();
+        let mut stored = group("a");
+        stored.wanted.neighbors.clear();
+        cluster.store_group(&stored);
+        cluster.store_group(&Group {
+            name: "drained".into(),
+            ..group("a")
+        });
+        let mut wanted = group("a");
+        wanted.wanted.liveness = Liveness::Bfd;
+        let wish = Wish::default().finalizer("ours", true);
+        refuse(
+            &mut cluster.ledger,
+            &FRR_CONFIGURATIONS.key("a"),
+            wish,
+            "denied",
+        );
+
+        assert!(bfd_needs_rollout(&cluster.observed(), &[wanted]));
     }
 
     #[test]

@@ -23,7 +23,8 @@ use super::{
 use crate::{
     Time,
     cloud::State,
-    cluster::{NodeName, SessionSettings},
+    cluster::{FRR_CONFIGURATIONS, NodeName, SessionSettings},
+    object::Trouble,
     status::Cause,
 };
 
@@ -205,6 +206,10 @@ fn candidate(observed: &Observed, routers: &Routers, node: &Node, all: &[Node]) 
                 .as_ref()
                 .is_none_or(|peer| peer.state == State::Pending)
     };
+    let is_being_written = |name: &&str| {
+        let (ledger, key) = (observed.ledger, FRR_CONFIGURATIONS.key(name));
+        !ledger.is_settled(&key) && !ledger.trouble(&key).is_some_and(Trouble::is_rejection)
+    };
     let is_shared = |audience: &Audience| routers.another_could_serve(audience, router);
     Candidate {
         serves: routers.served_by(router, stored),
@@ -220,6 +225,7 @@ fn candidate(observed: &Observed, routers: &Routers, node: &Node, all: &[Node]) 
         is_out_of_service: router.is_out_of_service,
         is_draining: router.is_draining(),
         was_chosen: node.memory.turn.is_some(),
+        is_being_written: node.clashes.objects.iter().any(is_being_written),
         settings: (stored.asn, stored.uses_bfd(), stored.hold_time()),
     }
 }

@@ -45,6 +45,8 @@ pub(super) struct Candidate {
     pub awaits_peers: bool,
     /// It was chosen last time, and the write for that may be in flight.
     pub was_chosen: bool,
+    /// A write to one of its old objects may still take effect.
+    pub is_being_written: bool,
     /// Its ASN, whether it runs BFD, and its hold time. They tell one edit's settings from another's.
     pub settings: (Option<Asn>, bool, Option<Timer>),
 }
@@ -94,9 +96,13 @@ pub(super) fn choose(all: &[Candidate]) -> Choice {
         let is_served = |audience| covers().any(|other| other.serves.contains(audience));
         covers().next().is_some() && node.needs.iter().all(is_served)
     };
+    // A node that such a write is taking out still looks as if it could stand in for another.
+    let is_writing = all.iter().any(|node| node.is_being_written);
+    let rest = rest
+        .into_iter()
+        .filter(|node| node.was_chosen || !is_writing);
     // A node that is down already goes last, since it might not come back and would halt the rest.
-    let (mut carrying, mut idle): (Vec<_>, Vec<_>) =
-        rest.into_iter().partition(|node| node.carries());
+    let (mut carrying, mut idle): (Vec<_>, Vec<_>) = rest.partition(|node| node.carries());
     carrying.sort_by_key(|node| (!node.was_chosen, node.health));
     idle.sort_by_key(|node| !node.was_chosen);
     if idle.first().is_some_and(|node| node.was_chosen) {
@@ -158,6 +164,7 @@ mod tests {
             is_out_of_service: false,
             is_draining: false,
             was_chosen: false,
+            is_being_written: false,
             awaits_peers: false,
             settings: (Some(Asn(1)), false, None),
         }
@@ -192,6 +199,17 @@ mod tests {
             chosen(&[new("a", Covers), old("b", Covers), old("c", Covers)]),
             ["b"]
         );
+    }
+
+    #[test]
+    fn the_turn_passes_to_no_other_node_while_a_write_may_still_take_effect() {
+        let first = |is_being_written| Candidate {
+            was_chosen: true,
+            is_being_written,
+            ..old("a", Covers)
+        };
+        assert!(chosen(&[first(true), old("b", Partial)]).is_empty());
+        assert_eq!(chosen(&[first(false), old("b", Partial)]), ["b"]);
     }
 
     #[test]
