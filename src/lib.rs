@@ -12,3 +12,6 @@ mod values;
 
 #[doc(hidden)]
 pub use cli::main;
+
+/// The Git commit that it was built from, or `unknown`.
+const COMMIT: &str = env!("PEERKEEPER_COMMIT");

@@ -1,6 +1,9 @@
-//! Durations and sizes, as flags give them.
+//! Durations, times and sizes, as flags give them.
 
 use std::time::Duration;
+
+use jiff::{Timestamp, civil, tz::TimeZone};
+use peerkeeper_protocol::{Time, operator::history::Moment};
 
 /// Too small a journal would not hold one snapshot of each actor.
 const SMALLEST_JOURNAL: u64 = 128 << 10;
@@ -18,6 +21,26 @@ pub(crate) fn duration_or_zero(text: &str) -> Result<Duration, &'static str> {
         .and_then(|span| span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()));
     let duration = span.ok().and_then(|signed| Duration::try_from(signed).ok());
     duration.ok_or("expected a duration such as 30s, 5m or 1h30m")
+}
+
+/// A time without an offset is UTC, as `history` prints it.
+pub(crate) fn moment(text: &str) -> Result<Moment, &'static str> {
+    let timestamp = text
+        .parse::<Timestamp>()
+        .or_else(|_| TimeZone::UTC.to_timestamp(text.parse()?));
+    let time_of_day =
+        civil::Time::strptime("%H:%M", text).or_else(|_| civil::Time::strptime("%H:%M:%S", text));
+    if let Ok(timestamp) = timestamp {
+        Ok(Moment::At(Time::from_millis(
+            timestamp.as_millisecond().try_into().unwrap_or(0),
+        )))
+    } else if let Ok(time) = time_of_day {
+        Ok(Moment::TimeOfDay(
+            time.duration_since(civil::Time::midnight()).unsigned_abs(),
+        ))
+    } else {
+        duration(text).map(Moment::Ago).map_err(|_| "expected a duration such as 1h30m, or a time in UTC such as 14:05 or 2027-01-31T14:05:00Z")
+    }
 }
 
 pub(crate) fn journal_size(text: &str) -> Result<u64, &'static str> {
@@ -47,6 +70,30 @@ pub(crate) fn journal_size(text: &str) -> Result<u64, &'static str> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_moment_is_a_duration_a_time_of_day_or_a_date() {
+        let noon = Ok(Moment::At(Time::from_millis(1_798_804_800_000)));
+        for text in [
+            "2027-01-01T12:00:00Z",
+            "2027-01-01 12:00",
+            "2027-01-01T14:00:00+02:00",
+        ] {
+            assert_eq!(moment(text), noon, "{text}");
+        }
+        assert_eq!(
+            moment("2027-01-01"),
+            Ok(Moment::At(Time::from_millis(1_798_761_600_000)))
+        );
+        assert_eq!(
+            moment("9:05"),
+            Ok(Moment::TimeOfDay(Duration::from_secs(32_700)))
+        );
+        assert_eq!(moment("90m"), Ok(Moment::Ago(Duration::from_secs(5400))));
+        for text in ["", "5", "-1h", "yesterday"] {
+            assert!(moment(text).is_err(), "{text}");
+        }
+    }
 
     #[test]
     fn durations_are_read_as_go_reads_them() {

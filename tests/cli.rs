@@ -235,7 +235,7 @@ fn a_journal_of_format_1_is_still_read() {
     for told in [
         "saw      node router-b2",
         "decided  turn off SourceDestCheck",
-        "result   EC2 made rsp-",
+        "result   created peer rsp-",
         "no longer has its peer",
     ] {
         assert!(story.contains(told), "{told:?} is not in {story}");

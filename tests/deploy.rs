@@ -289,7 +289,10 @@ fn every_alert_has_a_runbook_and_a_promtool_case() -> Result<()> {
     for group in items(&manifests[0]["spec"]["groups"]) {
         for rule in items(&group["rules"]) {
             let alert = text(&rule["alert"]);
-            let link = format!("docs/metrics.md#{}", alert.to_lowercase());
+            let link = format!(
+                "https://peerkeeper.io/docs/metrics.md#{}",
+                alert.to_lowercase()
+            );
             assert_eq!(text(&rule["annotations"]["runbook_url"]), link);
             let expectation = format!("alertname=\"{alert}\"");
             assert!(cases.contains(&expectation), "no case fires {alert}");

@@ -4,6 +4,7 @@ kind: Kustomization
 resources:
   - namespace.yaml
   - rbac.yaml
+  - reader.yaml
   - operator.yaml
   - ../monitoring
 labels:

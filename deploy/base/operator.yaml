@@ -49,6 +49,7 @@ spec:
             - --leader-elect-lease-duration=137s
             - --leader-elect-renew-deadline=107s
             - --leader-elect-retry-period=26s
+            - --history-in-cluster
             - --health-probe-bind-address=:8081
             - --metrics-bind-address=:8443
             - --metrics-cert-path=/var/run/secrets/serving-cert

@@ -11,7 +11,7 @@ kind: ClusterRole
 metadata:
   name: peerkeeper
 rules:
-  # Both generations, so that --api can change without a change of rights.
+  # Both API versions, so that --api can change without a change of rights.
   - apiGroups: [networking.openshift.io]
     resources: [cudnbgpconfigs, cudnbgproutings, bgpcloudconfigurations, bgproutings]
     verbs: [get, list, watch, patch]
@@ -105,6 +105,30 @@ rules:
     resources: [secrets]
     resourceNames: [bgp-cloud-connector-aws-credentials]
     verbs: [get]
+  # The history, which outlives the pods.
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames:
+      - peerkeeper-history-0
+      - peerkeeper-history-1
+      - peerkeeper-history-2
+      - peerkeeper-history-3
+      - peerkeeper-history-4
+      - peerkeeper-history-5
+      - peerkeeper-history-6
+      - peerkeeper-history-7
+      - peerkeeper-history-8
+      - peerkeeper-history-9
+      - peerkeeper-history-10
+      - peerkeeper-history-11
+      - peerkeeper-history-12
+      - peerkeeper-history-13
+      - peerkeeper-history-14
+      - peerkeeper-history-15
+    verbs: [get, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -24,18 +24,67 @@ tests:
         expr: &firing 'count by (alertname, severity, kind) (ALERTS{alertstate="firing"})'
         exp_samples: []
 
-  - name: losing every session is critical, and ends when one returns
+  - name: a lost route is critical and names the network, across a change of leader, until it is back
     interval: 1m
     input_series:
       - {series: 'peerkeeper_leader{pod="a"}', values: 1x90}
-      - {series: 'peerkeeper_sessions{pod="a", state="up"}', values: 0x20 1x5}
-      - {series: 'peerkeeper_sessions{pod="a", state="down"}', values: 6x20 5x5}
+      - {series: 'peerkeeper_route_installed{pod="a", routing="prod", prefix="10.100.0.0/16"}', values: 1x9 stale}
+      - {series: 'peerkeeper_route_installed{pod="b", routing="prod", prefix="10.100.0.0/16"}', values: _x10 0x9 1x5}
+      - {series: 'peerkeeper_route_installed{pod="b", routing="pay", prefix="10.101.0.0/16"}', values: 1x30}
     promql_expr_test:
-      - {eval_time: 4m, expr: *firing, exp_samples: []}
-      - eval_time: 20m
+      - {eval_time: 11m, expr: *firing, exp_samples: []}
+      - {eval_time: 21m, expr: *firing, exp_samples: []}
+    alert_rule_test:
+      - eval_time: 12m
+        alertname: PeerkeeperRouteLost
+        exp_alerts:
+          - exp_labels: {severity: critical, routing: prod, prefix: 10.100.0.0/16}
+            exp_annotations:
+              summary: The network of prod is unreachable.
+              description: 10.100.0.0/16 is no longer routed to the cluster. Run `peerkeeper status prod`.
+              runbook_url: https://peerkeeper.io/docs/metrics.md#peerkeeperroutelost
+
+  - name: a route that has been lost for over a day still pages
+    interval: 1m
+    input_series:
+      - {series: 'peerkeeper_leader{pod="a"}', values: 1x1600}
+      - {series: 'peerkeeper_route_installed{routing="prod", prefix="10.100.0.0/16"}', values: 1x5 0x1600}
+    promql_expr_test:
+      - eval_time: 26h
         expr: *firing
-        exp_samples: [{labels: '{alertname="PeerkeeperAllSessionsDown", severity="critical"}', value: 1}]
-      - {eval_time: 22m, expr: *firing, exp_samples: []}
+        exp_samples: [{labels: '{alertname="PeerkeeperRouteLost", severity="critical"}', value: 1}]
+
+  - name: a slow first install, a rollout and a deleted routing page nobody
+    interval: 1m
+    input_series:
+      - {series: 'peerkeeper_leader{pod="a"}', values: 1x90}
+      - {series: 'peerkeeper_route_installed{routing="new", prefix="10.1.0.0/16"}', values: 0x30 1x59}
+      - {series: 'peerkeeper_route_installed{routing="old", prefix="10.2.0.0/16"}', values: 1x49 stale}
+      - {series: 'peerkeeper_sessions{state="up"}', values: 0x30 6x9 4x30 6x20}
+      - {series: 'peerkeeper_sessions{state="down"}', values: 6x30 0x9 2x30 0x20}
+    promql_expr_test:
+      - {eval_time: 90m, expr: 'max_over_time(ALERTS{severity="critical"}[2h])', exp_samples: []}
+
+  - name: a long Pending, a forgotten pause and a waiting deletion each warn in their time
+    interval: 1m
+    input_series:
+      - {series: 'peerkeeper_leader{pod="a"}', values: 1x130}
+      - {series: 'peerkeeper_resources_deleting{kind="config"}', values: 1x20 0x110}
+      - {series: 'peerkeeper_resources{kind="routing", phase="Pending"}', values: 1x70 0x60}
+      - {series: 'peerkeeper_resources_paused{kind="config"}', values: 1x130}
+    promql_expr_test:
+      - {eval_time: 9m, expr: *firing, exp_samples: []}
+      - eval_time: 11m
+        expr: *firing
+        exp_samples: [{labels: '{alertname="PeerkeeperDeletionWaiting", severity="warning", kind="config"}', value: 1}]
+      - {eval_time: 59m, expr: *firing, exp_samples: []}
+      - eval_time: 61m
+        expr: *firing
+        exp_samples: [{labels: '{alertname="PeerkeeperResourcePending", severity="warning", kind="routing"}', value: 1}]
+      - {eval_time: 119m, expr: *firing, exp_samples: []}
+      - eval_time: 121m
+        expr: *firing
+        exp_samples: [{labels: '{alertname="PeerkeeperResourcePaused", severity="warning", kind="config"}', value: 1}]
 
   - name: one session down is a warning, whatever the standby reports
     interval: 1m
@@ -62,7 +111,7 @@ tests:
         expr: *firing
         exp_samples: [{labels: '{alertname="PeerkeeperPeersMissing", severity="warning"}', value: 1}]
 
-  - name: a Degraded resource alerts, and a Pending one does not
+  - name: a Degraded resource alerts sooner than a Pending one
     interval: 1m
     input_series:
       - {series: 'peerkeeper_leader{pod="a"}', values: 1x90}

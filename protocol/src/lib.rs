@@ -22,6 +22,8 @@ pub mod cloud;
 #[doc(hidden)]
 pub mod cluster;
 #[doc(hidden)]
+pub mod diagnosis;
+#[doc(hidden)]
 pub mod doctor;
 #[doc(hidden)]
 pub mod labels;
@@ -31,6 +33,8 @@ pub mod lease;
 pub mod model;
 #[doc(hidden)]
 pub mod operator;
+#[doc(hidden)]
+pub mod redact;
 #[doc(hidden)]
 pub mod status;
 #[doc(hidden)]

@@ -1,6 +1,6 @@
 //! Gathers the evidence that `peerkeeper_protocol::doctor` judges.
 
-use std::{path::PathBuf, time::Duration};
+use std::time::Duration;
 
 use anyhow::Result;
 use futures::{StreamExt, stream};
@@ -11,14 +11,15 @@ use peerkeeper_protocol::{
     api::{CONFIG_NAME, CloudSpec, ConfigSpec, Platform},
     cloud::Location,
     cluster::{Fact, INFRASTRUCTURE},
+    diagnosis::{Change, Verdict},
     doctor::{self, CloudEvidence, Evidence, Right},
+    model::Inspection,
 };
 use serde_json::json;
 
 use super::{
-    live::Live,
-    output::{self, Output, Verdict},
-    resources,
+    live::{Live, Options},
+    output::{self, Output, Report},
 };
 use crate::connection::ClusterFlags;
 
@@ -59,8 +60,8 @@ async fn review(client: &kube::Client, right: Right) -> (Right, Option<bool>) {
     )
 }
 
-async fn ask_cloud(live: &Live, spec: &CloudSpec) -> CloudEvidence {
-    let mut facts = live.cluster.facts_of(INFRASTRUCTURE.kind);
+async fn ask_cloud(live: &Live, inspection: &Inspection, spec: &CloudSpec) -> CloudEvidence {
+    let mut facts = inspection.cluster().facts_of(INFRASTRUCTURE.kind);
     let cluster = match facts.next() {
         Some((_, Fact::Cluster(id))) => Some(id.clone()),
         _ => live.settings.cluster_id.clone(),
@@ -68,24 +69,36 @@ async fn ask_cloud(live: &Live, spec: &CloudSpec) -> CloudEvidence {
     let cluster = cluster.unwrap_or_else(|| "unknown".into());
     let tag = live.settings.api.names().owner_tag(&cluster);
     match &spec.location {
-        Location::Aws(region) => CloudEvidence::Aws(
-            live.ec2
-                .evidence(region, spec, &tag, &live.inspection)
-                .await,
-        ),
+        Location::Aws(region) => {
+            CloudEvidence::Aws(live.ec2.evidence(region, spec, &tag, inspection).await)
+        }
     }
 }
 
 pub(super) fn run(
     flags: &ClusterFlags,
-    files: &[PathBuf],
+    change: &Change,
     impersonate: Option<&str>,
     output: Output,
 ) -> Result<Verdict> {
-    let live = Live::read(flags, &resources::read(files)?, impersonate, false)?;
-    let api = live.settings.api;
-    let spec = live
-        .applied
+    let options = Options {
+        change: Some(change),
+        impersonate,
+        may_lack_crds: true,
+    };
+    let (report, verdict) = report(&Live::read(flags, options)?, change, impersonate.is_some())?;
+    output.print_report(&report)?;
+    Ok(verdict)
+}
+
+/// `is_operator` says that the cluster was read as the operator's ServiceAccount.
+pub(super) fn report(live: &Live, change: &Change, is_operator: bool) -> Result<(Report, Verdict)> {
+    let (api, inspection) = (
+        live.settings.api,
+        live.changed.as_ref().unwrap_or(&live.inspection),
+    );
+    let spec = inspection
+        .cluster()
         .objects
         .get(&api.names().configs().key(CONFIG_NAME))
         .map(|object| api.config_spec(&object.content.value()["spec"]));
@@ -101,7 +114,7 @@ pub(super) fn run(
             Some(Ok(ConfigSpec {
                 platform: Platform::Cloud(cloud),
                 ..
-            })) => Some(ask_cloud(&live, cloud).await),
+            })) => Some(ask_cloud(live, inspection, cloud).await),
             _ => None,
         };
         anyhow::Ok((rights, cloud))
@@ -110,17 +123,20 @@ pub(super) fn run(
 
     let checks = Evidence {
         api,
-        unlisted: &live.cluster.unlisted,
+        change,
+        operator: &live.operator,
+        current: &live.inspection,
+        is_operator,
         rights,
         spec,
-        inspection: &live.inspection,
+        inspection,
         cloud,
     }
     .checks();
-    output.print(json!({"checks": checks}), |screen| {
+    let report = Report::new(json!({"checks": checks}), |screen| {
         for check in &checks {
             screen.check(check);
         }
-    })?;
-    Ok(Verdict::of_checks(checks.iter()))
+    });
+    Ok((report, Verdict::of_checks(&[], checks.iter())))
 }

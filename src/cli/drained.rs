@@ -6,13 +6,14 @@ use std::{
 use anyhow::{Result, ensure};
 use peerkeeper_protocol::{
     cluster::{NODES, NodeName},
+    diagnosis::{Verdict, unseen},
     model::Drained,
 };
 use serde_json::json;
 
 use super::{
-    live::Live,
-    output::{self, BAD, DOUBTFUL, GOOD, Output, Verdict},
+    live::{Live, Options},
+    output::{self, BAD, DOUBTFUL, GOOD, Output},
 };
 use crate::connection::ClusterFlags;
 
@@ -29,7 +30,7 @@ pub(super) fn run(
     output: Output,
 ) -> Result<Verdict> {
     let began = Instant::now();
-    let mut answer = judge(&Live::read(flags, &[], None, true)?, node)?;
+    let mut answer = judge(&Live::read(flags, Options::default())?, node)?;
     let mut shown = Vec::new();
     let mut pause = Duration::from_secs(1);
     while answer.0 != Verdict::Well && began.elapsed() < timeout {
@@ -39,7 +40,7 @@ pub(super) fn run(
         }
         thread::sleep(pause.min(timeout.saturating_sub(began.elapsed())));
         pause = LONGEST_PAUSE.min(pause * 2);
-        answer = match Live::read(flags, &[], None, true) {
+        answer = match Live::read(flags, Options::default()) {
             Ok(live) => judge(&live, node)?,
             // An API server comes and goes during an upgrade.
             Err(error) => Answer(Verdict::CouldNotTell, vec![format!("{error:#}")]),
@@ -73,18 +74,20 @@ pub(super) fn run(
 }
 
 fn judge(live: &Live, node: &NodeName) -> Result<Answer> {
-    let unseen = live
-        .unseen()
+    let unseen = unseen(&live.inspection)
         .into_iter()
-        .filter(|(_, essential)| *essential);
+        .filter(|unseen| unseen.is_essential);
     let unseen: Vec<String> = unseen
-        .map(|(what, _)| format!("Could not see {what}"))
+        .map(|unseen| format!("Could not read {}", unseen.what))
         .collect();
     if !unseen.is_empty() {
         return Ok(Answer(Verdict::CouldNotTell, unseen));
     }
     ensure!(
-        live.cluster.facts.contains_key(&NODES.key(node.as_str())),
+        live.inspection
+            .cluster()
+            .facts
+            .contains_key(&NODES.key(node.as_str())),
         "the cluster has no node named {node}"
     );
     Ok(match live.inspection.drained(node) {

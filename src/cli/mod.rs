@@ -1,5 +1,6 @@
 //! The command line. No subcommand changes the cluster or AWS.
 
+mod bundle;
 mod doctor;
 mod drained;
 mod history;
@@ -18,23 +19,25 @@ use std::{ffi::OsString, path::PathBuf, process::ExitCode, time::Duration};
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
-use output::{Output, Verdict};
-use peerkeeper_protocol::trace::Target;
+use history::JournalPath;
+use output::Output;
+use peerkeeper_protocol::{diagnosis::Verdict, trace::Target};
+use resources::Files;
 
 use crate::{connection::ClusterFlags, operator, values};
 
 const EXAMPLES: &str = "\
 Examples:
   peerkeeper sandbox --once               See it work, with no cluster and no AWS account
-  peerkeeper crds | kubectl apply -f -    Install the CRDs
   peerkeeper --leader-elect               Run the operator
   peerkeeper status                       What is wrong?
   peerkeeper plan -f config.yaml          What would this edit do?
   peerkeeper drained router-a             May this node be rebooted?
   peerkeeper trace 10.100.0.5             Why can this VM not be reached?
   peerkeeper history router-a --since 1h  Why did it do that?
+  peerkeeper support-bundle --file b.tgz  Collect what a ticket needs
 
-status, plan, doctor, drained and trace exit with 0 when all is well, 2 when something is amiss or
+status, plan, doctor, drained and trace exit with 0 when all is well, 2 when something is wrong or
 would change, and 1 when they could not find out.";
 
 /// Makes an OpenShift cluster's pod and VM networks routable from an AWS VPC over BGP.
@@ -46,43 +49,30 @@ struct Arguments {
     command: Option<Command>,
     #[command(flatten)]
     cluster: ClusterFlags,
-    /// The journal's directory [default: peerkeeper in the user's state directory]
-    #[arg(
-        long,
-        global = true,
-        env = "PEERKEEPER_JOURNAL",
-        value_name = "DIRECTORY",
-        hide_env_values = true
-    )]
+    /// The journal's directory [default: PEERKEEPER_JOURNAL, then peerkeeper in the user's state directory]
+    #[arg(long, global = true, value_name = "DIRECTORY")]
     journal: Option<OsString>,
     #[command(flatten)]
     operator: operator::Flags,
 }
 
-#[derive(clap::Args, Debug)]
-struct Files {
-    /// A manifest, a directory of them, or - for standard input
-    #[arg(short = 'f', long = "filename", value_name = "FILE")]
-    paths: Vec<PathBuf>,
-}
-
 #[derive(Subcommand, Debug)]
 enum Command {
-    /// Show peers, sessions, routes and problems, read live
+    /// Show peers, sessions, routes and problems, read live, beside what the operator says
     #[command(
-        after_help = "Examples:\n  peerkeeper status\n  peerkeeper status -o json | jq .problems"
+        after_help = "Examples:\n  peerkeeper status\n  peerkeeper status prod\n  peerkeeper status -o json | jq .problems"
     )]
-    Status(Output),
-    /// Show all that the operator would do, in order
-    #[command(
-        after_help = "Examples:\n  peerkeeper plan\n  peerkeeper plan -f config.yaml -f routings/"
-    )]
-    Plan {
-        #[command(flatten)]
-        files: Files,
+    Status {
+        /// Show only this routing, network or router node
+        name: Option<String>,
         #[command(flatten)]
         output: Output,
     },
+    /// Show what the operator would do, in order
+    #[command(
+        after_help = "Examples:\n  peerkeeper plan -f config.yaml\n  peerkeeper plan --check -R -f networks/\n  peerkeeper plan --delete -f team-a.yaml\n  kubectl kustomize . | peerkeeper plan --offline -f -"
+    )]
+    Plan(plan::Arguments),
     /// Check the prerequisites in the cluster and in AWS
     #[command(after_help = "Examples:\n  peerkeeper doctor\n  peerkeeper doctor -f config.yaml")]
     Doctor {
@@ -94,7 +84,7 @@ enum Command {
         #[command(flatten)]
         output: Output,
     },
-    /// Tell whether no route leads to a node, and another node carries each
+    /// Check that a node carries no route any more, so that it can go down
     #[command(
         after_help = "Example:\n  kubectl cordon router-a && peerkeeper drained router-a --timeout 2m"
     )]
@@ -117,20 +107,22 @@ enum Command {
         #[command(flatten)]
         output: Output,
     },
-    /// Tell from the journal what was seen, decided and done
+    /// Show what the operator saw, decided and did
     #[command(
-        after_help = "Examples:\n  peerkeeper history --since 1h\n  peerkeeper history 10.0.1.10"
+        after_help = "Examples:\n  peerkeeper history --since 1h\n  peerkeeper history prod --since 02:00 --until 02:30"
     )]
-    History {
-        /// A node, a VM, an address, a peer, endpoint or instance ID, a prefix, or an object's name or Kind/name
-        subject: Option<String>,
-        /// Go back only this far
-        #[arg(long, value_name = "DURATION", value_parser = values::duration, allow_hyphen_values = true)]
-        since: Option<Duration>,
-        #[command(flatten)]
-        output: Output,
+    History(history::Arguments),
+    /// Collect what a ticket needs into one archive, without secrets
+    #[command(after_help = "Example:\n  peerkeeper support-bundle --file bundle.tar.gz")]
+    SupportBundle {
+        /// The .tar.gz file to write
+        #[arg(long, value_name = "FILE")]
+        file: PathBuf,
     },
-    /// Fold the journal through the machines, and fail at the first command that differs
+    /// Write a consistent copy of the journal to standard output
+    #[command(after_help = "Example:\n  kubectl exec POD -- peerkeeper copy-journal > journal.db")]
+    CopyJournal,
+    /// Check that this version makes the same decisions as a recorded journal
     #[command(after_help = "Example:\n  peerkeeper replay --journal ./copied-journal")]
     Replay(Output),
     /// Turn v1alpha1 manifests into v1beta1 ones
@@ -144,7 +136,7 @@ enum Command {
         #[command(flatten)]
         output: Output,
     },
-    /// Print the CRDs [default: v1alpha1]
+    /// Print the CRDs of --api [default: v1alpha1]. Install only the version that the cluster uses
     #[command(after_help = "Example:\n  peerkeeper crds --api v1beta1 | kubectl apply -f -")]
     Crds,
     /// Run the operator on this machine, against a real API server and simulators of AWS and OpenShift
@@ -204,19 +196,29 @@ fn run(
             .unwrap_or_else(std::env::temp_dir)
             .join("peerkeeper")
     };
-    let journal = journal
-        .filter(|path| !path.is_empty())
-        .map_or_else(state, PathBuf::from);
+    let not_empty =
+        |path: Option<OsString>| path.filter(|path| !path.is_empty()).map(PathBuf::from);
+    let journal = not_empty(journal)
+        .map(JournalPath::Flag)
+        .or_else(|| not_empty(std::env::var_os("PEERKEEPER_JOURNAL")).map(JournalPath::Variable))
+        .unwrap_or_else(|| JournalPath::Default(state()));
     let api = cluster.api.unwrap_or_default();
     match command {
-        Some(Command::Status(output)) => return status::run(&cluster, output),
-        Some(Command::Plan { files, output }) => return plan::run(&cluster, &files.paths, output),
+        Some(Command::Status { name, output }) => {
+            return status::run(&cluster, name.as_deref(), output);
+        }
+        Some(Command::Plan(arguments)) => return plan::run(&cluster, &arguments),
         Some(Command::Doctor {
             files,
             impersonate,
             output,
         }) => {
-            return doctor::run(&cluster, &files.paths, impersonate.as_deref(), output);
+            return doctor::run(
+                &cluster,
+                &resources::read(&files)?,
+                impersonate.as_deref(),
+                output,
+            );
         }
         Some(Command::Drained {
             node,
@@ -228,13 +230,11 @@ fn run(
             return drained::run(&cluster, &node, timeout.unwrap_or_default(), output);
         }
         Some(Command::Trace { target, output }) => return trace::run(&cluster, target, output),
-        Some(Command::Replay(output)) => return replay::replay(&journal, output),
-        Some(Command::History {
-            subject,
-            since,
-            output,
-        }) => history::history(&journal, subject.as_deref(), since, output)?,
-        Some(Command::Convert { files, output }) => resources::convert(&files.paths, output)?,
+        Some(Command::Replay(output)) => return replay::replay(journal.path(), output),
+        Some(Command::History(arguments)) => history::run(&cluster, &journal, &arguments)?,
+        Some(Command::SupportBundle { file }) => bundle::run(&cluster, &journal, &file)?,
+        Some(Command::CopyJournal) => bundle::print_journal(journal.path())?,
+        Some(Command::Convert { files, output }) => resources::convert(&files, output)?,
         Some(Command::Crds) => resources::print_yaml(&api.crds())?,
         Some(Command::Sandbox(arguments)) => sandbox::run(arguments, cluster.api)?,
         Some(Command::Completions { shell }) => {
@@ -242,7 +242,7 @@ fn run(
             clap_complete::generate(shell, &mut Arguments::command(), "peerkeeper", &mut script);
             output::print(&String::from_utf8_lossy(&script))?;
         }
-        None => operator::run(&operator, &cluster, &journal)?,
+        None => operator::run(&operator, &cluster, journal.path())?,
     }
     Ok(Verdict::Well)
 }

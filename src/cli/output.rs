@@ -10,13 +10,12 @@ use anstyle::{AnsiColor, Style};
 use anyhow::Result;
 use indicatif::ProgressBar;
 use peerkeeper_protocol::{
+    diagnosis::{Origin, ResourceProblem, Unseen},
     doctor::{Check, Outcome},
-    object::ObjectKey,
     printable,
-    status::Problem,
 };
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 pub(super) const GOOD: Style = AnsiColor::Green.on_default();
 pub(super) const DOUBTFUL: Style = AnsiColor::Yellow.on_default();
@@ -30,9 +29,9 @@ const MOST_PROBLEMS: usize = 20;
 pub(super) enum Format {
     /// For people; YAML where the output is manifests
     #[default]
-    #[value(alias = "yaml")]
     Text,
     Json,
+    Yaml,
 }
 
 #[derive(clap::Args, Clone, Copy, Debug)]
@@ -45,26 +44,6 @@ pub(super) struct Output {
         value_name = "FORMAT"
     )]
     pub format: Format,
-}
-
-/// The exit status.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Verdict {
-    Well = 0,
-    CouldNotTell = 1,
-    Amiss = 2,
-}
-
-impl Verdict {
-    pub fn of_checks<'a>(mut checks: impl Iterator<Item = &'a Check> + Clone) -> Self {
-        if checks.clone().any(|check| check.result == Outcome::Fail) {
-            Self::Amiss
-        } else if checks.any(|check| check.essential) {
-            Self::CouldNotTell
-        } else {
-            Self::Well
-        }
-    }
 }
 
 /// Text for a terminal. Whatever goes in loses its control characters, so only our own colours come out.
@@ -131,12 +110,21 @@ impl Screen {
         );
     }
 
-    pub fn problems(&mut self, problems: &[(ObjectKey, Problem)]) {
-        for (key, problem) in problems.iter().take(MOST_PROBLEMS) {
+    pub fn problems(&mut self, problems: &[ResourceProblem]) {
+        for ResourceProblem {
+            object,
+            problem,
+            source,
+        } in problems.iter().take(MOST_PROBLEMS)
+        {
+            let source = match source {
+                Origin::Live => "",
+                Origin::Operator => ", as the operator reports",
+            };
             self.marked(
                 BAD,
                 &problem.reason,
-                format_args!(" ({key}, {})", problem.condition),
+                format_args!(" ({object}, {}{source})", problem.condition),
             );
             self.line(format_args!("  {}", problem.message));
         }
@@ -147,21 +135,61 @@ impl Screen {
             ));
         }
     }
+
+    pub fn warnings(&mut self, warnings: &[String]) {
+        for warning in warnings {
+            self.marked(DOUBTFUL, "Warning: ", warning);
+        }
+    }
+
+    pub fn unseen(&mut self, unseen: &[Unseen]) {
+        for unseen in unseen {
+            self.marked(DOUBTFUL, "Could not read ", &unseen.what);
+        }
+    }
 }
 
-pub(super) fn problems_json(problems: &[(ObjectKey, Problem)]) -> Value {
-    let entry = |(key, problem): &(ObjectKey, Problem)| json!({"object": key, "condition": problem.condition, "reason": problem.reason, "message": problem.message});
-    problems.iter().map(entry).collect()
+/// What a subcommand has found, in both forms.
+pub(super) struct Report {
+    pub data: Value,
+    screen: Screen,
+}
+
+impl Report {
+    pub fn new(data: Value, text: impl FnOnce(&mut Screen)) -> Self {
+        let mut screen = Screen::default();
+        text(&mut screen);
+        Self { data, screen }
+    }
+
+    pub fn plain_text(&self) -> String {
+        anstream::adapter::strip_str(&self.screen.0).to_string()
+    }
 }
 
 impl Output {
-    pub fn print(self, json: impl Serialize, text: impl FnOnce(&mut Screen)) -> Result<()> {
-        if self.format == Format::Json {
-            return print_json(&json);
+    pub fn print(self, data: Value, text: impl FnOnce(&mut Screen)) -> Result<()> {
+        self.print_report(&Report::new(data, text))
+    }
+
+    pub fn print_report(self, report: &Report) -> Result<()> {
+        match self.format {
+            Format::Text => print(&report.screen.0),
+            Format::Json => print_json(&report.data),
+            Format::Yaml => print(&serde_saphyr::to_string(&printable_strings(&report.data))?),
         }
-        let mut screen = Screen::default();
-        text(&mut screen);
-        print(&screen.0)
+    }
+}
+
+fn printable_strings(value: &Value) -> Value {
+    match value {
+        Value::String(text) => printable(text).into(),
+        Value::Array(items) => items.iter().map(printable_strings).collect(),
+        Value::Object(fields) => fields
+            .iter()
+            .map(|(name, field)| (printable(name), printable_strings(field)))
+            .collect(),
+        Value::Null | Value::Bool(_) | Value::Number(_) => value.clone(),
     }
 }
 

@@ -4,10 +4,10 @@ use std::{collections::BTreeSet, path::Path};
 
 use anyhow::Result;
 use peerkeeper_actors::{Divergence, JournalError, Reader, Record, Replay};
-use peerkeeper_protocol::{object::Owner, operator::Actor};
+use peerkeeper_protocol::{diagnosis::Verdict, object::Owner, operator::Actor};
 use serde::Serialize;
 
-use super::output::{self, BAD, DOUBTFUL, GOOD, Output, Verdict};
+use super::output::{self, BAD, DOUBTFUL, GOOD, Output};
 
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]

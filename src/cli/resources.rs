@@ -5,10 +5,11 @@ use std::path::PathBuf;
 use anyhow::{Result, anyhow, ensure};
 use peerkeeper_protocol::{
     api::{self, Invalid, Resource},
+    diagnosis::{Change, Namespace},
     printable,
 };
 use serde::Serialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{
     manifests::{self, Document},
@@ -19,53 +20,72 @@ fn located(document: &Document, invalid: &Invalid) -> anyhow::Error {
     anyhow!("{}: {invalid}", document.locate(&invalid.field))
 }
 
-/// Each document is dropped once `keep` has seen it, to save memory.
-fn read_with<T>(
-    paths: &[PathBuf],
-    keep: impl Fn(Resource, &Document) -> Result<T>,
-) -> Result<Vec<T>> {
-    let mut resources = Vec::new();
-    for document in manifests::read(paths)? {
+#[derive(clap::Args, Debug)]
+pub(super) struct Files {
+    /// A manifest, a directory of them, or - for standard input
+    #[arg(short = 'f', long = "filename", value_name = "FILE")]
+    paths: Vec<PathBuf>,
+    /// Read the subdirectories of each directory too
+    #[arg(short = 'R', long)]
+    recursive: bool,
+}
+
+/// Calls `take` with each document. It returns false for a kind that it has no use for.
+fn read_each(files: &Files, mut take: impl FnMut(&Value) -> Result<bool, Invalid>) -> Result<()> {
+    let input = manifests::read(&files.paths, files.recursive)?;
+    for directory in &input.skipped_directories {
+        output::note(format_args!(
+            "note: skipping the directory {directory}; -R reads subdirectories, but not links to them"
+        ));
+    }
+    // Each document is dropped once it has been seen, to save memory.
+    for document in input.documents {
         let value = document.value();
-        match Resource::read(&value).map_err(|invalid| located(&document, &invalid))? {
-            Some(resource) => resources.push(keep(resource, &document)?),
-            None => {
-                let [kind, name] = [&value["kind"], &value["metadata"]["name"]]
-                    .map(|text| printable(text.as_str().unwrap_or_default()));
-                output::note(format_args!(
-                    "note: {}: skipping {kind} {name}, which is not one of peerkeeper's kinds",
-                    document.locate("")
-                ));
-            }
+        if !take(&value).map_err(|invalid| located(&document, &invalid))? {
+            let [kind, name] = [&value["kind"], &value["metadata"]["name"]]
+                .map(|text| printable(text.as_str().unwrap_or_default()));
+            output::note(format_args!(
+                "note: {}: skipping {kind} {name}, which is not one of peerkeeper's kinds",
+                document.locate("")
+            ));
         }
     }
-    Ok(resources)
+    Ok(())
 }
 
-pub(super) fn read(paths: &[PathBuf]) -> Result<Vec<Resource>> {
-    read_with(paths, |resource, _| Ok(resource))
+pub(super) fn read(files: &Files) -> Result<Change> {
+    let mut change = Change::default();
+    read_each(files, |value| {
+        let (resource, namespace) = (Resource::read(value)?, Namespace::read(value)?);
+        let is_known = resource.is_some() || namespace.is_some();
+        change.resources.extend(resource);
+        change.namespaces.extend(namespace);
+        Ok(is_known)
+    })?;
+    Ok(change)
 }
 
-pub(super) fn convert(paths: &[PathBuf], output: Output) -> Result<()> {
-    let convert = |resource: Resource, document: &Document| {
-        let doomed = Invalid {
-            field: "metadata.deletionTimestamp".into(),
-            problem: "it is being deleted, and its copy would bring it back".into(),
+pub(super) fn convert(files: &Files, output: Output) -> Result<()> {
+    let mut manifests = Vec::new();
+    read_each(files, |value| {
+        let Some(resource) = Resource::read(value)? else {
+            return Ok(false);
         };
-        let converted = if document.value()["metadata"]["deletionTimestamp"].is_null() {
-            api::convert(&resource)
-        } else {
-            Err(doomed)
-        };
-        converted.map_err(|invalid| located(document, &invalid))
-    };
-    let manifests = read_with(paths, convert)?;
+        if !value["metadata"]["deletionTimestamp"].is_null() {
+            return Err(Invalid {
+                field: "metadata.deletionTimestamp".into(),
+                problem: "it is being deleted, and its copy would bring it back".into(),
+            });
+        }
+        manifests.push(api::convert(&resource)?);
+        Ok(true)
+    })?;
     ensure!(
         !manifests.is_empty(),
-        "the input holds no CUDNBgpConfig and no CUDNBgpRouting"
+        "the input has no CUDNBgpConfig and no CUDNBgpRouting"
     );
     match output.format {
-        Format::Text => print_yaml(&manifests),
+        Format::Text | Format::Yaml => print_yaml(&manifests),
         Format::Json => {
             output::print_json(&json!({"apiVersion": "v1", "kind": "List", "items": manifests}))
         }

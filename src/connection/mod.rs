@@ -1,9 +1,9 @@
-//! Connects to the cluster, and finds which API version of our resources it serves.
+//! Connects to the cluster, and finds which API version of our resources is installed.
 
 mod kubeconfig;
 mod proxy;
 
-use std::{path::PathBuf, time::Duration};
+use std::{ffi::OsString, path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result, bail};
 use peerkeeper_actors::{Cluster, KubeCluster};
@@ -55,6 +55,10 @@ pub(crate) fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
 }
 
+pub(crate) fn operator_namespace() -> String {
+    variable("POD_NAMESPACE").unwrap_or_else(|| Settings::DEFAULT_NAMESPACE.into())
+}
+
 impl ClusterFlags {
     /// Loads the configuration and builds a client. It sends no request.
     pub fn connect(&self, impersonate: Option<&str>) -> Result<Connection> {
@@ -76,11 +80,24 @@ impl ClusterFlags {
         Ok(Connection { config, cluster })
     }
 
+    /// The flags that point kubectl at the same cluster.
+    pub fn for_kubectl(&self) -> Vec<OsString> {
+        let mut flags = Vec::new();
+        if let Some(file) = &self.kubeconfig {
+            flags.extend(["--kubeconfig".into(), file.into()]);
+        }
+        flags.extend(
+            self.context
+                .iter()
+                .map(|context| format!("--context={context}").into()),
+        );
+        flags
+    }
+
     pub fn settings(&self, api: ApiVersion) -> Settings {
         Settings {
             cluster_id: self.cluster_id.as_deref().map(ClusterId::from),
-            namespace: variable("POD_NAMESPACE")
-                .unwrap_or_else(|| Settings::DEFAULT_NAMESPACE.into()),
+            namespace: operator_namespace(),
             cloud_role: variable("ROLEARN"),
             ..Settings::new(api, peerkeeper_actors::now())
         }
@@ -125,7 +142,7 @@ impl Connection {
         Ok(true)
     }
 
-    /// The API version to serve, or `None` if its CRDs are not installed.
+    /// The API version to use, or `None` if its CRDs are not installed.
     pub async fn api_version(&self, asked: Option<ApiVersion>) -> Result<Option<ApiVersion>> {
         let mut installed = Vec::new();
         for api in ApiVersion::ALL {
@@ -136,7 +153,7 @@ impl Connection {
         }
         if installed.len() > 1 {
             bail!(
-                "the CRDs of both v1alpha1 and v1beta1 are installed, and only one can be served; \
+                "the CRDs of both v1alpha1 and v1beta1 are installed, and only one can be used; \
                  choose it with --api"
             );
         }

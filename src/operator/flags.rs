@@ -23,9 +23,14 @@ pub(crate) struct Flags {
     #[arg(long, default_value = "1m", value_name = "DURATION")]
     #[arg(value_parser = values::duration, allow_hyphen_values = true)]
     pub resync_interval: Duration,
-    /// The most that the journal may take on disk
+    /// The largest size of the journal on disk
     #[arg(long, default_value = "64MiB", value_name = "SIZE", value_parser = values::journal_size)]
     pub journal_max_size: u64,
+    /// Also keep the history in ConfigMaps in POD_NAMESPACE, where it outlives the pod
+    #[arg(long, action = Set, num_args = 0..=1, require_equals = true)]
+    #[arg(default_value = "false", default_missing_value = "true")]
+    #[arg(value_name = "BOOL", value_parser = BoolishValueParser::new())]
+    pub history_in_cluster: bool,
     /// More tags for the peers that are created
     #[arg(long, value_name = "KEY=VALUE,...", value_parser = tags)]
     #[arg(default_value = "", hide_default_value = true)]

@@ -15,8 +15,8 @@ use leadership::Leadership;
 use lease::Elector;
 use metrics_exporter_prometheus::PrometheusHandle;
 use peerkeeper_actors::{
-    Fence, Journal, Runtime,
-    operator::{Aws, Operator},
+    Fence, Journal, KubeCluster, Runtime,
+    operator::{Archiver, Aws, Operator},
 };
 use peerkeeper_protocol::{ApiVersion, lease::Predecessor, operator::Settings};
 use rivals::RivalWatch;
@@ -29,6 +29,9 @@ use crate::{
 };
 
 const API_RETRY_PAUSE: Duration = Duration::from_secs(2);
+/// A crash loses at most this much of the history in the cluster.
+const HISTORY_INTERVAL: Duration = Duration::from_secs(15);
+const LAST_SAVE_TIMEOUT: Duration = Duration::from_secs(5);
 
 struct Signals([Signal; 2]);
 
@@ -70,7 +73,7 @@ async fn serve(flags: &Flags, cluster: &ClusterFlags, journal: &Path) -> Result<
     http::serve(
         flags.http(),
         connection.config.clone(),
-        Arc::new(move || for_scrapes.render()),
+        Arc::new(move || telemetry::render_metrics(&for_scrapes)),
         Arc::new(move |probe| for_probes.answer(probe)),
     )?;
 
@@ -87,7 +90,7 @@ async fn serve(flags: &Flags, cluster: &ClusterFlags, journal: &Path) -> Result<
         };
         peerkeeper_actors::operator::describe_metrics(api.names().routing_kind);
         health.mark_started();
-        tracing::info!(version = env!("CARGO_PKG_VERSION"), %api, "starting");
+        tracing::info!(version = env!("CARGO_PKG_VERSION"), commit = crate::COMMIT, %api, "starting");
         process.lead(cluster.settings(api), journal, &running).await
     };
     tokio::select! {
@@ -158,6 +161,16 @@ impl Process<'_> {
         metrics::gauge!("peerkeeper_leader").set(1);
 
         let journal = open_journal(journal, flags.journal_max_size);
+        let archiver = if flags.history_in_cluster {
+            Some(Archiver::new(
+                self.connection.new_cluster()?,
+                namespace.clone(),
+                fence.clone(),
+                journal.clone(),
+            ))
+        } else {
+            None
+        };
         let runtime = Runtime::new(self.connection.cluster, &journal, fence);
         let cloud = Aws(Ec2::new(
             client,
@@ -179,7 +192,7 @@ impl Process<'_> {
                 runtime,
             )
         });
-        let result = lead_until_stopped(operator, leadership, &mut self.signals).await;
+        let result = lead_until_stopped(operator, archiver, leadership, &mut self.signals).await;
         journal.flush().await;
         result
     }
@@ -198,13 +211,20 @@ fn open_journal(directory: &Path, max_size: u64) -> Journal {
 
 async fn lead_until_stopped(
     operator: &Operator<Aws<Ec2>>,
+    mut archiver: Option<Archiver<KubeCluster>>,
     mut leadership: Leadership,
     signals: &mut Signals,
 ) -> Result<()> {
     let stopped = async {
-        signals.received().await;
-        tracing::info!("stopping");
-        operator.stop().await
+        tokio::select! {
+            () = signals.received() => tracing::info!("stopping"),
+            never = keep_history(archiver.as_mut()) => match never {},
+        }
+        let no_create_pending = operator.stop().await;
+        if let Some(archiver) = &mut archiver {
+            let _ = tokio::time::timeout(LAST_SAVE_TIMEOUT, archiver.save()).await;
+        }
+        no_create_pending
     };
     let no_create_pending = tokio::select! {
         biased;
@@ -220,6 +240,16 @@ async fn lead_until_stopped(
         );
     }
     Ok(())
+}
+
+async fn keep_history(archiver: Option<&mut Archiver<KubeCluster>>) -> Infallible {
+    let Some(archiver) = archiver else {
+        return std::future::pending().await;
+    };
+    loop {
+        tokio::time::sleep(HISTORY_INTERVAL).await;
+        archiver.save().await;
+    }
 }
 
 async fn run_housekeeping(

@@ -48,10 +48,16 @@ pub(super) fn start_metrics() -> Result<PrometheusHandle> {
         .install_recorder()?;
     metrics::describe_gauge!(
         "peerkeeper_build_info",
-        "Always 1, with the version as a label."
+        "Always 1, with the version and the commit as labels."
     );
-    metrics::gauge!("peerkeeper_build_info", "version" => env!("CARGO_PKG_VERSION")).set(1);
+    metrics::gauge!("peerkeeper_build_info", "version" => env!("CARGO_PKG_VERSION"), "commit" => crate::COMMIT).set(1);
     Ok(handle)
+}
+
+pub(super) fn render_metrics(handle: &PrometheusHandle) -> String {
+    let series = PrometheusBuilder::new().build_recorder();
+    metrics::with_local_recorder(&series, peerkeeper_actors::operator::record_series);
+    handle.render() + &series.handle().render()
 }
 
 /// The latest heartbeat. The actors' thread writes it, and the probes' thread reads it.

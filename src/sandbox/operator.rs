@@ -58,6 +58,7 @@ impl Launch {
             .var("AWS_EC2_METADATA_DISABLED", "true")
             .var("AWS_ENDPOINT_URL", world.ec2.url())
             .var("AWS_REGION", REGION)
+            .var("AWS_DEFAULT_REGION", REGION)
             .var("AWS_ACCESS_KEY_ID", name)
             .var("AWS_SECRET_ACCESS_KEY", "sandbox-secret-key"))
     }

@@ -210,7 +210,10 @@ impl<S: Sink> FeedTask<S> {
     }
 
     async fn await_kind(&self) {
-        tracing::info!(kind = self.source.kind, "not served; waiting for it");
+        tracing::info!(
+            kind = self.source.kind,
+            "its CRD is not installed; waiting for it"
+        );
         let mut policy = WatchPolicy::default();
         loop {
             let woken = timeout(policy.next_delay(), self.wake.notified()).await;

@@ -115,6 +115,7 @@ pub struct Journal(Option<Arc<Writer>>);
 
 /// The sending side of the thread that writes the journal.
 struct Writer {
+    file: PathBuf,
     queue: SyncSender<Message>,
     shared: Arc<Shared>,
     largest_snapshot: usize,
@@ -148,6 +149,7 @@ impl Journal {
             .unwrap_or(usize::MAX)
             .max(64 << 10);
         Ok(Self(Some(Arc::new(Writer {
+            file: directory.join(FILE),
             queue,
             shared,
             largest_snapshot,
@@ -165,6 +167,11 @@ impl Journal {
     #[doc(hidden)]
     pub fn is_new(&self) -> bool {
         self.0.as_ref().is_none_or(|writer| writer.is_first_run)
+    }
+
+    /// `None` if it is disabled.
+    pub(crate) fn reader(&self) -> Option<Result<Reader, JournalError>> {
+        Some(Reader::open_own(&self.0.as_ref()?.file))
     }
 
     /// The notes that earlier runs did not delete, each with the time it was added. A note is a

@@ -11,9 +11,9 @@ use serde_json::Value;
 
 use super::{FILE, JournalError, Record, store};
 
-/// Records per query. Reads are kept short, so that a slow terminal cannot block the operator's WAL
-/// checkpoints.
-const CHUNK: i64 = 500;
+/// About how much one query reads. Reads are kept short, so that a slow terminal cannot block the
+/// operator's WAL checkpoints.
+const CHUNK_BYTES: usize = 256 << 10;
 
 pub struct Reader(Connection);
 
@@ -53,6 +53,20 @@ impl Reader {
         })
     }
 
+    /// For the process that writes the journal. [`Self::open`] would release that process's locks,
+    /// because it opens and closes the file behind SQLite's back.
+    pub(super) fn open_own(file: &Path) -> Result<Self, JournalError> {
+        let connection = Connection::open_with_flags(file, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
+        connection.execute_batch("PRAGMA cache_size = -256")?;
+        Ok(Self(connection))
+    }
+
+    /// Writes a consistent copy to a file that is empty or does not exist.
+    pub fn copy_to(&self, file: &Path) -> Result<(), JournalError> {
+        self.0.execute("VACUUM INTO ?", [file.to_string_lossy()])?;
+        Ok(())
+    }
+
     /// The runs that this very build recorded.
     pub fn own_runs(&self) -> Result<BTreeSet<i64>, JournalError> {
         if !self.0.table_exists(None::<&str>, "builds")? {
@@ -66,14 +80,31 @@ impl Reader {
     /// Calls `visit` with each record that exists now, oldest first, until it returns false.
     pub fn visit(
         &self,
+        visit: impl FnMut(Record) -> Result<bool, JournalError>,
+    ) -> Result<(), JournalError> {
+        self.visit_after(&mut 0, visit)
+    }
+
+    /// The position after the newest record.
+    pub(crate) fn end(&self) -> Result<i64, JournalError> {
+        let last = "SELECT coalesce(max(id), 0) FROM records";
+        Ok(self.0.query_row(last, [], |row| row.get(0))?)
+    }
+
+    /// Like [`Self::visit`], from a position that it moves on.
+    pub(crate) fn visit_after(
+        &self,
+        position: &mut i64,
         mut visit: impl FnMut(Record) -> Result<bool, JournalError>,
     ) -> Result<(), JournalError> {
-        let last: Option<i64> = self
-            .0
-            .query_row("SELECT max(id) FROM records", [], |row| row.get(0))?;
+        let last = self.end()?;
+        if last < *position {
+            // A damaged journal has been replaced.
+            *position = 0;
+        }
         let mut statement = self
             .0
-            .prepare("SELECT * FROM records WHERE id > ? AND id <= ? ORDER BY id LIMIT ?")?;
+            .prepare("SELECT * FROM records WHERE id > ? AND id <= ? ORDER BY id")?;
         let read = |row: &rusqlite::Row| {
             let at = Time::from_millis(row.get::<_, i64>(5)?.unsigned_abs());
             let record = Record {
@@ -88,16 +119,21 @@ impl Reader {
             };
             Ok((row.get::<_, i64>(0)?, record))
         };
-        let mut after = 0;
         loop {
-            let chunk: Vec<_> = statement
-                .query_map([after, last.unwrap_or(0), CHUNK], read)?
-                .collect::<Result<_, _>>()?;
-            let Some((id, _)) = chunk.last() else {
+            let (mut chunk, mut bytes) = (Vec::new(), 0);
+            for row in statement.query_map([*position, last], read)? {
+                let (id, record) = row?;
+                bytes += record.size();
+                chunk.push((id, record));
+                if bytes > CHUNK_BYTES {
+                    break;
+                }
+            }
+            if chunk.is_empty() {
                 return Ok(());
-            };
-            after = *id;
-            for (_, record) in chunk {
+            }
+            for (id, record) in chunk {
+                *position = id;
                 if !visit(record)? {
                     return Ok(());
                 }

@@ -1,11 +1,16 @@
-//! The operator's metrics. docs/metrics.md explains each. No label grows with the number of routings.
+//! The operator's metrics. docs/metrics.md explains each.
+
+use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
 use metrics::{
     Counter, counter, describe_counter, describe_gauge, describe_histogram, gauge, histogram,
 };
 use peerkeeper_protocol::{
     cloud::{CloudError, Provider},
-    operator::messages::{DrainState, HostRouteMetrics, Metrics, PeeringMetrics},
+    operator::{
+        Series,
+        messages::{DrainState, HostRouteMetrics, Metrics, PeeringMetrics},
+    },
     printable,
     status::Phase,
 };
@@ -37,11 +42,11 @@ const GAUGES: [(&str, &str); 6] = [
     ("peerkeeper_actors", "Actors running."),
     (
         "peerkeeper_feeds_failing",
-        "Kinds that cannot be listed just now.",
+        "Kinds that cannot be read from the API server just now.",
     ),
     (
         "peerkeeper_listing_age_seconds",
-        "Time since the last complete listing of peers began.",
+        "Time since the peers were last read from the cloud in full.",
     ),
     ("peerkeeper_leader", "Whether this process may write."),
     (
@@ -49,6 +54,39 @@ const GAUGES: [(&str, &str); 6] = [
         "The size of the journal on disk.",
     ),
 ];
+
+/// The `metrics` crate cannot remove a series, so those that come and go are kept here.
+static SERIES: LazyLock<Mutex<Series>> = LazyLock::new(Mutex::default);
+
+fn series() -> MutexGuard<'static, Series> {
+    SERIES.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Records the series that exist just now. Each scrape calls it with a recorder of its own.
+pub fn record_series() {
+    describe_gauge!(
+        "peerkeeper_route_installed",
+        "Whether the prefix is routed to the cluster."
+    );
+    describe_gauge!(
+        "peerkeeper_session_up",
+        "Whether the BGP session is established."
+    );
+    describe_gauge!(
+        "peerkeeper_series_omitted",
+        "Series that are left out because of the cap, by metric."
+    );
+    let series = series();
+    let (routes, sessions) = (series.routes(), series.sessions());
+    for ((routing, prefix), is_installed) in routes.exported {
+        gauge!("peerkeeper_route_installed", "routing" => printable(routing.name()), "prefix" => prefix.to_string()).set(u8::from(is_installed));
+    }
+    for ((node, neighbor), is_up) in sessions.exported {
+        gauge!("peerkeeper_session_up", "node" => printable(node.as_str()), "neighbor" => neighbor.to_string()).set(u8::from(is_up));
+    }
+    gauge!("peerkeeper_series_omitted", "metric" => "route_installed").set(routes.omitted as f64);
+    gauge!("peerkeeper_series_omitted", "metric" => "session_up").set(sessions.omitted as f64);
+}
 
 /// Describes every metric, and exports it at zero.
 pub fn describe_metrics(routing_kind: &'static str) {
@@ -87,6 +125,15 @@ pub fn describe_metrics(routing_kind: &'static str) {
         "peerkeeper_resources",
         "Configurations and routings, by phase."
     );
+    describe_gauge!(
+        "peerkeeper_resources_paused",
+        "Resources with the annotation peerkeeper.io/paused."
+    );
+    describe_gauge!(
+        "peerkeeper_resources_deleting",
+        "Resources whose deletion is not finished."
+    );
+    set_lifecycle("routing", 0, 0);
     describe_histogram!(
         "peerkeeper_event_to_write_seconds",
         "Time from an event to the write that it called for."
@@ -114,6 +161,12 @@ pub(super) fn set(metrics: &Metrics) {
                 resources("routing", phase, counts[phase as usize]);
             }
         }
+        Metrics::Routing(key, routing) => {
+            let mut series = series();
+            series.set_routing(key, routing);
+            set_lifecycle("routing", series.paused, series.deleting);
+        }
+        Metrics::Sessions(node, sessions) => series().set_sessions(node, sessions),
         Metrics::HostRoutes(addresses) => {
             gauge!("peerkeeper_vm_addresses", "route" => "host").set(addresses.routed as f64);
             gauge!("peerkeeper_vm_addresses", "route" => "subnet").set(addresses.unrouted as f64);
@@ -122,6 +175,11 @@ pub(super) fn set(metrics: &Metrics) {
             for phase in Phase::iter() {
                 resources("config", phase, usize::from(peering.phase == Some(phase)));
             }
+            set_lifecycle(
+                "config",
+                peering.is_paused.into(),
+                peering.is_deleting.into(),
+            );
             let peers = [
                 ("available", peering.available),
                 ("pending", peering.pending),
@@ -142,6 +200,11 @@ pub(super) fn set(metrics: &Metrics) {
                 .set((peering.available + peering.pending) as f64);
         }
     }
+}
+
+fn set_lifecycle(kind: &'static str, paused: usize, deleting: usize) {
+    gauge!("peerkeeper_resources_paused", "kind" => kind).set(paused as f64);
+    gauge!("peerkeeper_resources_deleting", "kind" => kind).set(deleting as f64);
 }
 
 /// The label `operation` of `cloud_api_errors_total`, as bgp-cloud-connector has it.

@@ -1,8 +1,10 @@
 //! peerkeeper's own machines, wired to the runtime and to a cloud.
 
+mod archiver;
 mod aws;
 mod cloud;
 mod gauges;
+mod narrator;
 mod snapshot;
 
 use std::{
@@ -12,23 +14,24 @@ use std::{
     time::Duration,
 };
 
+pub use archiver::{ArchiveError, Archiver, visit_pages};
 pub use aws::{Aws, Ec2Api};
 pub use cloud::Cloud;
-pub use gauges::describe_metrics;
+pub use gauges::{describe_metrics, record_series};
+pub use narrator::Narrator;
 use peerkeeper_protocol::{
     ApiVersion, Time,
     cloud::{CloudError, SurveyPlan, Written, aws::Intent},
-    cluster::CRDS,
+    cluster::{CRDS, EVENTS},
     object::{ObjectKey, Reply, Request},
     operator::{
         Actor, Address, CloudWrite, Command, Event, Reading, Settings, inputs,
         messages::{KubernetesEvent, Metrics, Reader},
     },
     printable,
-    runtime::Source,
 };
 use serde_json::json;
-pub use snapshot::{search, snapshot};
+pub use snapshot::{list_values, operator_state, search, snapshot};
 use tokio::task::spawn_local;
 
 use crate::{Journal, Registry, Runtime, clock::now};
@@ -37,7 +40,6 @@ use crate::{Journal, Registry, Runtime, clock::now};
 const INTENT_LIFE: Duration = Duration::from_secs(600);
 /// The note of a run that began without knowing which creates the last one had sent.
 const UNKNOWN_PAST: &str = "unknown past";
-const EVENTS: Source = Source::new("v1", "Event", "events");
 
 /// The running operator.
 pub struct Operator<C>(Rc<Wiring<C>>);
@@ -240,10 +242,9 @@ impl<C: Cloud> Wiring<C> {
             at.millis(),
             self.events.replace(self.events.get().wrapping_add(1))
         );
-        // Events about cluster-scoped objects live in the default namespace.
         self.runtime.call(
             EVENTS,
-            ObjectKey::new(EVENTS.kind, Some("default"), &name),
+            EVENTS.key(&name),
             Request::Create(event.into()),
             |reply| {
                 if let Reply::Refused { message, .. } | Reply::Failed(message) = reply {

@@ -4,6 +4,8 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use peerkeeper_protocol::{
     ApiVersion,
+    diagnosis::OperatorState,
+    lease::{Holder, LEASES},
     model::ApiServer,
     object::{Object, ObjectKey},
     operator::{Input, Reading, inputs},
@@ -12,7 +14,9 @@ use peerkeeper_protocol::{
     trace::{PODS, Search, Target},
 };
 
-use crate::{Cluster, feed};
+use serde_json::Value;
+
+use crate::{Cluster, ReadError, clock::now, feed};
 
 /// An error says why the kind was not listed.
 async fn list<T>(
@@ -54,6 +58,27 @@ pub async fn snapshot(cluster: &dyn Cluster, api: ApiVersion) -> ApiServer {
         }
     }
     model
+}
+
+/// Every object of a kind, each after `edit`. `None` if the kind is not installed.
+pub async fn list_values(
+    cluster: &dyn Cluster,
+    source: &Source,
+    edit: fn(&mut Value),
+) -> Result<Option<Vec<Value>>, ReadError> {
+    let decode = |_: &ObjectKey, text: &str| {
+        let mut object = serde_json::from_str(text).ok()?;
+        edit(&mut object);
+        Some(object)
+    };
+    let listing = feed::list(cluster, source, decode).await?;
+    Ok(listing.map(|listing| listing.items.into_values().collect()))
+}
+
+/// Reads the Leases of our name in every namespace.
+pub async fn operator_state(cluster: &dyn Cluster) -> OperatorState {
+    let leases = list(cluster, &LEASES, |_, text| Holder::read(text).ok()).await;
+    OperatorState::of(leases.ok().map(Vec::from_iter).as_deref(), now())
 }
 
 /// Finds the VMs and pods that answer to the target. `snapshot` has the VMs, but no pod's address.

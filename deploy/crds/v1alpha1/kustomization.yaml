@@ -1,4 +1,4 @@
-# One generation of the API: its CRDs, and the flag that serves them.
+# One API version: its CRDs, and the flag that selects them.
 # crds.yaml is the output of `peerkeeper crds --api v1alpha1`.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
@@ -11,3 +11,12 @@ patches:
       - op: add
         path: /spec/template/spec/containers/0/args/-
         value: --api=v1alpha1
+  # Deleting a CRD deletes every resource of its kind.
+  - target:
+      kind: CustomResourceDefinition
+    patch: |
+      kind: CustomResourceDefinition
+      metadata:
+        name: all
+        annotations:
+          argocd.argoproj.io/sync-options: Prune=false,Delete=false

@@ -3,6 +3,8 @@ apiVersion: networking.openshift.io/v1alpha1
 kind: CUDNBgpConfig
 metadata:
   name: cluster
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=confirm,Delete=confirm
 spec:
   routerNodeSelector:
     bgp_router: "true"

@@ -3,6 +3,8 @@ apiVersion: networking.openshift.io/v1beta1
 kind: BGPCloudConfiguration
 metadata:
   name: cluster
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=confirm,Delete=confirm
 spec:
   platform: AWS
   routerNodeSelector:

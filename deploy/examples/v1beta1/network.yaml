@@ -3,6 +3,8 @@ apiVersion: v1
 kind: Namespace
 metadata:
   name: prod
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=confirm,Delete=confirm
   labels:
     # OpenShift accepts this label only when the namespace is created.
     k8s.ovn.org/primary-user-defined-network: ""

@@ -4,7 +4,7 @@ kind: Kustomization
 resources:
   - ../../base
 
-# Set the generation: v1alpha1 (CUDNBgpConfig) or v1beta1 (BGPCloudConfiguration).
+# Set the API version: v1alpha1 (CUDNBgpConfig) or v1beta1 (BGPCloudConfiguration).
 components:
   - ../../crds/v1alpha1
 

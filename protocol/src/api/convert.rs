@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use serde_json::{Map, Value, json};
 
 use super::{ApiVersion, Invalid, REGION, RoutingSpec};
-use crate::{runtime::Source, text::clip};
+use crate::{object::ObjectKey, runtime::Source, text::clip};
 
 const GROUP: &str = "networking.openshift.io/";
 const TOP_LEVEL: [&str; 5] = ["apiVersion", "kind", "metadata", "spec", "status"];
@@ -41,6 +41,14 @@ pub struct Resource {
 static CRDS: LazyLock<[Value; 2]> = LazyLock::new(|| ApiVersion::ALL.map(|api| json!(api.crds())));
 
 impl Resource {
+    pub fn key(&self) -> ObjectKey {
+        self.source.key(&self.name)
+    }
+
+    pub fn is_configuration(&self) -> bool {
+        self.source.kind == self.api.names().config_kind
+    }
+
     /// `None` for a manifest of another kind.
     pub fn read(manifest: &Value) -> Result<Option<Self>, Invalid> {
         let kinds = ApiVersion::ALL.into_iter().flat_map(|api| {
@@ -187,7 +195,7 @@ fn conforms(path: &str, value: &Value, schema: &Value) -> Result<(), Invalid> {
 /// The v1beta1 manifest that means the same.
 pub fn convert(resource: &Resource) -> Result<Value, Invalid> {
     let (from, to) = (resource.api.names(), ApiVersion::V1beta1.names());
-    let is_config = resource.source.kind == from.config_kind;
+    let is_config = resource.is_configuration();
     let mut manifest = resource.content.clone();
     let annotations =
         json!({"kubectl.kubernetes.io/last-applied-configuration": null, REGION: null});

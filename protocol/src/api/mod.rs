@@ -2,6 +2,7 @@
 
 mod convert;
 mod names;
+mod ranges;
 mod routing;
 mod schema;
 mod spec;
@@ -17,6 +18,8 @@ use serde_json::{Value, json};
 
 pub use convert::{Resource, convert};
 pub use names::*;
+pub use ranges::RangeWarning;
+pub(crate) use schema::is_name_part;
 pub use spec::*;
 
 use crate::{

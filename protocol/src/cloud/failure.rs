@@ -14,6 +14,12 @@ pub enum Action {
 }
 
 impl Action {
+    pub fn is_write(self) -> bool {
+        match self {
+            Self::Aws(action) => action.is_write(),
+        }
+    }
+
     /// Whether the operator works without the right to call it.
     pub fn is_optional(self) -> bool {
         match self {
@@ -61,10 +67,17 @@ impl Failure {
         }
     }
 
-    /// What the user can do about it.
+    /// What can be done about it, where the operator made the call.
     pub fn remedy(&self) -> String {
         match self.action {
             Action::Aws(action) => aws::remedy(action, self.kind()),
+        }
+    }
+
+    /// Likewise, where the call was made with the user's own credentials and not the operator's.
+    pub fn remedy_for_user(&self) -> String {
+        match self.action {
+            Action::Aws(action) => aws::remedy_for_user(action, self.kind()),
         }
     }
 

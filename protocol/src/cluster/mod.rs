@@ -75,6 +75,16 @@ pub const FRR_PODS: Source = Source {
     labels: Some("app=frr-k8s"),
     ..Source::new("v1", "Pod", "pods")
 };
+/// The operator's own pods, for a support bundle. Its kind is made up too.
+pub const OPERATOR_PODS: Source = Source {
+    labels: Some("app.kubernetes.io/name=openshift-bgp-cloud-connector"),
+    ..Source::new("v1", "OperatorPod", "pods")
+};
+/// Events about cluster-scoped objects live in the default namespace.
+pub const EVENTS: Source = Source {
+    namespace: Some("default"),
+    ..Source::new("v1", "Event", "events")
+};
 pub const SESSIONS: Source = Source {
     namespace: Some(FRR_NAMESPACE),
     ..Source::new(FRR_API, "BGPSessionState", "bgpsessionstates")

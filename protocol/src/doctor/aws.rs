@@ -14,6 +14,7 @@ use crate::{
     },
     model::Inspection,
     status::Cause,
+    text::few,
 };
 
 /// A call to be made with DryRun.
@@ -119,7 +120,7 @@ impl Evidence {
                 checks.push(Check::unanswered(
                     "route servers",
                     why,
-                    "Mend what is reported above.",
+                    "Fix what is reported above.",
                 ));
             }
         }
@@ -136,14 +137,33 @@ impl Evidence {
                 "credentials",
                 Outcome::Fail,
                 failure,
-                &failure.remedy(),
+                &failure.remedy_for_user(),
             )];
         }
         if let Some(failure) = self.dry_runs.iter().find(|failure| failure.is_unanswered()) {
-            return vec![Check::unanswered("credentials", failure, &failure.remedy())];
+            return vec![Check::unanswered(
+                "credentials",
+                failure,
+                &failure.remedy_for_user(),
+            )];
         }
         let mut checks = vec![Check::pass("credentials", "EC2 accepts them")];
-        checks.extend(self.dry_runs.iter().map(action_check));
+        let (writes, reads): (Vec<_>, Vec<_>) = self
+            .dry_runs
+            .iter()
+            .partition(|answer| answer.action.is_write());
+        checks.extend(reads.into_iter().map(action_check));
+        if writes.iter().all(|answer| answer.is_denied()) {
+            let detail = format!(
+                "these credentials are read-only, so {} were not checked",
+                few(writes.iter().map(|answer| answer.action), ", ")
+            );
+            let remedy =
+                "If they are the operator's, allow those actions. If not, run doctor in its pod.";
+            checks.push(Check::new("EC2 writes", Outcome::Warn, detail, remedy));
+        } else {
+            checks.extend(writes.into_iter().map(action_check));
+        }
         checks
     }
 
@@ -181,7 +201,11 @@ impl Evidence {
                 .persists_routes
                 .then_some("on, so routes to dead nodes outlive their sessions");
             let check = Check::pass(&format!("persist-routes of {id}"), "off");
-            checks.push(check.unless(persists, Outcome::Warn, "Disable it on the route server."));
+            checks.push(check.unless(
+                persists,
+                Outcome::Warn,
+                "Disable it on the route server, unless you rely on it.",
+            ));
         }
         checks
     }
@@ -189,6 +213,8 @@ impl Evidence {
 
 fn action_check(answer: &Failure) -> Check {
     let name = format!("ec2:{}", answer.action);
+    let remedy =
+        format!("Allow {name} for the credentials that doctor ran with, and for the operator's.");
     if answer.code == "DryRunOperation" {
         Check::pass(&name, "allowed")
     } else if !answer.is_denied() {
@@ -205,9 +231,9 @@ fn action_check(answer: &Failure) -> Check {
         } else {
             "denied; it is optional, and only lets routes be seen"
         };
-        Check::new(&name, Outcome::Warn, detail, &answer.remedy())
+        Check::new(&name, Outcome::Warn, detail, &remedy)
     } else {
-        Check::new(&name, Outcome::Fail, "denied", &answer.remedy())
+        Check::new(&name, Outcome::Fail, "denied", &remedy)
     }
 }
 
@@ -220,7 +246,7 @@ fn attachment_check(
     match count {
         Ok(1..) => Check::pass(name, "in place"),
         Err(failure) if failure.kind() != FailureKind::NotAttached => {
-            Check::new(name, Outcome::Unknown, failure, &failure.remedy())
+            Check::new(name, Outcome::Unknown, failure, &failure.remedy_for_user())
         }
         Ok(0) | Err(_) => Check::new(name, Outcome::Fail, if_none, remedy),
     }

@@ -2,9 +2,8 @@
 
 pub mod aws;
 mod check;
+mod resources;
 mod rights;
-
-use std::collections::BTreeMap;
 
 pub use check::{Check, Outcome};
 pub use rights::{Right, rights};
@@ -15,6 +14,7 @@ use crate::{
     bgp::Asn,
     cloud::Topology,
     cluster::{ADVERTISEMENTS, CUDNS, FRR_CONFIGURATIONS, NETWORK},
+    diagnosis::{Change, OperatorState, unseen_kinds},
     model::Inspection,
     operator::config::Risk,
     runtime::{Availability, Source},
@@ -24,12 +24,17 @@ use crate::{
 
 pub struct Evidence<'a> {
     pub api: ApiVersion,
-    /// The kinds that could not be listed.
-    pub unlisted: &'a BTreeMap<String, Availability>,
+    pub change: &'a Change,
+    pub operator: &'a OperatorState,
+    /// The cluster without the change.
+    pub current: &'a Inspection,
+    /// Whether the user said that the reviewed identity is the operator's.
+    pub is_operator: bool,
     /// Each with whether it is granted, or `None` if the API server would not say.
     pub rights: Vec<(Right, Option<bool>)>,
     /// `None`: there is no configuration.
     pub spec: Option<Result<ConfigSpec, Invalid>>,
+    /// The cluster with the change.
     pub inspection: &'a Inspection,
     pub cloud: Option<CloudEvidence>,
 }
@@ -41,11 +46,17 @@ pub enum CloudEvidence {
 impl Evidence<'_> {
     pub fn checks(&self) -> Vec<Check> {
         let mut checks = self.crds();
-        checks.push(rights::check(&self.rights));
+        checks.push(rights::check(&self.rights, self.is_operator));
         if let Some(unreadable) = self.unreadable_kinds() {
             checks.push(unreadable);
             return checks;
         }
+        checks.push(resources::operator(self.current, self.operator));
+        checks.push(resources::resources(
+            self.change,
+            self.current,
+            self.inspection,
+        ));
         let spec = match self.usable_spec() {
             Ok(spec) => spec,
             Err(check) => {
@@ -87,23 +98,24 @@ impl Evidence<'_> {
             .unless(
                 matching(|cause| matches!(cause, HostRouteCause::Unreadable(_))),
                 Outcome::Fail,
-                "Apply deploy/base/rbac.yaml.",
+                rights::REMEDY,
             );
         Some(check)
     }
 
     fn crds(&self) -> Vec<Check> {
         let missing = |sources: [Source; 2]| {
-            let is_missing =
-                |source: &Source| self.unlisted.get(source.kind) == Some(&Availability::Missing);
+            let is_missing = |source: &Source| {
+                self.current.cluster().unlisted.get(source.kind) == Some(&Availability::Missing)
+            };
             sources
                 .into_iter()
                 .filter(is_missing)
-                .map(|source| format!("{} is not served", source.kind))
+                .map(|source| format!("{} is not installed", source.kind))
         };
         let names = self.api.names();
         vec![
-            Check::pass("peerkeeper CRDs", &format!("{} is served", self.api)).unless(
+            Check::pass("peerkeeper CRDs", &format!("{} is installed", self.api)).unless(
                 missing([names.configs(), names.routings()]),
                 Outcome::Fail,
                 &format!(
@@ -119,24 +131,18 @@ impl Evidence<'_> {
             Check::pass("FRR CRDs", "FRR and route advertisements are there").unless(
                 missing([FRR_CONFIGURATIONS, ADVERTISEMENTS]),
                 Outcome::Warn,
-                "None is needed: they appear once the operator has enabled FRR.",
+                "Nothing to do: they appear once the operator has enabled FRR.",
             ),
         ]
     }
 
+    /// The later checks would fail for what was only not read.
     fn unreadable_kinds(&self) -> Option<Check> {
-        let mut unreadable = Vec::new();
-        for (kind, availability) in self.unlisted {
-            let hides_the_spec = self.spec.is_none() && kind == self.api.names().config_kind;
-            if let Availability::Failing(why) = availability {
-                unreadable.push(format!("{kind}: {why}"));
-            } else if *availability == Availability::Forbidden && hides_the_spec {
-                unreadable.push(format!("{kind}: this identity may not list it"));
-            }
-        }
-        let detail = few(&unreadable, "; ");
-        (!unreadable.is_empty())
-            .then(|| Check::unanswered("reading the cluster", detail, "Try again."))
+        let unseen = unseen_kinds(self.inspection)
+            .into_iter()
+            .filter(|unseen| unseen.is_essential);
+        let detail = few(unseen.map(|unseen| unseen.what), " ");
+        (!detail.is_empty()).then(|| Check::unanswered("reading the cluster", detail, ""))
     }
 
     fn usable_spec(&self) -> Result<&ConfigSpec, Check> {
@@ -181,7 +187,7 @@ impl Evidence<'_> {
         }
         let routers = Check::pass(
             "router nodes",
-            &format!("{} can be served", peering.routers.len()),
+            &format!("{} can peer", peering.routers.len()),
         );
         let mut checks = vec![routers.unless(
             unfit,

@@ -4,10 +4,11 @@ use super::check::{Check, Outcome};
 use crate::{
     ApiVersion,
     cluster::{
-        ADVERTISEMENTS, CRDS, CUDNS, FRR_CONFIGURATIONS, NODE_STATES, SESSIONS, WORKLOADS, crd_of,
+        ADVERTISEMENTS, CRDS, CUDNS, EVENTS, FRR_CONFIGURATIONS, NODE_STATES, SESSIONS, WORKLOADS,
+        crd_of,
     },
     lease::LEASE_NAME,
-    operator::{Input, Reading, inputs},
+    operator::{Input, Reading, history::CONFIG_MAPS, inputs},
     runtime::Source,
 };
 
@@ -39,8 +40,9 @@ pub fn rights(api: ApiVersion, namespace: &str) -> Vec<Right> {
         ..leases
     };
     let mut rights = vec![
-        optional(Source::new("v1", "Event", "events"), "default", "create"),
+        optional(EVENTS, "default", "create"),
         optional(leases, namespace, "create"),
+        optional(CONFIG_MAPS, namespace, "create"),
         optional(our_lease, namespace, "get"),
         optional(our_lease, namespace, "update"),
     ];
@@ -91,10 +93,12 @@ fn rights_on(api: ApiVersion, input: &Input) -> Vec<Right> {
     rights
 }
 
+/// Applying deploy/base/rbac.yaml alone would take an overlay's IAM role off the ServiceAccount.
+pub(super) const REMEDY: &str =
+    "If this is the operator's identity, apply the overlay that you installed it with again.";
+
 /// Takes each right with whether it is granted, or `None` if the API server would not say.
-pub(super) fn check(reviews: &[(Right, Option<bool>)]) -> Check {
-    const REMEDY: &str =
-        "Apply deploy/base/rbac.yaml, and run doctor as the operator's ServiceAccount (--as).";
+pub(super) fn check(reviews: &[(Right, Option<bool>)], is_operator: bool) -> Check {
     let denied = |optional: bool| {
         let lacking = reviews
             .iter()
@@ -113,7 +117,17 @@ pub(super) fn check(reviews: &[(Right, Option<bool>)]) -> Check {
         "this identity has every right that the operator needs",
     );
     let required = denied(false);
-    if !required.is_empty() {
+    let is_read_only = reviews.iter().all(|(right, allowed)| {
+        right.optional || matches!(right.verb, "get" | "list" | "watch") || *allowed == Some(false)
+    });
+    if is_read_only && !is_operator {
+        Check::new(
+            "RBAC",
+            Outcome::Unknown,
+            "this identity is read-only, so the operator's rights were not checked",
+            "To check them, add --as system:serviceaccount:NAMESPACE:NAME.",
+        )
+    } else if !required.is_empty() {
         all_granted.unless(required, Outcome::Fail, REMEDY)
     } else if reviews.iter().any(|(_, allowed)| allowed.is_none()) {
         Check::unanswered("RBAC", "access reviews were not answered", "Try again.")

@@ -31,6 +31,11 @@ pub struct Holder {
 }
 
 impl Holder {
+    /// Its identity, unless the Lease has expired by our clock. No election may rest on this.
+    pub fn identity_at(&self, now: Time) -> Option<&str> {
+        (now <= self.renewed? + self.duration).then_some(&self.identity)
+    }
+
     /// `None` for a Lease that has been released.
     pub fn read(text: &str) -> serde_json::Result<Option<Self>> {
         let lease: Lease = serde_json::from_str(text)?;

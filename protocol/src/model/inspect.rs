@@ -34,6 +34,8 @@ pub struct Inspection {
     pub peering: config::Overview,
     pub topology: Option<Topology>,
     pub networks: Vec<networks::Overview>,
+    /// The networks that are advertised without a routing, with their subnets.
+    pub orphans: Vec<(ObjectKey, Vec<IpNet>)>,
     /// `None` if the cloud's routes were not read.
     pub routes: Option<Routes>,
     pub host_routes: Vec<HostRoute>,
@@ -45,11 +47,24 @@ pub struct Inspection {
     pub problems: Vec<(ObjectKey, Problem)>,
     /// Why reads of the cloud failed, if any did.
     pub failed_reads: BTreeSet<Failure>,
+    /// The kinds that the machines followed.
+    pub(crate) watched: BTreeSet<String>,
+    reads: Vec<Read>,
     pub(super) world: World,
     pub(super) settings: Settings,
 }
 
 type Read = (Query, Option<String>, Result<Page, CloudError>);
+
+fn earlier_reply(
+    reads: &[Read],
+    query: &Query,
+    token: Option<&str>,
+) -> Option<Result<Page, CloudError>> {
+    let mut reads = reads.iter();
+    let (.., reply) = reads.find(|(asked, page, _)| asked == query && page.as_deref() == token)?;
+    Some(reply.clone())
+}
 
 /// Withholds every write, and reads each page of the live cloud only once.
 struct ReadOnly<'a> {
@@ -77,12 +92,8 @@ impl Faults for ReadOnly<'_> {
         query: &Query,
         token: Option<&str>,
     ) -> Result<Page, CloudError> {
-        if let Some((.., reply)) = self
-            .reads
-            .iter()
-            .find(|(asked, page, _)| asked == query && page.as_deref() == token)
-        {
-            return reply.clone();
+        if let Some(reply) = earlier_reply(&self.reads, query, token) {
+            return reply;
         }
         // Bad credentials or an unreachable EC2 fail every call, so do not wait for each one.
         let is_fatal = |error: &&CloudError| {
@@ -165,10 +176,12 @@ impl Inspection {
         harness.start(false);
         harness.run_for(INSPECTION_TIME);
 
-        let (networks, routes): (Vec<_>, _) = match harness.actor(&Address::Networks) {
-            Some(Actor::Networks(networks)) => {
-                (networks.overview().collect(), networks.routes().cloned())
-            }
+        let (networks, orphans, routes): (Vec<_>, _, _) = match harness.actor(&Address::Networks) {
+            Some(Actor::Networks(networks)) => (
+                networks.overview().collect(),
+                networks.orphans().collect(),
+                networks.routes().cloned(),
+            ),
             _ => Default::default(),
         };
         let host_routes = match harness.actor(&Address::HostRoutes) {
@@ -188,9 +201,11 @@ impl Inspection {
             _ => Default::default(),
         };
         let problems = problems(&harness, settings.api);
+        let watched = harness.watched();
         let (mut world, mut failed_reads) = (harness.world, BTreeSet::new());
         world.ec2 = Ec2::default();
-        for (query, _, reply) in harness.faults.reads {
+        let reads = harness.faults.reads;
+        for (query, _, reply) in reads.clone() {
             match reply {
                 Ok(page) => page.rows.into_iter().for_each(|row| world.ec2.import(row)),
                 Err(error) => {
@@ -203,6 +218,9 @@ impl Inspection {
             peering,
             topology,
             networks,
+            orphans,
+            watched,
+            reads,
             routes,
             host_routes,
             forwarding,
@@ -214,11 +232,23 @@ impl Inspection {
         }
     }
 
-    pub(crate) fn api(&self) -> ApiVersion {
+    /// Inspects another state of the cluster. What this inspection read of the cloud is not read again.
+    pub fn of_cluster(&self, cluster: ApiServer, reader: Reader) -> Self {
+        let world = World {
+            now: self.settings.started,
+            api: cluster,
+            ..World::default()
+        };
+        Self::of(world, self.settings.clone(), &mut |region, query, token| {
+            earlier_reply(&self.reads, query, token).unwrap_or_else(|| reader(region, query, token))
+        })
+    }
+
+    pub fn api(&self) -> ApiVersion {
         self.settings.api
     }
 
-    pub(crate) fn cluster(&self) -> &ApiServer {
+    pub fn cluster(&self) -> &ApiServer {
         &self.world.api
     }
 

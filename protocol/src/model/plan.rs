@@ -1,6 +1,10 @@
 //! Runs the state machines on a copy of a live cluster, and records each write with what it costs.
 
-use std::{collections::BTreeSet, net::IpAddr, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::{IpAddr, Ipv4Addr},
+    time::Duration,
+};
 
 use ipnet::IpNet;
 use serde::Serialize;
@@ -11,9 +15,9 @@ use super::{
 use crate::{
     ApiVersion, Time,
     cloud::{self, PeerId, aws::Write},
-    cluster::{ADVERTISEMENTS, FRR_CONFIGURATIONS, NETWORK, NodeName},
+    cluster::{ADVERTISEMENTS, FRR_CONFIGURATIONS, Fact, NETWORK, NODES, NodeName},
     object::{ObjectKey, Request},
-    operator::{CloudWrite, explain},
+    operator::{CloudWrite, explain, messages::WriteReason},
     status::Problem,
     text::printable,
 };
@@ -71,6 +75,8 @@ struct PlanRecorder {
     /// Peers with a live session that the model cannot see, because no spec names their endpoint
     /// any more.
     unmodelled_peers: BTreeSet<PeerId>,
+    /// The nodes that are not routers, by address. A writer knows only the routers' names.
+    former_routers: BTreeMap<Ipv4Addr, NodeName>,
 }
 
 impl PlanRecorder {
@@ -122,7 +128,18 @@ impl Faults for PlanRecorder {
                 ("disable-source-dest-check", interface.to_string())
             }
         };
-        self.begin_step(action, &target, &order.why.to_string());
+        let reason = match (write, &order.why) {
+            (Write::DeletePeer { address, .. }, WriteReason::Unwanted(None)) => self
+                .former_routers
+                .get(address)
+                .map(|node| format!("{node} no longer matches spec.routerNodeSelector")),
+            _ => None,
+        };
+        self.begin_step(
+            action,
+            &target,
+            &reason.unwrap_or_else(|| order.why.to_string()),
+        );
         if let (Write::DeletePeer { peer, .. }, Some(step)) = (write, &mut self.pending) {
             step.drops_session = self.unmodelled_peers.contains(peer);
             self.note_state(world);
@@ -175,6 +192,7 @@ impl Inspection {
                 before: None,
                 last_write: began,
                 unmodelled_peers,
+                former_routers: self.other_nodes(),
             },
         );
         harness.start(false);
@@ -192,6 +210,30 @@ impl Inspection {
             steps: harness.faults.steps,
             problems,
         }
+    }
+
+    /// It is empty if the configuration is being deleted, since every peer then goes for that reason.
+    fn other_nodes(&self) -> BTreeMap<Ipv4Addr, NodeName> {
+        let peering = &self.peering;
+        let routers: BTreeSet<&str> = peering
+            .routers
+            .iter()
+            .map(|router| router.name.as_str())
+            .collect();
+        let mut nodes = BTreeMap::new();
+        for (key, fact) in self.cluster().facts_of(NODES.kind) {
+            if let Fact::Node(node) = fact
+                && !routers.contains(key.name())
+                && !peering.is_deleting
+            {
+                nodes.extend(
+                    node.addresses
+                        .iter()
+                        .map(|address| (*address, key.name().into())),
+                );
+            }
+        }
+        nodes
     }
 
     fn unreachable(&self, steps: &[Step], at_the_end: &Announcers) -> Vec<Unreachable> {

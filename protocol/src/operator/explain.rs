@@ -84,13 +84,13 @@ impl fmt::Display for HostRouteChange {
         match (added.is_empty(), withdrawn.is_empty()) {
             (true, true) => write!(
                 f,
-                "the host routes of {node} are to have the settings of its sessions"
+                "the host routes of {node} get the settings of its sessions"
             ),
-            (false, true) => write!(f, "{node} is to announce the host routes to {added}"),
-            (true, false) => write!(f, "{node} is to withdraw the host routes to {withdrawn}"),
+            (false, true) => write!(f, "{node} announces the host routes to {added}"),
+            (true, false) => write!(f, "{node} withdraws the host routes to {withdrawn}"),
             (false, false) => write!(
                 f,
-                "{node} is to announce the host routes to {added}, and withdraw those to {withdrawn}"
+                "{node} announces the host routes to {added}, and withdraws those to {withdrawn}"
             ),
         }
     }
@@ -107,14 +107,17 @@ fn explain_any(
         Request::Merge(patch) => ("update", why_update(key, patch.value(), stored)),
         Request::Delete(_) => ("delete", why_delete(key).into()),
         Request::Finalize(_) if stored.is_some_and(|stored| stored.deleting) => {
-            ("release", "nothing of it is left to remove".into())
+            ("remove the finalizer of", "its cleanup is done".into())
         }
         Request::Finalize(_) => (
             "put the finalizer on",
-            "nothing may be made for it until then".into(),
+            "the finalizer must be there before anything is created".into(),
         ),
-        Request::TrimStatus(_) => ("tidy the status of", "some of it no longer applies".into()),
-        Request::ApplyStatus(body) => ("report on", describe_status(&body.value()["status"])),
+        Request::TrimStatus(_) => ("trim the status of", "some of it no longer applies".into()),
+        Request::ApplyStatus(body) => (
+            "set the status of",
+            describe_status(&body.value()["status"]),
+        ),
     })
 }
 
@@ -167,7 +170,7 @@ fn why_delete(key: &ObjectKey) -> &'static str {
     } else if key.kind() == ADVERTISEMENTS.kind && network_ref::is_name(key.name()) {
         "its routing is being deleted, or its network has gone or opted out"
     } else if key.kind() == ADVERTISEMENTS.kind {
-        "no network of ours needs it"
+        "no network is left to advertise"
     } else if key.kind() == FRR_CONFIGURATIONS.kind {
         "no node needs it any more"
     } else {
@@ -190,13 +193,13 @@ fn describe_frr(content: &Value) -> String {
     let labels = router.selector.match_labels.iter();
     let nodes = few(labels.map(|(key, value)| format!("{key}={value}")), ",");
     let nodes = match spec.pointer("/nodeSelector/matchExpressions/0") {
-        None => format!("nodes with {nodes} are"),
+        None => format!("nodes with {nodes}"),
         Some(expression) => {
             let names = few(items(&expression["values"]).filter_map(Value::as_str), ", ");
             match expression["operator"].as_str() {
-                Some("In") => format!("only {names} are still"),
-                Some("NotIn") => format!("nodes with {nodes} other than {names} are"),
-                Some(_) | None => "no node is any longer".to_owned(),
+                Some("In") => format!("only {names} still"),
+                Some("NotIn") => format!("nodes with {nodes} other than {names}"),
+                Some(_) | None => return "it selects no node any more".to_owned(),
             }
         }
     };
@@ -218,9 +221,9 @@ fn describe_frr(content: &Value) -> String {
         format!(", with a hold time of {hold}")
     });
     let drained = if content["metadata"]["labels"][frr::ADVERTISED_LABEL] == "false" {
-        ", and to announce nothing"
+        ", and announce nothing"
     } else {
         ""
     };
-    format!("{nodes} to peer with {neighbors}{asn}{bfd}{hold_time}{drained}")
+    format!("{nodes} peer with {neighbors}{asn}{bfd}{hold_time}{drained}")
 }

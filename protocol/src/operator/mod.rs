@@ -10,7 +10,7 @@ mod event_recorder;
 mod explain;
 mod finalizer_grace;
 mod forwarding;
-mod history;
+pub mod history;
 pub mod host_routes;
 mod inputs;
 mod live_reads;
@@ -20,12 +20,13 @@ mod peer_sync;
 mod resource;
 #[cfg(test)]
 mod samples;
+mod series;
 mod settings;
 mod workloads;
 
 pub use actor::Actor;
 pub use explain::explain;
-pub use history::{Entry, EntryKind, History};
 pub use inputs::{Input, Reading, inputs};
 pub use messages::{Address, CloudWrite, Command, Event};
+pub use series::Series;
 pub use settings::Settings;

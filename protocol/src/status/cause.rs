@@ -6,13 +6,14 @@ use ipnet::IpNet;
 
 use super::{HostRouteCause, ReferenceCause, reason::Reason};
 use crate::{
-    api::{Invalid, NetworkName},
+    api::{Invalid, NetworkName, RangeWarning},
     bgp::{Asn, Liveness},
     cloud::{
         Failure, FailureKind, InstanceId, Location, PeerId, PeerSetId, Route, RouteServerId,
         RouteTableId, SubnetId, Zone,
     },
     cluster::{NodeName, ovn::Reserved},
+    labels::Labels,
     object::ObjectKey,
 };
 
@@ -124,7 +125,8 @@ pub enum Cause {
     DrainHeld(Vec<NodeName>),
     Draining(Vec<NodeName>),
     ReloadFailed(Vec<(NodeName, String)>),
-    NoRouterNodes,
+    /// No node has these labels and is in a group.
+    NoRouterNodes(Labels),
     Ungrouped(Vec<NodeName>),
     Ineligible(Vec<(NodeName, Ineligible)>),
     CallFailed(Failure, Vec<String>),
@@ -154,6 +156,7 @@ pub enum Cause {
     NoConfiguration,
     NotApplied,
     InvalidNetwork(Invalid),
+    DoubtfulRange(RangeWarning),
     Duplicate(NetworkName, String),
     Overlap(IpNet, IpNet, Overlapped),
     NoNamespace(NetworkName),
@@ -234,11 +237,11 @@ impl Cause {
             Self::OvnRestarting => Reason::WaitingForOVN,
             Self::RouteRejected(..) | Self::SubnetNotRouted(_) => Reason::Installed,
             Self::NoNeighbor(_) => Reason::NoNeighborForFamily,
-            Self::WideAdvertisement(_) => Reason::Created,
+            Self::WideAdvertisement(_) | Self::DoubtfulRange(_) => Reason::Created,
             Self::NodesNotForwarding(_) => Reason::NodeNotForwarding,
             Self::UsedByPods(..) => Reason::NetworkInUse,
             Self::ReloadFailed(_) => Reason::ReloadFailed,
-            Self::NoRouterNodes | Self::SelectorHeld => Reason::NoRouterNodes,
+            Self::NoRouterNodes(_) | Self::SelectorHeld => Reason::NoRouterNodes,
             Self::Ungrouped(_) => Reason::Complete,
             Self::Ineligible(_) => Reason::NodesIncomplete,
             Self::CallFailed(..) | Self::PeersFailed(_) => Reason::CloudReconcileFailed,

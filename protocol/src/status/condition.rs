@@ -2,8 +2,6 @@
 
 use std::cmp::Reverse;
 
-use strum::IntoEnumIterator;
-
 use super::{
     cause::Cause,
     reason::{Reason, Severity, Topic},
@@ -149,8 +147,7 @@ impl Subject {
         if self.stored.is_degraded_by(&stored.reason) {
             return Severity::Failed;
         }
-        Reason::iter()
-            .find(|reason| reason.spelt(self.names) == stored.reason)
+        Reason::parse(self.names, &stored.reason)
             .map(Reason::severity)
             .filter(|severity| *severity > Severity::Fine)
             .unwrap_or(Severity::Failed)

@@ -75,11 +75,11 @@ impl Display for HostRouteCause {
             ),
             Self::NoRoom => write!(
                 f,
-                "A route server holds {ROUTES_PER_SERVER} routes, and the rest are taken or kept for subnets."
+                "A route server takes {ROUTES_PER_SERVER} routes, and the rest are taken or kept for subnets."
             ),
             Self::SilentNodes(nodes, has_more) => write!(
                 f,
-                "VMs run on nodes that announce none, because they are no routers, are drained or are taking new BGP settings: {}{}.",
+                "VMs run on nodes that announce none, because they are not routers, are drained or are taking new BGP settings: {}{}.",
                 few(nodes, ", "),
                 if *has_more { " and more" } else { "" }
             ),

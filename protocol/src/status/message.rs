@@ -99,8 +99,8 @@ fn fine(reason: Reason) -> &'static str {
         Reason::Patched => "FRR and route advertisements are enabled.",
         Reason::Ready => "frr-k8s is running.",
         Reason::Discovered => "The route servers and their endpoints are known.",
-        Reason::Applied => "The FRRConfigurations are as wanted.",
-        Reason::Complete => "Every router node can be served.",
+        Reason::Applied => "The FRRConfigurations are up to date.",
+        Reason::Complete => "Every router node can peer.",
         Reason::Reconciled => "Every peer is available, and every router node can forward.",
         Reason::Established => "Every BGP session is up.",
         Reason::Resolved => "The network exists, and has opted in.",
@@ -146,23 +146,23 @@ impl Display for Cause {
             Self::Fine(reason) => f.write_str(fine(*reason)),
             Self::NotRead(what, None) => write!(f, "Still reading {what}."),
             Self::NotRead(what, Some(why)) => write!(f, "Cannot read {what}: {why}"),
-            Self::Paused => write!(f, "Changes are held back by the annotation {PAUSED}. Remove it to go on."),
+            Self::Paused => write!(f, "Changes are paused by the annotation {PAUSED}. Remove it to go on."),
             Self::WriteFailed(_, key, why) => write!(f, "Cannot write {} {}: {why}", key.kind(), key.name()),
             Self::Applying(names) => write!(f, "Writing {}.", list(names)),
 
-            Self::InvalidName => f.write_str("Only the configuration named \"cluster\" is served. Delete this one."),
+            Self::InvalidName => f.write_str("Only the configuration named \"cluster\" is used, and this one is ignored. Rename it."),
             Self::InvalidSpec(invalid) | Self::InvalidNetwork(invalid) => write!(f, "{invalid}. Nothing is changed until that is corrected."),
             Self::Unsupported(platform) => write!(f, "peerkeeper does not support {platform}, and changes nothing here. Use bgp-cloud-connector."),
             Self::NoNetworkOperator => f.write_str("Network.operator.openshift.io/cluster does not exist. peerkeeper needs OpenShift with OVN-Kubernetes."),
             Self::NoFrrPod { unmanaged: true } => f.write_str("No frr-k8s pod runs, and the network operator is Unmanaged. Set its managementState to Managed."),
             Self::NoFrrPod { .. } => write!(f, "No frr-k8s pod runs in {FRR_NAMESPACE} yet. If that lasts, check `oc get clusteroperator network`."),
             Self::PodsUnreadable(why) => write!(f, "Cannot list the pods in {FRR_NAMESPACE}: {why}"),
-            Self::NotServed(_, kind) => write!(f, "The cluster does not serve {kind} yet. If that lasts, check `oc get clusteroperator network`."),
+            Self::NotServed(_, kind) => write!(f, "The CRD of {kind} is not installed yet. If that lasts, check `oc get clusteroperator network`."),
             Self::NoClusterId => f.write_str("Infrastructure/cluster gives no infrastructureName to tag peers with. Pass --cluster-id."),
-            Self::LocationChanged(region) => write!(f, "Peers of ours remain in {region}. Restore that region, or remove spec.aws until they are gone. To leave them there, remove the annotation {REGION}."),
+            Self::LocationChanged(region) => write!(f, "Peers of ours remain in {region}. Restore that region. Or delete those peers by removing spec.aws for a while, or leave them by removing the annotation {REGION}."),
             Self::Discovery(failure) => write!(f, "{failure}. {}", failure.remedy()),
-            Self::ServersMissing(ids) => write!(f, "The region has no route server {}. Correct spec.aws; nothing is removed meanwhile.", list(ids)),
-            Self::SameAsn(asn) => write!(f, "The local ASN {asn} equals the remote ASN. Choose another spec.bgp.localASN; nothing is changed meanwhile."),
+            Self::ServersMissing(ids) => write!(f, "The region has no route server {}. Correct spec.aws. Nothing is deleted until then.", list(ids)),
+            Self::SameAsn(asn) => write!(f, "The local ASN {asn} equals the remote ASN. Choose another spec.bgp.localASN. Nothing is changed until then."),
             Self::ClashingGroups { first, second, node, neighbor } => {
                 write!(f, "Groups {first} and {second} both select {node} and disagree about {neighbor}. Make them agree, or narrow a selector.")
             }
@@ -179,7 +179,7 @@ impl Display for Cause {
             Self::RolloutUnobservable => f.write_str("The new BGP settings wait, because sessions cannot be seen. Let the operator read BGPSessionStates."),
             Self::ClashingObjects(nodes) => {
                 let nodes = list(nodes.iter().map(|(node, object)| format!("{object} on {node}")));
-                write!(f, "The new BGP settings clash with FRRConfiguration {nodes}. Make them agree; those nodes keep their settings meanwhile.")
+                write!(f, "The new BGP settings clash with FRRConfiguration {nodes}. Make them agree. Those nodes keep their settings until then.")
             }
             Self::NotLoaded(nodes) => write!(f, "Waiting for FRR to load its new configuration on {}.", list(nodes)),
             Self::OvnRestarting => f.write_str("OVN is restarting on the nodes to enable route advertisements. See `oc get clusteroperator network`."),
@@ -193,7 +193,7 @@ impl Display for Cause {
             Self::DrainBlocked(nodes) => write!(f, "{} cannot be drained until another node is seen to announce every network in its place.", list(nodes)),
             Self::DrainHeld(nodes) => write!(f, "{} cannot be drained while the configuration is paused, or has a mistake that keeps its FRRConfigurations as they are.", list(nodes)),
             Self::Draining(nodes) => write!(f, "Draining {}. If that lasts, check that OVN accepts the RouteAdvertisements, and which FRRConfigurations it copies for the node.", list(nodes)),
-            Self::NodesNotReady(nodes) => write!(f, "BGP is down, or cannot be believed, on nodes that are not Ready: {}.", list(nodes)),
+            Self::NodesNotReady(nodes) => write!(f, "These router nodes are not Ready, so their BGP sessions count as down: {}.", list(nodes)),
             Self::RouteRejected(prefix, tables) => {
                 let tables = few(tables.iter().map(|(table, why)| format!("{table} ({why})")), "; ");
                 write!(f, "Warning: {prefix} is rejected by {tables}, and unreachable from there.")
@@ -213,7 +213,7 @@ impl Display for Cause {
             }
             Self::UsedByPods(pods, has_more) => write!(
                 f,
-                "The network stays, and is routed, while pods use it: {}{}. To undo the deletion, annotate this routing {ORPHAN}=true and apply it again.",
+                "The network stays, and is routed, while pods use it: {}{}. To cancel the deletion, annotate this routing {ORPHAN}=true, wait until it is gone, and apply it again.",
                 pods.join(", "),
                 if *has_more { " and more" } else { "" }
             ),
@@ -222,24 +222,28 @@ impl Display for Cause {
                 let nodes = few(nodes.iter().map(|(node, why)| format!("{node} ({why})")), "; ");
                 write!(f, "FRR did not take its configuration on {nodes}. See that node's FRRNodeState.")
             }
-            Self::NoRouterNodes => f.write_str("No node matches spec.routerNodeSelector and a group. Label the router nodes; nothing is deleted meanwhile."),
+            Self::NoRouterNodes(labels) if labels.is_empty() => f.write_str("No node is in any group of neighbors. Correct the groups' selectors. Nothing is deleted until then."),
+            Self::NoRouterNodes(labels) => {
+                let labels = list(labels.iter().map(|(key, value)| format!("{key}={value}")));
+                write!(f, "No node with the labels {labels} can be a router. Label the router nodes, or correct the selectors. Nothing is deleted until then.")
+            }
             Self::Ungrouped(nodes) => write!(f, "No group selects {}, so no session is expected there.", list(nodes)),
             Self::Ineligible(nodes) => {
                 let nodes = few(nodes.iter().map(|(node, why)| format!("{node} {why}")), "; ");
-                write!(f, "{nodes}. Mend that, or take the router label off; other nodes are served.")
+                write!(f, "{nodes}. Fix that, or use another node as a router. The other nodes are not affected.")
             }
             Self::CallFailed(failure, subjects) if subjects.is_empty() => write!(f, "{failure}. {}", failure.remedy()),
             Self::CallFailed(failure, subjects) => write!(f, "{failure} for {}. {}", list(subjects), failure.remedy()),
             Self::PeersOwnedElsewhere(peers) => {
                 let peers = few(peers.iter().map(|(node, peer, tag)| format!("{peer} of {node} (managed-by={tag})")), "; ");
-                write!(f, "Someone else owns {peers}. Delete that peer, or remove its tag to have it adopted.")
+                write!(f, "Someone else owns {peers}. If that owner no longer uses the peer, remove the tag to have it adopted.")
             }
             Self::PeersFailed(nodes) => write!(f, "AWS marked a peer of {} as failed, and it is being replaced. See its failureReason in EC2.", list(nodes)),
             Self::PeersPending(nodes) => write!(f, "Waiting for the peers of {} to be available.", list(nodes)),
             Self::ForwardingPending(nodes) => write!(f, "Waiting to see SourceDestCheck off on {}.", list(nodes)),
             Self::Replacing(nodes) => write!(
                 f,
-                "Replacing the peers of {}, each once the last is up. If a new session does not come up, the rest stay; undo the edit.",
+                "Replacing the peers of {}, one at a time. If a new session does not come up, this stops there: then undo the edit.",
                 list(nodes)
             ),
             Self::Removing(addresses) => write!(f, "Removing the peers of {}.", list(addresses)),
@@ -254,14 +258,15 @@ impl Display for Cause {
             Self::NoSessionSource => f.write_str("There is no cloud, and BGPSessionState cannot be read, so sessions cannot be seen."),
             Self::RoutingsRemain(names, count) => {
                 let rest = if *count > FEW { format!(" and {} more", count - FEW) } else { String::new() };
-                write!(f, "Everything is kept working until these routings are deleted: {}{rest}.", list(names))
+                write!(f, "This configuration was deleted. BGP keeps working until its last routing is deleted too: {}{rest}. To cancel, annotate it {ORPHAN}=true, wait until it is gone, and apply it again.", list(names))
             }
-            Self::CleaningUp => write!(f, "Removing what was made for it. To leave that in place instead, annotate it {ORPHAN}=true."),
+            Self::CleaningUp => write!(f, "Deleting what was created for it. To leave that in place instead, annotate it {ORPHAN}=true."),
 
             Self::Released => f.write_str("peerkeeper is done with it. Only the finalizers of others keep it."),
             Self::NoConfiguration => f.write_str("There is no configuration named \"cluster\". Create it."),
             Self::NotApplied => f.write_str("The FRRConfigurations are not applied yet. See the status of the configuration."),
-            Self::Duplicate(network, holder) => write!(f, "Routing {holder} holds the network {network}. Delete this routing, and use another name."),
+            Self::DoubtfulRange(warning) => write!(f, "Warning: {warning}"),
+            Self::Duplicate(network, holder) => write!(f, "Routing {holder} owns the network {network}. Delete this routing, or use another network name. If this one replaces {holder}, deleting {holder} hands the network over."),
             Self::Overlap(ours, theirs, what) => write!(f, "{ours} overlaps {theirs} of {what}. Choose another subnet."),
             Self::NoNamespace(network) => write!(
                 f,
@@ -271,7 +276,7 @@ impl Display for Cause {
             ),
             Self::Immutable(network, subnets) => write!(
                 f,
-                "{network} exists with {}, and OVN cannot change a network's name, subnets or topology. Match the spec to it, or delete the network and its pods.",
+                "{network} exists with {}, and OVN cannot change a network's name, subnets or topology. Match the spec to it. For other subnets, add a new network and move the workloads there.",
                 list(subnets)
             ),
             Self::NetworkRefused(why) => write!(f, "OVN refuses the network: {why}"),
@@ -284,13 +289,13 @@ impl Display for Cause {
                 route_remedy(f, route.as_ref())
             }
             Self::RoutesUnreadable(failure) => write!(f, "Routes cannot be seen: {failure}. {}", failure.remedy()),
-            Self::AwaitingRoom => write!(f, "Waiting for host routes to be withdrawn, since a route server holds {ROUTES_PER_SERVER} routes."),
+            Self::AwaitingRoom => write!(f, "Waiting for host routes to be withdrawn, since a route server takes {ROUTES_PER_SERVER} routes."),
             Self::Reference(cause) => cause.fmt(f),
             Self::HostRoutes(cause) => cause.fmt(f),
             Self::NoCloud => f.write_str("Without a cloud, routes cannot be seen."),
             Self::NoIpv4Subnet => f.write_str("Only IPv4 routes are checked, and the network has no IPv4 subnet."),
-            Self::NetworkInUse(network, None) => write!(f, "Waiting for OVN to let {network} go. Delete the pods and VMs that use it."),
-            Self::NetworkInUse(network, Some(why)) => write!(f, "Waiting for OVN to let {network} go. Delete the pods and VMs that use it: {why}"),
+            Self::NetworkInUse(network, None) => write!(f, "{network} is being deleted, and OVN removes it once no pod or VM uses it."),
+            Self::NetworkInUse(network, Some(why)) => write!(f, "{network} is being deleted, and OVN removes it once no pod or VM uses it: {why}"),
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Conditions and their reasons. docs/status.md explains each.
 
 use serde::{Deserialize, Serialize};
+use strum::IntoEnumIterator;
 
 use crate::{api::Names, object::ConditionStatus};
 
@@ -76,6 +77,8 @@ pub(crate) enum Severity {
     Ignored,
     /// It is False, and traffic flows all the same.
     Advisory,
+    /// Traffic flows, and is going to stop unless somebody acts.
+    AtRisk,
     /// Not known yet.
     Unknown,
     InProgress,
@@ -86,14 +89,18 @@ pub(crate) enum Severity {
 
 impl Severity {
     pub fn bars_ready(self) -> bool {
-        self > Self::Advisory
+        self > Self::AtRisk
+    }
+
+    pub fn is_a_problem(self) -> bool {
+        self >= Self::AtRisk
     }
 
     pub fn status(self) -> ConditionStatus {
         match self {
             Self::Fine => ConditionStatus::True,
             Self::Ignored | Self::Unknown => ConditionStatus::Unknown,
-            Self::Advisory | Self::InProgress | Self::Blocked | Self::Failed => {
+            Self::Advisory | Self::AtRisk | Self::InProgress | Self::Blocked | Self::Failed => {
                 ConditionStatus::False
             }
         }
@@ -101,7 +108,7 @@ impl Severity {
 
     pub fn phase(self) -> Phase {
         match self {
-            Self::Fine | Self::Ignored | Self::Advisory => Phase::Ready,
+            Self::Fine | Self::Ignored | Self::Advisory | Self::AtRisk => Phase::Ready,
             Self::Unknown | Self::InProgress => Phase::Configuring,
             Self::Blocked => Phase::Pending,
             Self::Failed => Phase::Degraded,
@@ -189,12 +196,44 @@ impl Reason {
             .map_or(own, |(_, to)| to)
     }
 
+    /// The reason that the API version spells so.
+    pub(crate) fn parse(names: &Names, spelling: &str) -> Option<Self> {
+        Self::iter().find(|reason| reason.spelt(names) == spelling)
+    }
+
+    pub(crate) fn is_a_failure(self) -> bool {
+        self.severity() == Severity::Failed
+    }
+
+    /// Whether only an edit of some manifest can end it.
+    pub(crate) fn is_a_mistake(self) -> bool {
+        use Reason::*;
+        matches!(
+            self,
+            InvalidName
+                | PlatformNotSupported
+                | RouteServerNotFound
+                | ApplyFailed
+                | DuplicateNetwork
+                | SubnetOverlap
+                | InvalidNetwork
+                | NetworkImmutable
+                | NamespaceNotReady
+                | NetworkNotFound
+                | UnsupportedNetwork
+                | ConflictingAdvertisement
+                | OptInRequired
+                | ConflictingSelector
+        )
+    }
+
     pub(crate) fn severity(self) -> Severity {
         use Reason::*;
         match self {
             AsExpected | Patched | Ready | Discovered | Applied | Complete | Reconciled
             | Established | Created | Installed | Forwarded | Resolved | Accepted => Severity::Fine,
-            NotObservable | RoutingCRsExist | WaitingForVMAddresses => Severity::Ignored,
+            NotObservable | WaitingForVMAddresses => Severity::Ignored,
+            RoutingCRsExist => Severity::AtRisk,
             VMHostRoutesIncomplete | VMHostRoutesFailed | VMIAPIUnavailable => Severity::Advisory,
             Observing | Applying | WaitingForOVN => Severity::Unknown,
             Deleting

@@ -77,7 +77,7 @@ impl Display for ReferenceCause {
             ),
             Self::Duplicate(holder) => write!(f, "Routing {holder} advertises the network. Delete this routing."),
             Self::Unresolved => f.write_str("The network is not advertised. See NetworkResolved."),
-            Self::NameTaken(name) => write!(f, "RouteAdvertisements {name} is someone else's. Delete it."),
+            Self::NameTaken(name) => write!(f, "RouteAdvertisements {name} was not created by peerkeeper, and has the name that this network needs. Have its owner rename it."),
             Self::Layer3Limits => f.write_str(
                 "It is a Layer3 network, so each router node announces only its own part of it, at the cost of one route each. Pods on other nodes cannot be reached, and no node takes over while a router is down or takes new BGP settings.",
             ),

@@ -2,13 +2,20 @@
 
 use serde::Deserialize;
 
-use super::reason::Phase;
+use super::{
+    assess::Problem,
+    reason::{Phase, Reason},
+};
 use crate::{
     Time,
+    api::Names,
     object::{Condition, ConditionStatus},
 };
 
 pub(super) const READY: &str = "Ready";
+pub(super) const AVAILABLE: &str = "Available";
+pub(super) const PROGRESSING: &str = "Progressing";
+pub(super) const DEGRADED: &str = "Degraded";
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -52,8 +59,33 @@ impl StoredStatus {
         self.phase.is_empty() && self.conditions.is_empty()
     }
 
+    pub fn phase(&self) -> Option<Phase> {
+        self.phase.parse().ok()
+    }
+
     pub fn is(&self, phase: Phase) -> bool {
-        self.phase.parse() == Ok(phase)
+        self.phase() == Some(phase)
+    }
+
+    /// Why it is not Ready. A reason that we do not know counts if its condition is False.
+    pub fn problems(&self, names: &Names) -> impl Iterator<Item = Problem> {
+        let is_a_problem = |stored: &&StoredCondition| {
+            let is_summary =
+                [READY, AVAILABLE, PROGRESSING, DEGRADED].contains(&stored.r#type.as_str());
+            let is_bad = match Reason::parse(names, &stored.reason) {
+                Some(reason) => reason.severity().bars_ready(),
+                None => stored.status == ConditionStatus::False,
+            };
+            is_bad && !is_summary && !self.is(Phase::Ready)
+        };
+        self.conditions
+            .iter()
+            .filter(is_a_problem)
+            .map(|stored| Problem {
+                condition: stored.r#type.clone(),
+                reason: stored.reason.clone(),
+                message: stored.message.clone(),
+            })
     }
 
     pub fn kinds(&self) -> impl Iterator<Item = &str> {

@@ -102,7 +102,7 @@ impl<'a> Evidence<'a> {
                 let cause = Cause::RouteMissing(subnet, learned.map(|(_, route)| (*route).clone()));
                 fail(
                     cause.to_string(),
-                    "Mend the last hop below that fails, if one does.",
+                    "Fix the last hop below that fails, if one does.",
                 )
             }
             (_, None) => fail(

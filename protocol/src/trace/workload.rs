@@ -227,7 +227,7 @@ impl<'a> Evidence<'a> {
             ),
             Some(Err(NotForwarding::Ineligible(why))) => (
                 format!("{node} {why}."),
-                "Mend or replace the node.".to_owned(),
+                "Fix or replace the node.".to_owned(),
             ),
         };
         Check::new(hop, Outcome::Fail, detail, &remedy)

@@ -13,6 +13,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, anyhow, ensure};
 use serde_json::Value;
+use walkdir::{DirEntry, WalkDir};
 
 use self::{
     syntax::Parser,
@@ -44,40 +45,80 @@ impl Document {
     }
 }
 
+pub(crate) struct Input {
+    pub documents: Vec<Document>,
+    pub skipped_directories: Vec<String>,
+}
+
 /// The objects in these files, in order, with lists flattened. `-` is standard input, and a
-/// directory stands for the manifests directly in it.
-pub(crate) fn read(paths: &[PathBuf]) -> anyhow::Result<Vec<Document>> {
-    let mut reader = Reader::default();
+/// directory stands for the manifests in it.
+pub(crate) fn read(paths: &[PathBuf], is_recursive: bool) -> anyhow::Result<Input> {
+    let (mut reader, mut skipped_directories) = (Reader::default(), Vec::new());
     for path in paths {
+        let (before, mut name) = (reader.documents.len(), printable(&path.to_string_lossy()));
         if path == Path::new("-") {
-            reader.add("<stdin>", io::stdin().lock())?;
+            name = "<stdin>".into();
+            reader.add(&name, io::stdin().lock())?;
         } else if path.is_dir() {
-            for file in manifests_in(path)? {
+            for file in manifests_in(path, is_recursive, &mut skipped_directories)? {
                 reader.add_file(&file)?;
             }
         } else {
             reader.add_file(path)?;
         }
+        // Otherwise a render that failed would pass for a change that does nothing.
+        ensure!(
+            reader.documents.len() > before,
+            "{name} is empty: it has no Kubernetes object"
+        );
     }
-    Ok(reader.documents)
+    Ok(Input {
+        documents: reader.documents,
+        skipped_directories,
+    })
 }
 
-fn manifests_in(directory: &Path) -> anyhow::Result<Vec<PathBuf>> {
+/// Hidden directories such as `.github` have YAML files that are no manifests, so they are left out.
+fn manifests_in(
+    directory: &Path,
+    is_recursive: bool,
+    skipped: &mut Vec<String>,
+) -> anyhow::Result<Vec<PathBuf>> {
     let name = printable(&directory.to_string_lossy());
-    let failed = || format!("cannot list {name}");
+    let is_hidden_directory = |entry: &DirEntry| {
+        entry.file_type().is_dir() && entry.file_name().as_encoded_bytes().starts_with(b".")
+    };
+    let entries = WalkDir::new(directory)
+        .min_depth(1)
+        .max_depth(if is_recursive { usize::MAX } else { 1 })
+        .sort_by_file_name();
     let mut files = Vec::new();
-    for entry in directory.read_dir().with_context(failed)? {
-        let path = entry.with_context(failed)?.path();
-        let extension = path.extension().and_then(|extension| extension.to_str());
-        if extension.is_some_and(|extension| EXTENSIONS.contains(&extension)) && !path.is_dir() {
-            files.push(path);
+    for entry in entries
+        .into_iter()
+        .filter_entry(|entry| !is_hidden_directory(entry))
+    {
+        let entry = entry
+            .map_err(|error| anyhow!("cannot list {name}: {}", printable(&error.to_string())))?;
+        let extension = entry
+            .path()
+            .extension()
+            .and_then(|extension| extension.to_str());
+        if entry.path().is_dir() {
+            let is_read = is_recursive && !entry.path_is_symlink();
+            skipped.extend((!is_read).then(|| printable(&entry.path().to_string_lossy())));
+        } else if extension.is_some_and(|extension| EXTENSIONS.contains(&extension)) {
+            files.push(entry.into_path());
         }
     }
+    let hint = if is_recursive {
+        ""
+    } else {
+        "; -R reads its subdirectories too"
+    };
     ensure!(
         !files.is_empty(),
-        "{name} holds no .yaml, .yml or .json file"
+        "{name} has no .yaml, .yml or .json file{hint}"
     );
-    files.sort();
     Ok(files)
 }
 
@@ -138,7 +179,7 @@ impl Reader {
             .filter(|prefix| prefix.is_empty() || node.field("items").is_some());
         let Some(item_kind) = item_kind else {
             if node.count_values() > MAX_OBJECT_VALUES {
-                let message = format!("this object holds more than {MAX_OBJECT_VALUES} values");
+                let message = format!("this object has more than {MAX_OBJECT_VALUES} values");
                 return Err(Fault::new(node.line, message));
             }
             let file = Arc::clone(file);

@@ -130,7 +130,7 @@ fn describe(error: &Error) -> String {
         Error::Budget {
             breach: BudgetBreach::Nodes { .. },
             ..
-        } => format!("the input holds more than {MAX_VALUES} values; pass fewer manifests"),
+        } => format!("the input has more than {MAX_VALUES} values; pass fewer manifests"),
         Error::Budget { .. } | Error::AliasReplayLimitExceeded { .. } => {
             "anchors and aliases expand to too much data".into()
         }

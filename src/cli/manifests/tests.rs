@@ -129,7 +129,7 @@ fn one_object_has_a_limit_of_its_own() {
     let file = format!("{HEAD}a: &a [{row}]\nb: [{}]\n", ["*a"; 500].join(","));
     assert_eq!(
         refusal(file),
-        "f:1: this object holds more than 250000 values"
+        "f:1: this object has more than 250000 values"
     );
 }
 
@@ -211,19 +211,52 @@ fn endless_input_is_refused_but_thousands_of_documents_are_not() {
 }
 
 #[test]
-fn a_directory_gives_its_manifests_in_order() {
+fn a_directory_gives_its_manifests_in_order_and_its_subdirectories_only_on_request() {
     let directory = tempfile::tempdir().unwrap();
     let paths = [directory.path().to_owned()];
-    assert!(read(&paths).is_err());
-    for name in ["c.yaml", "a.yml", "b.json", "notes.txt"] {
+    assert!(read(&paths, true).is_err());
+    for name in ["d.yaml", ".github"] {
+        std::fs::create_dir(directory.path().join(name)).unwrap();
+    }
+    std::os::unix::fs::symlink(directory.path(), directory.path().join("loop")).unwrap();
+    for name in [
+        "c.yaml",
+        "a.yml",
+        "b.json",
+        "notes.txt",
+        "d.yaml/e.yaml",
+        ".github/ci.yaml",
+    ] {
         let object = json!({"apiVersion": "v1", "kind": name});
         std::fs::write(directory.path().join(name), object.to_string()).unwrap();
     }
-    std::fs::create_dir(directory.path().join("d.yaml")).unwrap();
-    let kinds: Vec<Value> = read(&paths)
-        .unwrap()
-        .iter()
-        .map(|document| document.value()["kind"].clone())
-        .collect();
-    assert_eq!(Value::Array(kinds), json!(["a.yml", "b.json", "c.yaml"]));
+    let outline = |is_recursive| {
+        let input = read(&paths, is_recursive).unwrap();
+        let kinds = input
+            .documents
+            .iter()
+            .map(|document| document.value()["kind"].clone());
+        (kinds.collect::<Value>(), input.skipped_directories.len())
+    };
+    assert_eq!(outline(false), (json!(["a.yml", "b.json", "c.yaml"]), 2));
+    assert_eq!(
+        outline(true),
+        (json!(["a.yml", "b.json", "c.yaml", "d.yaml/e.yaml"]), 1)
+    );
+}
+
+#[test]
+fn an_input_without_an_object_is_refused_even_beside_a_full_one() {
+    let directory = tempfile::tempdir().unwrap();
+    let paths = ["full.yaml", "empty.yaml"].map(|name| directory.path().join(name));
+    std::fs::write(&paths[0], "{apiVersion: v1, kind: Namespace}").unwrap();
+    for empty in [
+        "",
+        "# nothing\n---\n",
+        "{apiVersion: v1, kind: List, items: []}",
+    ] {
+        std::fs::write(&paths[1], empty).unwrap();
+        let error = read(&paths, false).err().unwrap().to_string();
+        assert!(error.contains("empty.yaml is empty"), "{error}");
+    }
 }

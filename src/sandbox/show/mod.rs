@@ -77,7 +77,14 @@ async fn show(options: Options) -> Result<()> {
 
     let kubeconfig = world.plane.kubeconfig_for("peerkeeper");
     let launch = Launch::new(&world, &binary, "peerkeeper", &kubeconfig)?;
-    let mut operator = launch.flag("--journal-max-size=8MiB").start()?;
+    let mut operator = launch
+        .flag("--journal-max-size=8MiB")
+        .flag("--leader-elect")
+        // As shipped, so that a busy laptop does not cost it the Lease.
+        .flag("--leader-elect-lease-duration=137s")
+        .flag("--leader-elect-renew-deadline=107s")
+        .flag("--history-in-cluster")
+        .start()?;
     let performance = perform(options, &world, lab.as_deref(), &mut operator);
     let outcome = match &lab {
         Some(lab) => lab.supervise(performance).await,

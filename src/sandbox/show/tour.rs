@@ -69,7 +69,10 @@ impl<'a> Meter<'a> {
         let api_writes = requests
             .iter()
             .skip(self.requests)
-            .filter(|sent| sent.is_write())
+            // The Lease and the history are written by the clock, and not for one repair.
+            .filter(|sent| {
+                sent.is_write() && !["leases", "configmaps"].contains(&sent.resource.as_str())
+            })
             .count();
         let calls = world.ec2.calls_since(self.calls);
         let ec2_writes = calls.iter().filter(|call| call.is_write()).count();

@@ -45,6 +45,16 @@ pub enum Action {
 }
 
 impl Action {
+    pub fn is_write(self) -> bool {
+        matches!(
+            self,
+            Self::CreateRouteServerPeer
+                | Self::DeleteRouteServerPeer
+                | Self::CreateTags
+                | Self::ModifyNetworkInterfaceAttribute
+        )
+    }
+
     /// bgp-cloud-connector's IAM policy lacks these, so nothing may depend on them.
     pub fn is_optional(self) -> bool {
         matches!(

@@ -60,8 +60,24 @@ pub fn remedy(action: Action, kind: FailureKind) -> String {
         | FailureKind::WrongState
         | FailureKind::NotAttached
         | FailureKind::Other => {
-            "The call is retried; `peerkeeper history` has AWS's own words.".into()
+            "The call is retried; `peerkeeper history` has AWS's full message.".into()
         }
+    }
+}
+
+pub fn remedy_for_user(action: Action, kind: FailureKind) -> String {
+    match kind {
+        FailureKind::NoCredentials => "You have no AWS credentials. Set AWS_PROFILE or log in; deploy/iam/reader.json is enough.".into(),
+        FailureKind::BadCredentials | FailureKind::DeniedOrBadCredentials => "AWS rejects your credentials. Log in again, and check this machine's clock.".into(),
+        FailureKind::Denied => format!("Your AWS credentials do not allow ec2:{action}; deploy/iam/reader.json does."),
+        FailureKind::Timeout | FailureKind::Unreachable => "Check the region, and the route, proxy and CA bundle between this machine and EC2.".into(),
+        FailureKind::Throttled
+        | FailureKind::PeerQuota
+        | FailureKind::OtherQuota
+        | FailureKind::NotFound
+        | FailureKind::WrongState
+        | FailureKind::NotAttached
+        | FailureKind::Other => "Try again.".into(),
     }
 }
 

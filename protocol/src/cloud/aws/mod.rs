@@ -12,7 +12,7 @@ use std::time::Duration;
 pub use calls::*;
 pub(super) use credentials::credentials_provider_spec;
 pub use credentials::{CREDENTIALS_REQUEST, CREDENTIALS_SECRET};
-pub(super) use errors::{failure_kind, remedy};
+pub(super) use errors::{failure_kind, remedy, remedy_for_user};
 pub use ids::{Region, VpcId};
 pub use survey::Survey;
 pub use topology::{Endpoint, Server, Topology};

@@ -44,6 +44,14 @@ pub(super) struct ListResponse {
 }
 
 impl<F: Faults> Harness<F> {
+    /// The kinds that are followed.
+    pub(in crate::model) fn watched(&self) -> std::collections::BTreeSet<String> {
+        let started = self.feeds.iter().filter(|feed| feed.started);
+        started
+            .map(|feed| feed.input.source.kind.to_owned())
+            .collect()
+    }
+
     /// Drops the undelivered watch events of the chosen kinds, and lists them again after `gap`.
     pub fn break_watches(&mut self, mut chosen: impl FnMut(&str) -> bool, gap: Duration) {
         for index in 0..self.feeds.len() {

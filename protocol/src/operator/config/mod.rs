@@ -28,6 +28,7 @@ mod groups;
 mod holds;
 mod lifecycle;
 mod loading;
+mod metrics;
 mod observed;
 mod outgoing;
 mod overview;
@@ -53,6 +54,7 @@ use std::{
 };
 
 use ipnet::IpNet;
+use metrics::SentMetrics;
 use observed::{CloudState, ClusterFacts, FrrObjects, Memory, Observed, Resource};
 pub use overview::{Overview, Paths, Risk};
 use plan::Plan;
@@ -64,9 +66,9 @@ use super::{
     finalizer_grace::FinalizerGrace,
     live_reads::LiveReads,
     messages::{
-        Address, Command, ConfigEvent, HostRoutesEvent, Metrics, NetworksEvent, NodeForwarding,
-        PeerSyncEvent, PeeringMetrics, PeeringSummary, Reader, RecorderEvent, RouterNodes,
-        RoutingsReport, Speakers, Subject, if_changed,
+        Address, Command, ConfigEvent, HostRoutesEvent, NetworksEvent, NodeForwarding,
+        PeerSyncEvent, PeeringSummary, Reader, RecorderEvent, RouterNodes, RoutingsReport,
+        Speakers, Subject, if_changed,
     },
     resource::{send_wishes, warn},
     settings::Settings,
@@ -123,7 +125,7 @@ struct LastDecision {
     sent_forwarding: NodeForwarding,
     sent_speakers: Option<Speakers>,
     sent_routers: Option<RouterNodes>,
-    sent_metrics: PeeringMetrics,
+    sent_metrics: SentMetrics,
     wake: Option<Time>,
     #[serde(skip)]
     overview: Overview,
@@ -331,6 +333,8 @@ impl Config {
             ))
         };
 
+        output.overview.is_paused = resource.lifecycle.paused;
+        output.overview.is_deleting = resource.lifecycle.deleting;
         output.overview.has_cloud = summary.peering.cloud;
         if let (Ok(spec), Some(peering)) = (&resource.spec, &plan.peering) {
             output.overview.risks = overview::risks(&observed, spec, &peering.routers);
@@ -466,10 +470,8 @@ impl Config {
             overview.routers = peering.routers.nodes;
             overview.quotas = peering.cloud.quotas;
         }
-        let metrics = summary::metrics(overview.phase, &overview.routers, &self.cloud);
-        if let Some(metrics) = if_changed(&mut self.last.sent_metrics, metrics) {
-            commands.push(Command::SetMetrics(Metrics::Peering(metrics)));
-        }
+        let metrics = self.last.sent_metrics.update(&overview, &self.cloud);
+        commands.extend(metrics.into_iter().map(Command::SetMetrics));
         self.last.overview = overview;
         self.last.wake = wake;
         commands

@@ -29,6 +29,8 @@ const LONGEST_QUICK_HOLD: Timer = Timer(30);
 pub struct Overview {
     /// `None`: there is no configuration.
     pub phase: Option<Phase>,
+    pub is_paused: bool,
+    pub is_deleting: bool,
     pub has_cloud: bool,
     pub routers: Vec<RouterNode>,
     /// Whether the routers could not be worked out, as when the spec is invalid.

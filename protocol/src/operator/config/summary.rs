@@ -1,4 +1,4 @@
-//! What the networks machine and the metrics are told of the peering.
+//! What the networks machine is told of the peering.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -8,19 +8,18 @@ use std::{
 
 use super::{
     lifecycle::{Stage, unsupported_platform},
-    observed::{CloudState, Observed, Resource},
+    observed::{Observed, Resource},
     ovn_restart,
     plan::{Peering, Plan},
-    router_node::{ExpectedSession, RouterNode},
+    router_node::ExpectedSession,
     scope::{self, ScopePlan},
 };
 use crate::{
     ApiVersion, Time,
-    cloud::{Peer, State},
+    cloud::Peer,
     cluster::{FRR_CONFIGURATIONS, NETWORK, NODES, Node, SESSIONS, Session, ovn::Reserved},
-    operator::messages::{ConfigReadiness, Families, PeeringMetrics, PeeringSummary},
+    operator::messages::{ConfigReadiness, Families, PeeringSummary},
     runtime::Availability,
-    status::Phase,
 };
 
 /// How long new networks wait to be checked against the cloud's subnets. A cloud that is out of
@@ -247,52 +246,4 @@ fn any_session_is_reported_up(observed: &Observed) -> Option<bool> {
             .values()
             .any(|session| session.established && is_ours(session)),
     )
-}
-
-pub(super) fn metrics(
-    phase: Option<Phase>,
-    routers: &[RouterNode],
-    cloud: &CloudState,
-) -> PeeringMetrics {
-    let peers = |state| {
-        cloud
-            .our_peers()
-            .filter(|(_, peer)| peer.state == state)
-            .count()
-    };
-    let sessions = || routers.iter().flat_map(RouterNode::wanted_sessions);
-    let lacks_its_peer = |session: &&ExpectedSession| {
-        session.peer_set.is_some() && session.up.is_some() && session.peer.is_none()
-    };
-    // A session cannot be up while its peer is missing or pending, and the peers have their own gauge.
-    let has_a_usable_peer = |session: &ExpectedSession| {
-        session.peer_set.is_none()
-            || session
-                .peer
-                .as_ref()
-                .is_some_and(|peer| peer.state == State::Available)
-    };
-    let mut by_drain_state = [0; 4];
-    for router in routers {
-        by_drain_state[router.drain_state() as usize] += 1;
-    }
-    // A drained node may be rebooted at any time.
-    let undrained = routers.iter().filter(|router| !router.is_withdrawn);
-    PeeringMetrics {
-        routers: by_drain_state,
-        phase,
-        cloud: cloud.view().is_some(),
-        available: peers(State::Available),
-        pending: peers(State::Pending),
-        deleting: peers(State::Deleting),
-        failed: peers(State::Failed),
-        missing: sessions().filter(lacks_its_peer).count(),
-        sessions_up: sessions()
-            .filter(|session| session.up == Some(true))
-            .count(),
-        sessions_down: undrained
-            .flat_map(RouterNode::wanted_sessions)
-            .filter(|session| session.up == Some(false) && has_a_usable_peer(session))
-            .count(),
-    }
 }

@@ -1,29 +1,57 @@
 //! What the history says of peers, instances, routes and calls to the cloud.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use ipnet::IpNet;
 
 use super::entry::{Entry, EntryKind};
 use crate::{
     cloud::{
-        Failure, Instance, InstanceId, Instances, Ownership, Peer, PeerId, PeerSetId, Route,
-        Routes, State, SurveyResult, Written,
+        Failure, Instance, InstanceId, Instances, Ownership, Peer, PeerId, PeerSet, PeerSetId,
+        Route, Routes, State, SurveyResult, Topology, Written,
     },
     operator::messages::LastRead,
     status::Cause,
     text::few,
 };
 
+const MOST_FORMER_INSTANCES: usize = 1000;
+
 #[derive(Default)]
 pub(super) struct CloudHistory {
     peers: BTreeMap<PeerSetId, BTreeMap<PeerId, Peer>>,
     blocks_forwarding: BTreeMap<InstanceId, bool>,
-    routes: Arc<Routes>,
+    /// `None` until they are first read.
+    routes: Option<Arc<Routes>>,
+    sets: Vec<PeerSet>,
     failures: Vec<Failure>,
 }
 
 impl CloudHistory {
+    pub fn topology(&mut self, topology: &LastRead<Topology>) {
+        if let Some(topology) = &topology.value {
+            self.sets = topology.peer_sets();
+        }
+    }
+
+    /// The endpoints that these IDs and addresses name, with their route servers and zones.
+    pub fn related_to(&self, subjects: &[String]) -> Vec<String> {
+        let mut related = Vec::new();
+        for set in &self.sets {
+            let mut names: Vec<String> = set.addresses.iter().map(ToString::to_string).collect();
+            names.push(set.id.to_string());
+            if names.iter().any(|name| subjects.contains(name)) {
+                related.append(&mut names);
+                related.push(set.server.to_string());
+                related.extend(set.zone.iter().map(ToString::to_string));
+            }
+        }
+        related
+    }
+
     /// The reads that failed, unless they failed in the same way last time.
     pub fn failed_reads(&mut self, result: &SurveyResult) -> Vec<Entry> {
         let mut entries = Vec::new();
@@ -53,10 +81,9 @@ impl CloudHistory {
             .iter()
             .map(|peer| (peer.id.clone(), peer.clone()))
             .collect();
-        let before = self
-            .peers
-            .insert(set.clone(), listed.clone())
-            .unwrap_or_default();
+        let before = self.peers.insert(set.clone(), listed.clone());
+        let is_first_sight = before.is_none();
+        let before = before.unwrap_or_default();
 
         let mut entries = Vec::new();
         for peer in before.values() {
@@ -70,7 +97,7 @@ impl CloudHistory {
                 .get(&peer.id)
                 .is_none_or(|before| describe_state(before) != state)
             {
-                entries.push(entry(peer, state));
+                entries.push(entry(peer, state).found_if(is_first_sight));
             }
         }
         entries
@@ -83,15 +110,20 @@ impl CloudHistory {
                 continue;
             };
             let blocks = interface.blocks_forwarding;
-            if self.blocks_forwarding.insert(id.clone(), blocks) != Some(blocks) {
+            let before = self.blocks_forwarding.insert(id.clone(), blocks);
+            if before != Some(blocks) {
                 let text = format!(
                     "SourceDestCheck of {id} is {}",
                     if blocks { "on" } else { "off" }
                 );
                 let mut subjects = vec![id.to_string(), interface.id.to_string()];
                 subjects.extend(interface.address.map(|address| address.to_string()));
-                entries.push(Entry::new(EntryKind::Saw, text, subjects));
+                entries.push(Entry::new(EntryKind::Saw, text, subjects).found_if(before.is_none()));
             }
+        }
+        if self.blocks_forwarding.len() > instances.len() + MOST_FORMER_INSTANCES {
+            self.blocks_forwarding
+                .retain(|id, _| instances.contains_key(id));
         }
         entries
     }
@@ -100,14 +132,34 @@ impl CloudHistory {
         let Some(new) = &routes.value else {
             return Vec::new();
         };
-        let old = std::mem::replace(&mut self.routes, new.clone());
+        let old = self.routes.replace(new.clone());
+        let is_first_sight = old.is_none();
+        let old = old.unwrap_or_default();
+        let servers: BTreeSet<_> = self
+            .sets
+            .iter()
+            .filter(|set| set.is_available())
+            .map(|set| &set.server)
+            .collect();
         let withdrawn = old.keys().filter(|prefix| !new.contains_key(prefix));
         let changed = new
             .keys()
             .filter(|prefix| old.get(prefix) != new.get(prefix));
         withdrawn
             .chain(changed)
-            .map(|prefix| describe_route(*prefix, new.get(prefix)))
+            .map(|prefix| {
+                let mut subjects = vec![prefix.to_string()];
+                subjects.extend(servers.iter().map(ToString::to_string));
+                // A table or a node that lost the route is concerned too.
+                subjects.extend(
+                    old.get(prefix)
+                        .into_iter()
+                        .chain(new.get(prefix))
+                        .flat_map(places_of),
+                );
+                let text = describe_route(*prefix, new.get(prefix));
+                Entry::new(EntryKind::Saw, text, subjects).found_if(is_first_sight)
+            })
             .collect()
     }
 }
@@ -126,22 +178,37 @@ fn describe_state(peer: &Peer) -> String {
     }
 }
 
-fn describe_route(prefix: IpNet, route: Option<&Route>) -> Entry {
-    let mut subjects = vec![prefix.to_string()];
-    let text = if let Some(Route::Installed {
+fn describe_route(prefix: IpNet, route: Option<&Route>) -> String {
+    if let Some(Route::Installed {
         next_hop, tables, ..
     }) = route
     {
-        subjects.extend(next_hop.map(|hop| hop.to_string()));
-        let next_hop = next_hop.map_or("a peer of ours".into(), |hop| hop.to_string());
+        let next_hop = next_hop.map_or("one of our peers".into(), |hop| hop.to_string());
         format!(
-            "{prefix} is installed in {} by way of {next_hop}",
+            "{prefix} is installed in {} via {next_hop}",
             few(tables, ", ")
         )
     } else {
         Cause::RouteMissing(prefix, route.cloned()).to_string()
-    };
-    Entry::new(EntryKind::Saw, text, subjects)
+    }
+}
+
+/// The route tables and the next hop that a route names.
+fn places_of(route: &Route) -> Vec<String> {
+    match route {
+        Route::Installed {
+            next_hop,
+            tables,
+            rejected,
+        } => {
+            let tables = tables.iter().chain(rejected.iter().map(|(table, _)| table));
+            let next_hop = next_hop.iter().map(ToString::to_string);
+            tables.map(ToString::to_string).chain(next_hop).collect()
+        }
+        Route::Rejected { table, .. } => vec![table.to_string()],
+        Route::Elsewhere(next_hop) => next_hop.iter().map(ToString::to_string).collect(),
+        Route::NotPropagated(_) | Route::Learned => Vec::new(),
+    }
 }
 
 /// `write` says what was asked, as in "delete peer X".
@@ -149,16 +216,22 @@ pub(super) fn outcome(write: &str, outcome: &Written, mut subjects: Vec<String>)
     let text = match outcome {
         Ok(Some(id)) => {
             subjects.push(id.to_string());
-            format!("EC2 made {id}, asked to {write}")
+            format!(
+                "created peer {id} {}",
+                write.trim_start_matches("create a peer ")
+            )
         }
-        Ok(None) => format!("EC2 agreed to {write}"),
+        Ok(None) => format!("EC2 accepted the call to {write}"),
         Err(error) => {
             let verdict = if error.uncertain {
-                "no telling whether EC2 did"
+                "EC2 gave no clear answer to"
             } else {
-                "EC2 refused to"
+                "EC2 refused"
             };
-            format!("{verdict} {write}: {} {}", error.failure.code, error.detail)
+            format!(
+                "{verdict} the call to {write}: {} {}",
+                error.failure.code, error.detail
+            )
         }
     };
     Entry::new(EntryKind::Result, text, subjects)

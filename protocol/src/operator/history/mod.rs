@@ -1,22 +1,36 @@
 //! The journal's records in words, for `peerkeeper history`.
 
+mod archive;
 mod cloud;
 mod entry;
+mod networks;
 mod nodes;
 mod objects;
+mod period;
+#[cfg(test)]
+mod tests;
 mod vms;
 
+use std::collections::BTreeSet;
+
+pub use archive::{Archive, CONFIG_MAPS, Page};
 use cloud::CloudHistory;
+use entry::Novelty;
+pub(crate) use entry::names_kind;
 pub use entry::{Entry, EntryKind};
+use ipnet::IpNet;
 use nodes::NodeHistory;
 use objects::ObjectHistory;
+pub use period::{Moment, Period};
 use vms::VmHistory;
 
 use super::messages::{
-    Command, ConfigEvent, Event, ForwardingEvent, NetworksEvent, PeerSyncEvent, PeerWriterEvent,
-    RecorderEvent,
+    Command, ConfigEvent, Event, ForwardingEvent, HostRoutesEvent, NetworksEvent, PeerSyncEvent,
+    PeerWriterEvent, RecorderEvent,
 };
 use crate::{
+    Time,
+    cluster::Fact,
     object::{ObjectKey, OwnerCommand, OwnerEvent},
     runtime::Observed,
     text::clip,
@@ -32,20 +46,33 @@ pub struct History {
     cloud: CloudHistory,
     objects: ObjectHistory,
     vms: VmHistory,
+    /// The kinds that this run has listed. What it sees of any other is no change.
+    listed: BTreeSet<String>,
 }
 
 impl History {
-    /// Forgets what an earlier run of the operator had in flight.
-    pub fn restart(&mut self) {
+    /// Begins a run of the operator, and forgets what the last one had in flight.
+    pub fn start(&mut self, time: Time) -> Entry {
         self.objects.forget_calls();
+        self.listed.clear();
+        Entry {
+            time,
+            novelty: Novelty::Start,
+            ..Entry::new(EntryKind::Saw, "the operator started".into(), Vec::new())
+        }
     }
 
     /// Describes one step of one of the operator's machines.
-    pub fn operator_step(&mut self, events: &[Event], commands: &[Command]) -> Vec<Entry> {
+    pub fn operator_step(
+        &mut self,
+        time: Time,
+        events: &[Event],
+        commands: &[Command],
+    ) -> Vec<Entry> {
         let mut entries = Vec::new();
         for event in events {
             for entry in self.describe(event) {
-                entries.push(self.complete(entry));
+                entries.push(self.complete(time, entry));
             }
         }
         for command in commands {
@@ -67,7 +94,7 @@ impl History {
                 | Command::Publish(_)
                 | Command::SetMetrics(_) => continue,
             };
-            entries.push(self.complete(Entry::new(EntryKind::Decided, text, subjects)));
+            entries.push(self.complete(time, Entry::new(EntryKind::Decided, text, subjects)));
         }
         entries
     }
@@ -75,6 +102,7 @@ impl History {
     /// Describes one step of an object's owner.
     pub fn owner_step(
         &mut self,
+        time: Time,
         key: &ObjectKey,
         events: &[OwnerEvent],
         commands: &[OwnerCommand],
@@ -82,7 +110,7 @@ impl History {
         let entries = self.objects.step(key, events, commands);
         entries
             .into_iter()
-            .map(|entry| self.complete(entry))
+            .map(|entry| self.complete(time, entry))
             .collect()
     }
 
@@ -90,12 +118,18 @@ impl History {
     fn describe(&mut self, event: &Event) -> Vec<Entry> {
         match event {
             Event::Config(event) => match event {
-                ConfigEvent::Observed(Observed::Fact(key, fact)) => {
-                    Vec::from_iter(self.nodes.fact(key, fact.as_ref()))
+                ConfigEvent::Observed(observed) => {
+                    let entry = match observed {
+                        Observed::Fact(key, fact) => self.nodes.fact(key, fact.as_ref()),
+                        Observed::Kind(..) => None,
+                    };
+                    self.mark_first_sight(observed, entry)
                 }
-                ConfigEvent::Observed(Observed::Kind(..))
-                | ConfigEvent::News(_)
-                | ConfigEvent::Cloud(_)
+                ConfigEvent::Cloud(view) => {
+                    self.cloud.topology(&view.topology);
+                    Vec::new()
+                }
+                ConfigEvent::News(_)
                 | ConfigEvent::Peers(..)
                 | ConfigEvent::Forwarding(_)
                 | ConfigEvent::Routings(_)
@@ -143,18 +177,58 @@ impl History {
                 }
                 ForwardingEvent::Desired(_) | ForwardingEvent::Turn => Vec::new(),
             },
-            Event::HostRoutes(event) => Vec::from_iter(self.vms.event(event)),
+            Event::HostRoutes(event) => {
+                let entry = self.vms.event(event);
+                if let HostRoutesEvent::Observed(observed) = event {
+                    self.mark_first_sight(observed, entry)
+                } else {
+                    Vec::from_iter(entry)
+                }
+            }
             Event::Workloads(_) | Event::Throttle(_) | Event::EventRecorder(_) => Vec::new(),
         }
     }
 
-    /// Lets an entry about an address or an instance be found by its node too.
-    fn complete(&self, mut entry: Entry) -> Entry {
-        let related = self.nodes.related_to(&entry.subjects);
+    /// A feed gives the objects of its first listing before it says that the kind is listed.
+    fn mark_first_sight(&mut self, observed: &Observed<Fact>, entry: Option<Entry>) -> Vec<Entry> {
+        match observed {
+            Observed::Kind(kind, availability) => {
+                self.listed
+                    .extend(availability.is_known().then(|| kind.to_string()));
+                Vec::new()
+            }
+            Observed::Fact(key, _) => {
+                Vec::from_iter(entry.map(|entry| entry.found_if(!self.listed.contains(key.kind()))))
+            }
+        }
+    }
+
+    /// Lets an entry be found by the nodes, endpoints, zones and networks that its subjects belong to.
+    fn complete(&self, time: Time, mut entry: Entry) -> Entry {
+        let mut related = self.nodes.related_to(&entry.subjects);
+        related.extend(self.cloud.related_to(&entry.subjects));
+        for subject in &entry.subjects {
+            let address = subject.parse::<std::net::IpAddr>().map(IpNet::from);
+            if let Ok(prefix) = address.or_else(|_| subject.parse()) {
+                related.extend(self.objects.networks.related_to_prefix(prefix));
+            }
+        }
         entry.subjects.extend(related);
         entry.subjects.sort();
         entry.subjects.dedup();
-        entry.text = clip(&entry.text, LONGEST_ENTRY);
-        entry
+        entry.text = clip(&self.nodes.name_addresses(&entry.text), LONGEST_ENTRY);
+        Entry { time, ..entry }
     }
+}
+
+/// The entries of the cluster's history and of a journal, oldest first, each once.
+pub fn merge(mut archived: Vec<Entry>, journal: Vec<Entry>) -> Vec<Entry> {
+    let in_journal: BTreeSet<_> = journal
+        .iter()
+        .map(|entry| (entry.time, &entry.text))
+        .collect();
+    archived.retain(|entry| !in_journal.contains(&(entry.time, &entry.text)));
+    archived.extend(journal);
+    archived.sort_by_key(|entry| entry.time);
+    archived
 }

@@ -13,6 +13,9 @@ use crate::{
     text::few,
 };
 
+/// A peer is deleted after its node has gone, so about this many addresses outlive their nodes.
+const MOST_FORMER_ADDRESSES: usize = 1000;
+
 #[derive(Default)]
 pub(super) struct NodeHistory {
     nodes: BTreeMap<String, Arc<Node>>,
@@ -29,13 +32,15 @@ impl NodeHistory {
                 [identifiers(node), vec![name]].concat(),
             ),
             None if key.kind() == NODES.kind => {
-                let known_by = self
-                    .nodes
-                    .remove(&name)
-                    .map(|node| identifiers(&node))
-                    .unwrap_or_default();
+                let node = self.nodes.remove(&name).unwrap_or_default();
+                let mut known_by = identifiers(&node);
+                known_by.extend(node.zone().map(|zone| zone.to_string()));
+                if self.node_of.len() > 4 * self.nodes.len() + MOST_FORMER_ADDRESSES {
+                    self.node_of
+                        .retain(|_, node| *node == name || self.nodes.contains_key(node));
+                }
                 (
-                    format!("node {name} is gone"),
+                    format!("node {name} was deleted"),
                     [known_by, vec![name]].concat(),
                 )
             }
@@ -70,19 +75,30 @@ impl NodeHistory {
         Some(Entry::new(EntryKind::Saw, text, subjects))
     }
 
-    /// The nodes that these addresses and instances belong to, and those nodes' addresses.
+    /// The nodes that these addresses and instances belong to, with their addresses and zones.
     pub fn related_to(&self, subjects: &[String]) -> Vec<String> {
         let mut related = Vec::new();
-        for name in subjects
-            .iter()
-            .filter_map(|subject| self.node_of.get(subject))
-        {
-            related.push(name.clone());
-            if let Some(node) = self.nodes.get(name) {
+        for subject in subjects {
+            let owner = self.node_of.get(subject);
+            related.extend(owner.cloned());
+            let Some(node) = self.nodes.get(owner.unwrap_or(subject)) else {
+                continue;
+            };
+            related.extend(node.zone().map(|zone| zone.to_string()));
+            if owner.is_some() {
                 related.extend(node.addresses.iter().map(ToString::to_string));
             }
         }
         related
+    }
+
+    /// Writes a node's address as `NODE (ADDRESS)`, unless the text names that node already.
+    pub fn name_addresses(&self, text: &str) -> String {
+        let named = text.split(' ').map(|word| match self.node_of.get(word) {
+            Some(node) if !text.contains(node) => format!("{node} ({word})"),
+            Some(_) | None => word.to_owned(),
+        });
+        named.collect::<Vec<_>>().join(" ")
     }
 
     /// `None` if it is as it was.
@@ -111,10 +127,11 @@ impl NodeHistory {
                 let mut keys: BTreeSet<_> =
                     before.labels.keys().chain(node.labels.keys()).collect();
                 keys.retain(|key| before.labels.get(*key) != node.labels.get(*key));
-                Some(format!(
-                    "node {name} changed its labels {}",
-                    few(keys, ", ")
-                ))
+                let changes = keys.into_iter().map(|key| match node.labels.get(key) {
+                    Some(value) => format!("got the label {key}={value}"),
+                    None => format!("lost the label {key}"),
+                });
+                Some(format!("node {name} {}", few(changes, ", ")))
             }
             Some(_) | None => {
                 let zone = node

@@ -2,9 +2,13 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use super::entry::{Entry, EntryKind};
+use super::{
+    entry::{Entry, EntryKind},
+    networks::{NetworkNames, names_of},
+};
 use crate::{
-    cluster::ovn::NETWORK_PREFIX,
+    cluster::{FRR_CONFIGURATIONS, frr},
+    labels::ZONE_LABEL,
     object::{Object, ObjectKey, OwnerCommand, OwnerEvent, Reply, Request, Sighting},
     operator::explain::{HostRouteChange, explain},
 };
@@ -13,6 +17,7 @@ use crate::{
 pub(super) struct ObjectHistory {
     objects: BTreeMap<ObjectKey, Arc<Object>>,
     in_flight: BTreeMap<ObjectKey, Request>,
+    pub networks: NetworkNames,
 }
 
 impl ObjectHistory {
@@ -26,11 +31,7 @@ impl ObjectHistory {
         events: &[OwnerEvent],
         commands: &[OwnerCommand],
     ) -> Vec<Entry> {
-        let mut subjects = vec![
-            key.name().to_owned(),
-            format!("{}/{}", key.kind(), key.name()),
-        ];
-        subjects.extend(key.name().strip_prefix(NETWORK_PREFIX).map(str::to_owned));
+        let before = self.objects.get(key).cloned();
         let object = format!("{} {}", key.kind(), key.name());
 
         let mut entries = Vec::new();
@@ -42,13 +43,10 @@ impl ObjectHistory {
                 OwnerEvent::Replied(reply) => (EntryKind::Result, self.describe_reply(key, reply)),
                 OwnerEvent::Wished(..) | OwnerEvent::Turn => continue,
             };
-            if let Some(what) = what {
-                entries.push(Entry::new(
-                    kind,
-                    format!("{object} {what}"),
-                    subjects.clone(),
-                ));
-            }
+            let is_first_sight =
+                before.is_none() && matches!(event, OwnerEvent::Saw(Sighting::Listed(_)));
+            let entry = what.map(|what| Entry::new(kind, format!("{object} {what}"), Vec::new()));
+            entries.extend(entry.map(|entry| entry.found_if(is_first_sight)));
         }
         for command in commands {
             let OwnerCommand::Call { request, .. } = command else {
@@ -57,16 +55,28 @@ impl ObjectHistory {
             self.in_flight.insert(key.clone(), request.clone());
             let stored = self.objects.get(key).map(AsRef::as_ref);
             if let Some((verb, why)) = explain(request, key, stored) {
-                let mut subjects = subjects.clone();
-                if let Some(change) = HostRouteChange::of(request, key, stored) {
-                    subjects.extend(change.subjects());
-                }
+                let change = HostRouteChange::of(request, key, stored);
+                let subjects = change.map(|change| change.subjects()).unwrap_or_default();
                 entries.push(Entry::new(
                     EntryKind::Decided,
                     format!("{verb} {object}: {why}"),
                     subjects,
                 ));
             }
+        }
+
+        let after = self.objects.get(key);
+        if before.as_ref().map(|object| &object.content) != after.map(|object| &object.content) {
+            self.networks.note(key, after.map(AsRef::as_ref));
+        }
+        for entry in &mut entries {
+            entry.subjects.extend(names_of(key));
+            entry.subjects.extend(self.networks.related_to_object(key));
+            entry.subjects.extend(
+                after
+                    .or(before.as_ref())
+                    .and_then(|object| zone_of(key, object)),
+            );
         }
         entries
     }
@@ -114,20 +124,39 @@ impl ObjectHistory {
         match reply {
             Reply::Object(object) => {
                 self.objects.insert(key.clone(), object.clone());
-                let changes_content = matches!(
-                    request,
-                    Request::Create(_) | Request::Merge(_) | Request::Delete(_)
-                );
-                changes_content.then(|| "was written".into())
+                match request {
+                    Request::Create(_) => Some("was created".into()),
+                    Request::Merge(_) => Some("was updated".into()),
+                    Request::Delete(_) => {
+                        Some("is being deleted, and waits for its finalizers".into())
+                    }
+                    Request::Read
+                    | Request::Finalize(_)
+                    | Request::TrimStatus(_)
+                    | Request::ApplyStatus(_) => None,
+                }
             }
             Reply::Deleted | Reply::Gone => self.describe_deletion(key),
-            Reply::Conflict => Some("had changed meanwhile, so it is read again".into()),
+            Reply::Conflict => {
+                Some("was changed by someone else first, so it is read again".into())
+            }
             Reply::Refused { code, message } => Some(format!("was not written: {code} {message}")),
-            Reply::Failed(message) => Some(format!("gave no clear answer: {message}")),
+            Reply::Failed(message) => Some(format!("may not have been written: {message}")),
         }
     }
 
     fn describe_deletion(&mut self, key: &ObjectKey) -> Option<String> {
-        self.objects.remove(key).map(|_| "is gone".into())
+        self.objects.remove(key).map(|_| "was deleted".into())
     }
+}
+
+fn zone_of(key: &ObjectKey, object: &Object) -> Option<String> {
+    if key.kind() != FRR_CONFIGURATIONS.kind {
+        return None;
+    }
+    frr::Stored::read(object)
+        .router
+        .selector
+        .match_labels
+        .remove(ZONE_LABEL)
 }

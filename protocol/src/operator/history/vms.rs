@@ -14,6 +14,7 @@ use crate::{
 #[derive(Default)]
 pub(super) struct VmHistory {
     vms: BTreeMap<ObjectKey, Arc<Vm>>,
+    has_seen_room: bool,
 }
 
 impl VmHistory {
@@ -25,7 +26,8 @@ impl VmHistory {
             HostRoutesEvent::Room(Some(Room(routes))) => {
                 let text =
                     format!("subnets and other speakers leave room for {routes} host routes");
-                Some(Entry::new(EntryKind::Saw, text, Vec::new()))
+                let is_first_sight = !std::mem::replace(&mut self.has_seen_room, true);
+                Some(Entry::new(EntryKind::Saw, text, Vec::new()).found_if(is_first_sight))
             }
             HostRoutesEvent::Observed(_)
             | HostRoutesEvent::News(_)

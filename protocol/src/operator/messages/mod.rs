@@ -28,7 +28,7 @@ pub use forwarding::{
 pub use host_routes::{
     HostRouteMode, HostRoutesEvent, HostRouting, HostRoutings, Room, RoomTaken, Speaker, Speakers,
 };
-pub use metrics::{HostRouteMetrics, Metrics, PeeringMetrics};
+pub use metrics::{HostRouteMetrics, Metrics, PeeringMetrics, RoutingMetrics, SessionMetrics};
 pub use networks::{
     ConfigReadiness, Families, NetworksEvent, NodeForwarding, PeeringSummary, RemainingRoutings,
     RouterNodes, RoutingsReport, Workloads,

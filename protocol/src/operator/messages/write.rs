@@ -55,12 +55,15 @@ impl fmt::Display for WriteReason {
             Self::Lost(node, peer) => write!(f, "{node} no longer has its peer {peer}"),
             Self::Adopted(node) => write!(f, "it is at the address of {node}, and nobody owns it"),
             Self::Inherited(node) => {
-                write!(f, "it serves {node} under the tag of the previous API")
+                write!(
+                    f,
+                    "this peer of {node} has the tag of the previous API version"
+                )
             }
-            Self::Unwanted(Some(node)) => write!(f, "{node} is no longer to peer there"),
-            Self::Unwanted(None) => {
-                f.write_str("no router node is to peer there from that address")
+            Self::Unwanted(Some(node)) => {
+                write!(f, "{node} should no longer peer with that endpoint")
             }
+            Self::Unwanted(None) => f.write_str("no router node of that endpoint has this address"),
             Self::Failed(node) => write!(f, "AWS marked this peer of {node} as failed"),
             Self::Duplicate(kept) => write!(f, "it duplicates {kept}"),
             Self::Replaced { node, from, to } if from.asn != to.asn => {

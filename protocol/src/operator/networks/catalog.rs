@@ -94,6 +94,11 @@ impl Catalog {
             .min_by_key(|(key, routing)| (routing.lifecycle.created, *key))
     }
 
+    /// The routing that holds the network, or else refers to it.
+    pub fn user_of(&self, entry: &NetworkEntry) -> Option<(&ObjectKey, &Routing)> {
+        self.holder_of(entry).or_else(|| self.referrer_of(entry))
+    }
+
     fn add_reference(&mut self, network: &ObjectKey) {
         let entry = self.networks.entry(network.clone()).or_default();
         entry.reference.get_or_insert_with(|| {

@@ -108,7 +108,7 @@ fn could_hold(entry: &NetworkEntry, routing: &Routing) -> bool {
         return !lifecycle.deleting
             && routing
                 .network_spec()
-                .is_some_and(|spec| spec.check_host_bits().is_ok());
+                .is_some_and(|spec| spec.check_new().is_ok());
     };
     // bgp-cloud-connector annotates no network. If it left a routing half deleted, the network is
     // recognised by its subnets.

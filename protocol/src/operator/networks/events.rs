@@ -10,7 +10,7 @@ use crate::{
         ovn::{self, network_key},
     },
     object::{Ledger, News, ObjectKey},
-    operator::messages::{NetworksEvent, PeeringSummary, if_changed},
+    operator::messages::{NetworksEvent, PeeringSummary, RoutingMetrics, if_changed},
     runtime::{self, Availability},
 };
 
@@ -197,6 +197,7 @@ impl Networks {
         }
         let Some(object) = self.ledger.get(key) else {
             self.host_routed.set(key, None);
+            self.send_metrics(key, RoutingMetrics::default());
             return self.reads.forget(key);
         };
 

@@ -44,7 +44,12 @@ pub(super) fn objection(
         return None;
     }
 
-    if let Err(invalid) = spec.check_host_bits() {
+    let checked = if entry.stored.is_some() {
+        spec.check_host_bits()
+    } else {
+        spec.check_new()
+    };
+    if let Err(invalid) = checked {
         return Some(Objection::Known(Cause::InvalidNetwork(invalid)));
     }
     let seniority = Some((routing.lifecycle.created, key));

@@ -42,6 +42,16 @@ impl Networks {
         routings.map(|(key, routing)| self.overview_of(key, routing))
     }
 
+    /// The networks that we made and still advertise, and that no routing has.
+    pub fn orphans(&self) -> impl Iterator<Item = (ObjectKey, Vec<IpNet>)> {
+        self.catalog.networks.iter().filter_map(|(key, entry)| {
+            let stored = entry.stored.as_ref()?;
+            let is_orphan =
+                stored.ours && stored.advertised && !stored.deleting && entry.holder.is_none();
+            is_orphan.then(|| (key.clone(), stored.subnets.clone()))
+        })
+    }
+
     /// `None` if they have not been read.
     pub fn routes(&self) -> Option<&Routes> {
         self.routes.value.as_deref()
@@ -50,9 +60,7 @@ impl Networks {
     fn overview_of(&self, key: &ObjectKey, routing: &Routing) -> Overview {
         let catalog = &self.catalog;
         let entry = catalog.networks.get(&routing.network).filter(|entry| {
-            let user = catalog
-                .holder_of(entry)
-                .or_else(|| catalog.referrer_of(entry));
+            let user = catalog.user_of(entry);
             user.is_some_and(|(user, _)| user == key)
         });
         let stored = entry.and_then(|entry| entry.stored.as_ref());

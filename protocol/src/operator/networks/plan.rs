@@ -118,7 +118,7 @@ fn delete(observed: &Observed, key: &ObjectKey, entry: &NetworkEntry) -> Option<
     let name = key.name().strip_prefix(ovn::NETWORK_PREFIX);
     if !stored.deleting && !others.availability.is_known() {
         plan.wait = Wait::For(not_read(
-            "the other API generation's routings",
+            "the other API version's routings",
             &others.availability,
         ));
     } else if stored.deleting || name.is_none_or(|name| !others.contains(&name.into())) {

@@ -61,8 +61,7 @@ impl Pods {
                 continue;
             };
             let is_paused = catalog
-                .holder_of(entry)
-                .or_else(|| catalog.referrer_of(entry))
+                .user_of(entry)
                 .is_some_and(|(_, routing)| routing.lifecycle.paused);
             for node in &workloads.nodes {
                 *nodes.entry(node.clone()).or_default() |= !is_paused;

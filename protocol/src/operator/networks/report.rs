@@ -13,6 +13,7 @@ use crate::{
     Time,
     cluster::network_ref,
     object::{ObjectKey, Status, Wish},
+    operator::messages::RoutingMetrics,
     status::{Cause, Finding, Phase, Problem, Timers, assess},
 };
 
@@ -25,6 +26,7 @@ pub(super) struct Report {
     /// The problems that the stored status does not show yet.
     pub warnings: Vec<Problem>,
     pub lacks_route: bool,
+    pub metrics: RoutingMetrics,
     pub timers: Timers,
     /// When it changes though nothing else does.
     pub wake: Option<Time>,
@@ -37,15 +39,13 @@ pub(super) fn report(observed: &Observed, key: &ObjectKey, wait: &Wait) -> Optio
     let entry = observed.catalog.networks.get(&routing.network)?;
     let lifecycle = &routing.lifecycle;
 
-    let conditions = conditions(
-        &Subject {
-            observed,
-            key,
-            routing,
-            entry,
-        },
-        wait,
-    );
+    let subject = Subject {
+        observed,
+        key,
+        routing,
+        entry,
+    };
+    let conditions = conditions(&subject, wait);
     let finalizer = observed.api.names().routing_finalizer;
     let is_served =
         !lifecycle.paused && observed.peering.unsupported.is_none() && routing.spec.is_ok();
@@ -95,6 +95,11 @@ pub(super) fn report(observed: &Observed, key: &ObjectKey, wait: &Wait) -> Optio
         problems: assessment.problems,
         warnings: assessment.warnings,
         lacks_route,
+        metrics: RoutingMetrics {
+            routes: subject.route_series(wait),
+            is_paused: lifecycle.paused,
+            is_deleting: lifecycle.deleting,
+        },
         timers: assessment.timers,
         wake: [conditions.wake, postponed_until, assessment.overdue_at]
             .into_iter()

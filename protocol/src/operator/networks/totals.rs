@@ -9,9 +9,10 @@ use super::{Networks, advertisement, entry::Tally};
 use crate::{
     cloud::ROUTES_PER_SERVER,
     cluster::{ADVERTISEMENTS, CUDNS, NodeName},
+    object::ObjectKey,
     operator::messages::{
         Command, ConfigEvent, Metrics, PeerSyncEvent, PeeringSummary, RemainingRoutings,
-        RouteInterest, RoutingsReport, if_changed,
+        RouteInterest, RoutingMetrics, RoutingsReport, if_changed,
     },
     text::FEW,
 };
@@ -32,6 +33,9 @@ pub(super) struct Sent {
     phases: [usize; 4],
     route_interest: RouteInterest,
     report: RoutingsReport,
+    /// None of them is the default.
+    #[serde(default)]
+    routings: BTreeMap<ObjectKey, RoutingMetrics>,
 }
 
 impl Networks {
@@ -93,6 +97,18 @@ impl Networks {
         if let Some(phases) = if_changed(&mut self.sent.phases, phases) {
             self.commands
                 .push(Command::SetMetrics(Metrics::Routings(phases)));
+        }
+    }
+
+    /// The default removes the routing's series.
+    pub(super) fn send_metrics(&mut self, key: &ObjectKey, metrics: RoutingMetrics) {
+        let sent = self.sent.routings.remove(key).unwrap_or_default();
+        if metrics != sent {
+            let change = Metrics::Routing(key.clone(), metrics.clone());
+            self.commands.push(Command::SetMetrics(change));
+        }
+        if metrics != RoutingMetrics::default() {
+            self.sent.routings.insert(key.clone(), metrics);
         }
     }
 

@@ -284,6 +284,7 @@ impl Networks {
         let host_routing = host_routing(&self.observed(peering, now), key);
         self.host_routed.set(key, host_routing);
         self.clear_outcome(key);
+        self.send_metrics(key, report.metrics);
         let Some(routing) = self.catalog.routings.get_mut(key) else {
             return false;
         };

@@ -11,7 +11,7 @@ use strum::IntoEnumIterator;
 use super::{
     condition::{Finding, Rated, Subject},
     reason::{Phase, Reason, Severity, Topic},
-    stored::READY,
+    stored::{AVAILABLE, DEGRADED, PROGRESSING, READY},
 };
 use crate::{
     Time,
@@ -25,9 +25,6 @@ const PROGRESS_DEADLINE: Duration = Duration::from_secs(600);
 /// 15 s to be announced, which makes a minute.
 const BELIEVED_FOR: Duration = Duration::from_secs(45);
 
-const AVAILABLE: &str = "Available";
-const PROGRESSING: &str = "Progressing";
-const DEGRADED: &str = "Degraded";
 /// Conditions that some versions of bgp-cloud-connector write, and that nobody would keep true.
 const OBSOLETE: [&str; 3] = [
     "NamespaceCreated",
@@ -35,7 +32,7 @@ const OBSOLETE: [&str; 3] = [
     "RouteAdvertisementsDegraded",
 ];
 
-/// One condition that keeps a resource from being Ready.
+/// One condition that keeps a resource from being Ready, or that will.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Problem {
     pub condition: String,
@@ -104,7 +101,7 @@ pub(crate) fn assess(
 
     let failing: Vec<&Rated> = conditions
         .iter()
-        .filter(|rated| rated.severity.bars_ready())
+        .filter(|rated| rated.severity.is_a_problem())
         .collect();
     let worst = failing.iter().map(|rated| rated.severity.phase()).max();
     let phase = worst.unwrap_or(Phase::Ready);
@@ -209,6 +206,7 @@ fn deserves_a_warning(subject: &Subject, rated: &Rated) -> bool {
     match rated.severity {
         Severity::Failed => is_new || !subject.stored.is(Phase::Degraded),
         Severity::Blocked => is_new && !subject.is_ordinary_wait(rated),
+        Severity::AtRisk => is_new,
         Severity::Fine
         | Severity::Ignored
         | Severity::Advisory
@@ -247,7 +245,7 @@ fn summaries(subject: &Subject, conditions: &[Rated], phase: Phase) -> Vec<Condi
     let fine = (Reason::AsExpected.spelt(subject.names), "");
     let worst = conditions
         .iter()
-        .find(|rated| phase != Phase::Ready && rated.severity.phase() == phase);
+        .find(|rated| rated.severity.is_a_problem() && rated.severity.phase() == phase);
     let explanation = worst.map_or(fine, |worst| {
         (&worst.condition.reason, &worst.condition.message)
     });

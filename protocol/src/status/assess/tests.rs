@@ -72,7 +72,10 @@ fn the_worst_finding_gives_the_phase_and_the_reason_of_ready() {
     let findings = [
         (Topic::Applied, Cause::Applying(vec!["a".into()]).into()),
         (Topic::Discovered, Cause::NoClusterId.into()),
-        (Topic::Inventory, Cause::NoRouterNodes.into()),
+        (
+            Topic::Inventory,
+            Cause::NoRouterNodes(Default::default()).into(),
+        ),
     ];
     let assessment = assessed(json!({}), &findings);
     assert_eq!(assessment.phase, Phase::Degraded);
@@ -124,7 +127,10 @@ fn progress_that_takes_too_long_is_a_failure() {
 fn nothing_is_overdue_while_a_prerequisite_is_missing() {
     let blocked = [
         sessions(Cause::NoSessions),
-        (Topic::Inventory, Cause::NoRouterNodes.into()),
+        (
+            Topic::Inventory,
+            Cause::NoRouterNodes(Default::default()).into(),
+        ),
     ];
     let late = assess_at(stored_after(&blocked), &blocked, SINCE + PROGRESS_DEADLINE);
     assert_eq!((late.phase, late.overdue_at), (Phase::Pending, None));
@@ -142,7 +148,13 @@ fn the_originals_ready_stays_until_something_contradicts_it() {
     let stored = json!({"phase": "Ready", "observedGeneration": 2});
     assert!(assessed(stored.clone(), &[unknown()]).status.is_none());
 
-    let contradicted = [unknown(), (Topic::Inventory, Cause::NoRouterNodes.into())];
+    let contradicted = [
+        unknown(),
+        (
+            Topic::Inventory,
+            Cause::NoRouterNodes(Default::default()).into(),
+        ),
+    ];
     assert!(assessed(stored, &contradicted).status.is_some());
 }
 
@@ -234,7 +246,10 @@ fn a_stored_status_is_no_longer_believed_once_its_inputs_have_long_been_unknown(
 fn the_time_spent_waiting_for_a_prerequisite_does_not_count_as_progress_that_took_too_long() {
     let waiting = sessions(Cause::NoSessions);
     let blocked = [
-        (Topic::Inventory, Cause::NoRouterNodes.into()),
+        (
+            Topic::Inventory,
+            Cause::NoRouterNodes(Default::default()).into(),
+        ),
         waiting.clone(),
     ];
     let unblocked = [

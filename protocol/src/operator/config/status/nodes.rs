@@ -24,7 +24,7 @@ pub(super) fn inventory(
     routers: &Routers,
 ) -> Option<Finding> {
     let has_cloud = spec.cloud().is_some();
-    let finding = find_inventory(observed, has_cloud, routers);
+    let finding = find_inventory(observed, spec, routers);
     let is_a_problem = match &finding {
         Finding::Seen(causes) => causes
             .iter()
@@ -34,7 +34,8 @@ pub(super) fn inventory(
     (is_a_problem || has_cloud || observed.names().inventory_without_cloud).then_some(finding)
 }
 
-fn find_inventory(observed: &Observed, has_cloud: bool, routers: &Routers) -> Finding {
+fn find_inventory(observed: &Observed, spec: &ConfigSpec, routers: &Routers) -> Finding {
+    let has_cloud = spec.cloud().is_some();
     if !routers.are_listed {
         return Finding::Unknown(not_read("the nodes", observed.facts.availability(&NODES)));
     }
@@ -44,7 +45,7 @@ fn find_inventory(observed: &Observed, has_cloud: bool, routers: &Routers) -> Fi
         .filter(|router| !has_cloud && router.sessions.is_empty());
     let ungrouped: Vec<NodeName> = ungrouped.map(|router| router.name.clone()).collect();
     if ungrouped.len() == routers.nodes.len() {
-        return Cause::NoRouterNodes.into();
+        return Cause::NoRouterNodes(spec.routers.clone()).into();
     }
     let is_read =
         !has_cloud || (observed.cloud.topology().is_some() && routers.instances_are_read());

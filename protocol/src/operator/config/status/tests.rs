@@ -138,5 +138,8 @@ fn an_ineligible_node_is_reported_before_the_cloud_is_read() {
             Ineligible::NoZone
         )])]
     );
-    assert_eq!(inventory(&routers(Vec::new())), [Cause::NoRouterNodes]);
+    assert_eq!(
+        inventory(&routers(Vec::new())),
+        [Cause::NoRouterNodes(cloud_spec().routers)]
+    );
 }

@@ -3,6 +3,7 @@
 mod deletion;
 mod host_routes;
 mod reference;
+mod route_series;
 #[cfg(test)]
 mod tests;
 mod traffic;
@@ -20,7 +21,7 @@ use super::{
 };
 use crate::{
     Time,
-    api::{NetworkSpec, RoutingSpec},
+    api::{NetworkSpec, RangeWarning, RoutingSpec},
     cluster::{
         ADVERTISEMENTS, CUDNS,
         ovn::{Network, Verdict, network_key},
@@ -237,7 +238,11 @@ impl Subject<'_> {
             Verdict::Awaited => Cause::AwaitingOvn(self.network_name()).into(),
             Verdict::Accepted => match lacks_namespace(self.observed, spec) {
                 Some(objection) => objection.into(),
-                None => Cause::Fine(Reason::Created).into(),
+                None => {
+                    let warnings = stored.subnets.iter().filter_map(RangeWarning::of);
+                    Finding::from(Cause::Fine(Reason::Created))
+                        .with_notes(warnings.map(Cause::DoubtfulRange))
+                }
             },
         }
     }

@@ -54,7 +54,7 @@ impl Subject<'_> {
         .map(Into::into)
     }
 
-    fn routes(&self, stored: &Network) -> Finding {
+    pub(super) fn routes(&self, stored: &Network) -> Finding {
         let peering = self.observed.peering;
         if peering.readiness == ConfigReadiness::NoConfiguration {
             return Cause::NoConfiguration.into();

@@ -1,0 +1,68 @@
+//! What the user's own rights and credentials did not let a subcommand read.
+
+use std::collections::BTreeSet;
+
+use serde::Serialize;
+
+use crate::{
+    cluster::{CREDENTIALS_REQUESTS, NODE_STATES, SESSIONS, VMS},
+    model::Inspection,
+    operator::inputs,
+    runtime::Availability,
+};
+
+/// It is in deploy/base/reader.yaml.
+const READER_ROLE: &str = "peerkeeper-reader";
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(transparent)]
+pub struct Unseen {
+    pub what: String,
+    /// Whether the answer is in doubt without it.
+    #[serde(skip)]
+    pub is_essential: bool,
+}
+
+pub fn unseen(inspection: &Inspection) -> Vec<Unseen> {
+    [unseen_kinds(inspection), unseen_in_cloud(inspection)].concat()
+}
+
+pub fn unseen_kinds(inspection: &Inspection) -> Vec<Unseen> {
+    let mut unseen = Vec::new();
+    for source in inputs(inspection.api())
+        .into_iter()
+        .map(|input| input.source)
+    {
+        let why = match inspection.cluster().unlisted.get(source.kind) {
+            _ if !inspection.watched.contains(source.kind) => continue,
+            // It is followed only because the user has no AWS credentials.
+            _ if source.kind == CREDENTIALS_REQUESTS.kind => continue,
+            Some(Availability::Forbidden) => {
+                format!("you may not list them. Ask for the ClusterRole {READER_ROLE}.")
+            }
+            Some(Availability::Failing(why)) => why.clone(),
+            _ => continue,
+        };
+        unseen.push(Unseen {
+            what: format!("{}: {why}", source.plural),
+            is_essential: ![SESSIONS.kind, NODE_STATES.kind, VMS.kind].contains(&source.kind),
+        });
+    }
+    unseen.dedup();
+    unseen
+}
+
+pub(super) fn unseen_in_cloud(inspection: &Inspection) -> Vec<Unseen> {
+    let mut codes = BTreeSet::new();
+    // Credentials or a network that fail one call fail them all, and that is said once.
+    let failures = inspection.failed_reads.iter();
+    let distinct =
+        failures.filter(|failure| failure.is_about_the_request() || codes.insert(&failure.code));
+    distinct
+        .map(|failure| Unseen {
+            what: format!("AWS: {failure}. {}", failure.remedy_for_user()),
+            is_essential: !(failure.action.is_optional() && failure.is_expected())
+                || failure.is_bad_credentials(),
+        })
+        .collect()
+}
