@@ -289,3 +289,37 @@ fn the_iam_policies_hold_exactly_the_actions_that_can_be_called() {
         assert_eq!(allowed, called);
     }
 }
+
+#[test]
+fn an_offline_plan_needs_no_cluster_and_tells_good_bad_and_empty_apart() {
+    let plan = |input: &str| run(&["plan", "--offline", "--check", "-f", "-"], input);
+    assert_eq!(plan(ROUTING).code, 0);
+    let twin = ROUTING.replace("prod", "twin");
+    let overlap = plan(&format!("{ROUTING}---\n{twin}"));
+    assert!(
+        overlap.code == 2 && overlap.stdout.contains("SubnetOverlap"),
+        "{}",
+        overlap.stdout
+    );
+    let empty = plan("");
+    assert!(
+        empty.code == 1 && empty.stderr.contains("is empty"),
+        "{}",
+        empty.stderr
+    );
+}
+
+#[test]
+fn a_bundle_is_written_even_when_the_cluster_cannot_be_reached() {
+    let directory = tempfile::tempdir().unwrap();
+    let file = directory.path().join("bundle.tar.gz");
+    let arguments = ["support-bundle", "--file", file.to_str().unwrap()];
+    let done = run_on_fixture("journal-format-1.db", &arguments);
+    assert_eq!(
+        (done.code, done.stderr.matches("not collected: ").count()),
+        (0, 1),
+        "{}",
+        done.stderr
+    );
+    assert!(fs::metadata(file).unwrap().len() > 10_000);
+}

@@ -137,7 +137,9 @@ async fn install_both_api_versions(overlay: &str) -> Result<Site> {
     for api in API_VERSIONS {
         site.install(overlay, api).await?;
         let crd = format!("crd/{}.networking.openshift.io", api.names().config_plural);
-        site.kubectl(&["get", &crd]).await?;
+        let guarded = r"--for=jsonpath={.metadata.annotations.argocd\.argoproj\.io/sync-options}";
+        site.kubectl(&["wait", guarded, "--timeout=10s", &crd])
+            .await?;
 
         let namespace = site.plane.rest().get(NAMESPACES, NAMESPACE).await?;
         let level = &namespace["metadata"]["labels"]["pod-security.kubernetes.io/enforce"];
@@ -275,6 +277,33 @@ async fn every_example_is_admitted() -> Result<()> {
         }
         assert!(kinds.contains(api.names().config_kind), "{kinds:?}");
         assert!(kinds.contains(api.names().routing_kind), "{kinds:?}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_argo_cd_component_adds_a_health_check_for_each_kind() -> Result<()> {
+    let site = Site::start().await?;
+    let base = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "argocd-cm", "namespace": "default"}, "data": {"url": "kept"}});
+    let home = site.plane.home();
+    fs::write(home.join("argocd-cm.json"), base.to_string())?;
+    fs::write(
+        home.join("kustomization.yaml"),
+        "resources: [argocd-cm.json]\ncomponents: [deploy/argocd]\n",
+    )?;
+    site.kubectl(&["apply", "-k", "."]).await?;
+
+    let stored = site
+        .plane
+        .rest()
+        .get(&format!("{NAMESPACES}/default/configmaps"), "argocd-cm")
+        .await?;
+    assert_eq!(stored["data"]["url"], "kept");
+    for names in API_VERSIONS.map(ApiVersion::names) {
+        for kind in [names.config_kind, names.routing_kind] {
+            let key = format!("resource.customizations.health.networking.openshift.io_{kind}");
+            assert_eq!(stored["data"][key], read("deploy/argocd/health.lua")?);
+        }
     }
     Ok(())
 }

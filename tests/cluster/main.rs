@@ -4,6 +4,7 @@
 //! does not happen, a test waits for further listings of peers, and never for a time.
 
 mod annotations;
+mod bundle;
 mod cloud;
 mod commands;
 #[path = "../common/mod.rs"]
@@ -12,11 +13,13 @@ mod credentials;
 mod drain;
 mod edits;
 mod feeds;
+mod history;
 mod leadership;
 mod lifecycle;
 mod metrics;
 mod migration;
 mod mistakes;
+mod on_call;
 mod references;
 mod sandbox;
 mod startup;

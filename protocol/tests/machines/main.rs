@@ -2,11 +2,13 @@
 #![allow(clippy::unwrap_used)]
 
 mod deletion;
+mod diagnosis;
 mod edits;
 mod host_routes;
 mod maintenance;
 mod peers;
 mod references;
+mod review;
 mod status;
 mod support;
 mod trace;

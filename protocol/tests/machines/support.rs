@@ -11,7 +11,7 @@ use peerkeeper_protocol::{
     },
     cluster::{FRR_CONFIGURATIONS, Fact, INFRASTRUCTURE, NAMESPACES, NETWORK, NODES, Node, frr},
     labels::{HOSTNAME_LABEL, ZONE_LABEL},
-    model::{CallOutcome, DelayKind, Faults, Harness, World},
+    model::{CallOutcome, DelayKind, Faults, Harness, Inspection, World},
     object::{ObjectKey, Request},
     operator::{CloudWrite, Settings},
 };
@@ -260,4 +260,27 @@ pub fn asns(cluster: &Cluster) -> Vec<u32> {
     objects
         .map(|(_, object)| frr::Stored::read(object).router.asn.unwrap().0)
         .collect()
+}
+
+/// What a subcommand would make of the cluster just now.
+pub fn inspect(cluster: &Cluster, api: ApiVersion) -> Inspection {
+    let world = &cluster.world;
+    Inspection::of(
+        world.clone(),
+        Settings::new(api, world.now),
+        &mut |_, query, token| world.ec2.read(query, token, world.now),
+    )
+}
+
+/// A cluster of v1alpha1 whose configuration and routing `blue` are Ready.
+pub fn ready_cluster() -> Cluster {
+    let mut cluster = cluster(1, &aws_spec());
+    add_routing(&mut cluster);
+    assert_eq!(status_after(&mut cluster, 5 * MINUTE), READY);
+    cluster
+}
+
+/// The user has no AWS credentials.
+pub fn no_keys(_: &Region, query: &Query, _: Option<&str>) -> Result<Page, CloudError> {
+    Err(CloudError::new(query.action(), "NoCredentials"))
 }

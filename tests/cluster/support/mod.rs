@@ -25,6 +25,7 @@ pub use proxy::Proxy;
 pub const BINARY: &str = env!("CARGO_BIN_EXE_peerkeeper");
 pub const ACCOUNT: &str = "openshift-bgp-cloud-connector-controller-manager";
 pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
+const ON_CALL: &str = "on-call";
 /// The ClusterUserDefinedNetwork of the example's routing.
 pub const PROD: &str = "cluster-udn-prod";
 
@@ -91,6 +92,30 @@ impl Rig {
         let launch = Launch::new(&self.world, Path::new(BINARY), name, &kubeconfig)?;
         self.launches.borrow_mut().push(launch.clone());
         Ok(launch.flag("--resync-interval=1s"))
+    }
+
+    /// How somebody on call runs the command line: with the shipped read-only role, and no journal.
+    pub async fn laptop(&self) -> Result<Launch> {
+        let role = fs::read_to_string(repository("deploy/base/reader.yaml"))?;
+        self.rest.apply_yaml(&role).await?;
+        self.rest.apply(&json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": ON_CALL, "namespace": "default"}})).await?;
+        let binding = json!({
+            "apiVersion": "rbac.authorization.k8s.io/v1",
+            "kind": "ClusterRoleBinding",
+            "metadata": {"name": ON_CALL},
+            "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "peerkeeper-reader"},
+            "subjects": [{"kind": "ServiceAccount", "name": ON_CALL, "namespace": "default"}],
+        });
+        self.rest.apply(&binding).await?;
+        let token = self.plane.service_account_token("default", ON_CALL).await?;
+        let kubeconfig = self
+            .plane
+            .kubeconfig_with_token(ON_CALL, self.plane.port(), &token)?;
+        let mut launch = Launch::new(&self.world, Path::new(BINARY), ON_CALL, &kubeconfig)?;
+        launch
+            .env
+            .retain(|name, _| name != "PEERKEEPER_JOURNAL" && !name.starts_with("POD_"));
+        Ok(launch)
     }
 
     /// Starts an operator, and brings the example to Ready.
@@ -188,13 +213,17 @@ impl Rig {
             }
         }
 
-        let allowed = actions_in_iam_policies()?;
+        let allowed =
+            actions_in_iam_policies(&["deploy/iam/policy.json", "deploy/iam/optional.json"])?;
         for action in self.ec2.actions() {
             let known = action == ASSUME_ROLE || allowed.contains(&format!("ec2:{action}"));
             ensure!(known, "{action} is in no policy of deploy/iam");
         }
         let requests = self.plane.requests();
-        for refused in requests.iter().filter(|sent| sent.code == 403) {
+        for refused in requests
+            .iter()
+            .filter(|sent| sent.code == 403 && !sent.user.ends_with(ON_CALL))
+        {
             // The webhook refuses with 403 too, and so does an API server that is still starting.
             let by_webhook = refused.is_write() && refused.resource == "frrconfigurations";
             let allowed_otherwise = requests.iter().any(|sent| {
@@ -329,9 +358,9 @@ pub fn journal_of(launch: &Launch) -> String {
         .collect()
 }
 
-fn actions_in_iam_policies() -> Result<BTreeSet<String>> {
+pub fn actions_in_iam_policies(files: &[&str]) -> Result<BTreeSet<String>> {
     let mut actions = BTreeSet::new();
-    for file in ["deploy/iam/policy.json", "deploy/iam/optional.json"] {
+    for file in files {
         let policy: Value = serde_json::from_slice(&fs::read(repository(file))?)?;
         for statement in items(&policy["Statement"]) {
             for action in items(&statement["Action"]) {

@@ -128,12 +128,13 @@ impl CloudHistory {
         entries
     }
 
-    pub fn routes(&mut self, routes: &LastRead<Routes>) -> Vec<Entry> {
+    /// Routes are first read when the first network is made, and then they are news.
+    pub fn routes(&mut self, routes: &LastRead<Routes>, has_acted: bool) -> Vec<Entry> {
         let Some(new) = &routes.value else {
             return Vec::new();
         };
         let old = self.routes.replace(new.clone());
-        let is_first_sight = old.is_none();
+        let is_first_sight = old.is_none() && !has_acted;
         let old = old.unwrap_or_default();
         let servers: BTreeSet<_> = self
             .sets

@@ -48,6 +48,8 @@ pub struct History {
     vms: VmHistory,
     /// The kinds that this run has listed. What it sees of any other is no change.
     listed: BTreeSet<String>,
+    /// Whether this run has written to any object.
+    has_acted: bool,
 }
 
 impl History {
@@ -55,6 +57,7 @@ impl History {
     pub fn start(&mut self, time: Time) -> Entry {
         self.objects.forget_calls();
         self.listed.clear();
+        self.has_acted = false;
         Entry {
             time,
             novelty: Novelty::Start,
@@ -108,6 +111,7 @@ impl History {
         commands: &[OwnerCommand],
     ) -> Vec<Entry> {
         let entries = self.objects.step(key, events, commands);
+        self.has_acted |= entries.iter().any(|entry| entry.kind == EntryKind::Decided);
         entries
             .into_iter()
             .map(|entry| self.complete(time, entry))
@@ -136,7 +140,7 @@ impl History {
                 | ConfigEvent::Read(..) => Vec::new(),
             },
             Event::Networks(event) => match event {
-                NetworksEvent::Routes(routes) => self.cloud.routes(routes),
+                NetworksEvent::Routes(routes) => self.cloud.routes(routes, self.has_acted),
                 NetworksEvent::News(_)
                 | NetworksEvent::Observed(_)
                 | NetworksEvent::Peering(_)
