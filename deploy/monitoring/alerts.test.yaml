@@ -44,6 +44,17 @@ tests:
               description: 10.100.0.0/16 is no longer routed to the cluster. Run `peerkeeper status prod`.
               runbook_url: https://peerkeeper.io/docs/metrics.md#peerkeeperroutelost
 
+  - name: the page lasts through a gap in the series, and ends some time after its routing is deleted
+    interval: 1m
+    input_series:
+      - {series: 'peerkeeper_leader{pod="a"}', values: 1x90}
+      - {series: 'peerkeeper_route_installed{routing="prod", prefix="10.100.0.0/16"}', values: 1x4 0x4 stale _x3 0x5 stale}
+    promql_expr_test:
+      - eval_time: 13m
+        expr: *firing
+        exp_samples: [{labels: '{alertname="PeerkeeperRouteLost", severity="critical"}', value: 1}]
+      - {eval_time: 32m, expr: *firing, exp_samples: []}
+
   - name: a route that has been lost for over a day still pages
     interval: 1m
     input_series:

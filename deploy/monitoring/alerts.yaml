@@ -9,14 +9,19 @@ spec:
   groups:
     - name: peerkeeper
       rules:
-        # A route is lost only if it was there, so a first install pages nobody. The last line keeps
-        # the alert firing after the route has been gone for a day.
+        # A route is lost only if it was there, so a first install pages nobody. The references to
+        # ALERTS keep it firing after the first day, and while a change of leader leaves no series.
         - alert: PeerkeeperRouteLost
           expr: |
             max by (namespace, routing, prefix) (peerkeeper_route_installed) == 0
             and (
               max by (namespace, routing, prefix) (max_over_time(peerkeeper_route_installed[1d])) == 1
               or max by (namespace, routing, prefix) (max_over_time(ALERTS{alertname="PeerkeeperRouteLost", alertstate="firing"}[1h]))
+            )
+            or (
+              max by (namespace, routing, prefix) (ALERTS{alertname="PeerkeeperRouteLost", alertstate="firing"})
+              and max by (namespace, routing, prefix) (last_over_time(peerkeeper_route_installed[10m]))
+              unless max by (namespace, routing, prefix) (peerkeeper_route_installed)
             )
           for: 2m
           labels:

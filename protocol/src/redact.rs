@@ -2,14 +2,15 @@
 
 use serde_json::{Map, Value};
 
-use crate::text::printable;
+use crate::{api::ANNOTATION_PREFIX, text::printable};
 
 const WITHHELD: &str = "(withheld)";
 
-/// Whatever follows one of these on a line is withheld. FRR's are the first three.
-const SECRET_WORDS: [&str; 9] = [
+/// Whatever follows one of these on a line is withheld. FRR's are the first four.
+const SECRET_WORDS: [&str; 10] = [
     "password",
     "key-string",
+    "digest-key",
     "authentication-key",
     "secret_access_key",
     "secretaccesskey",
@@ -19,10 +20,17 @@ const SECRET_WORDS: [&str; 9] = [
     "credential=",
 ];
 /// Free-form fields, in which anything may stand.
-const SECRET_FIELDS: [&str; 4] = ["password", "rawConfig", "userData", "networkData"];
+const SECRET_FIELDS: [&str; 6] = [
+    "password",
+    "rawConfig",
+    "rawCNIConfig",
+    "unsupportedConfigOverrides",
+    "userData",
+    "networkData",
+];
 /// The annotations whose values are kept. Others may carry anything, such as a copy of the object.
 const KNOWN_ANNOTATIONS: [&str; 3] = [
-    "peerkeeper.io/",
+    ANNOTATION_PREFIX,
     "k8s.ovn.org/",
     "machineconfiguration.openshift.io/",
 ];

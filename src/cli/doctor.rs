@@ -21,7 +21,7 @@ use super::{
     live::{Live, Options},
     output::{self, Output, Report},
 };
-use crate::connection::ClusterFlags;
+use crate::connection::{ClusterFlags, variable};
 
 const DEADLINE: Duration = Duration::from_secs(10);
 const REVIEWS_AT_ONCE: usize = 8;
@@ -127,6 +127,7 @@ pub(super) fn report(live: &Live, change: &Change, is_operator: bool) -> Result<
         operator: &live.operator,
         current: &live.inspection,
         is_operator,
+        is_in_pod: variable("POD_NAME").is_some(),
         rights,
         spec,
         inspection,

@@ -114,7 +114,14 @@ pub(super) fn read(
         }
         archived => archived,
     };
-    match (archived, read_journal(journal.path(), is_wanted)) {
+    let local = read_journal(journal.path(), is_wanted);
+    if let (JournalPath::Default(path), Ok(_)) = (journal, &local) {
+        output::note(format_args!(
+            "note: reading this machine's journal in {}, which may be from another cluster",
+            path.display()
+        ));
+    }
+    match (archived, local) {
         (Ok(archived), Ok(story)) => Ok(Story {
             entries: history::merge(archived.unwrap_or_default(), story.entries),
             ..story

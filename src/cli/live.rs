@@ -1,7 +1,7 @@
 //! Reading a live cluster and its cloud into the model, for the subcommands.
 
 use anyhow::{Result, bail, ensure};
-use peerkeeper_actors::operator::{Ec2Api, operator_state, snapshot};
+use peerkeeper_actors::operator::{Ec2Api, namespace_names, operator_state, snapshot};
 use peerkeeper_protocol::{
     ApiVersion,
     cloud::aws::{Query, Region},
@@ -68,6 +68,12 @@ impl Live {
             let client = connection.client()?;
             anyhow::Ok((connection, api, read, client))
         })?;
+        if options
+            .change
+            .is_some_and(|change| !change.namespaces.is_empty())
+        {
+            cluster.namespaces = runtime.block_on(namespace_names(&connection.cluster));
+        }
         let prepared = runtime.block_on(prepare(&connection, &mut cluster));
 
         let settings = flags.settings(api);

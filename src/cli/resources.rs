@@ -54,7 +54,10 @@ fn read_each(files: &Files, mut take: impl FnMut(&Value) -> Result<bool, Invalid
 }
 
 pub(super) fn read(files: &Files) -> Result<Change> {
-    let mut change = Change::default();
+    let mut change = Change {
+        has_files: !files.paths.is_empty(),
+        ..Change::default()
+    };
     read_each(files, |value| {
         let (resource, namespace) = (Resource::read(value)?, Namespace::read(value)?);
         let is_known = resource.is_some() || namespace.is_some();

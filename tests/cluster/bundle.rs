@@ -48,8 +48,7 @@ async fn a_bundle_has_the_evidence_and_no_secret_and_lists_what_it_lacks() -> Re
             "raw": {"rawConfig": SECRET},
         }),
     );
-    foreign["metadata"]["annotations"] =
-        json!({"kubectl.kubernetes.io/last-applied-configuration": SECRET});
+    foreign["metadata"]["annotations"] = json!({"kubectl.kubernetes.io/last-applied-configuration": SECRET, "other.example/original": SECRET});
     rig.rest.apply(&foreign).await?;
     let pod = json!({
         "apiVersion": "v1",

@@ -31,7 +31,7 @@ use peerkeeper_protocol::{
     printable,
 };
 use serde_json::json;
-pub use snapshot::{list_values, operator_state, search, snapshot};
+pub use snapshot::{list_values, namespace_names, operator_state, search, snapshot};
 use tokio::task::spawn_local;
 
 use crate::{Journal, Registry, Runtime, clock::now};

@@ -1,9 +1,13 @@
 //! Reads the cluster once, for the subcommands.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use peerkeeper_protocol::{
     ApiVersion,
+    cluster::ALL_NAMESPACES,
     diagnosis::OperatorState,
     lease::{Holder, LEASES},
     model::ApiServer,
@@ -73,6 +77,14 @@ pub async fn list_values(
     };
     let listing = feed::list(cluster, source, decode).await?;
     Ok(listing.map(|listing| listing.items.into_values().collect()))
+}
+
+/// It is empty if they cannot be listed, which [`snapshot`] reports.
+pub async fn namespace_names(cluster: &dyn Cluster) -> BTreeSet<String> {
+    let listed = list(cluster, &ALL_NAMESPACES, |_, _| Some(()))
+        .await
+        .unwrap_or_default();
+    listed.keys().map(|key| key.name().to_owned()).collect()
 }
 
 /// Reads the Leases of our name in every namespace.

@@ -2,11 +2,13 @@
 
 use crate::{
     cloud::{ClusterId, OwnerTag},
+    cluster::owned,
     runtime::Source,
 };
 
 pub const CONFIG_NAME: &str = "cluster";
 pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
+pub const ANNOTATION_PREFIX: &str = "peerkeeper.io/";
 pub const PAUSED: &str = "peerkeeper.io/paused";
 pub const ORPHAN: &str = "peerkeeper.io/orphan";
 /// On the configuration: `"false"` leaves it to the selectors which nodes forward.
@@ -64,11 +66,11 @@ impl Names {
     }
 
     pub fn configs(&self) -> Source {
-        Source::new(self.api_version, self.config_kind, self.config_plural)
+        owned(self.api_version, self.config_kind, self.config_plural)
     }
 
     pub fn routings(&self) -> Source {
-        Source::new(self.api_version, self.routing_kind, self.routing_plural)
+        owned(self.api_version, self.routing_kind, self.routing_plural)
     }
 }
 

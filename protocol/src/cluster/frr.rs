@@ -378,6 +378,7 @@ impl Stored {
 
 /// Blanks passwords and raw configuration, which may be secret, and drops the prefixes of OVN's copies, which are many.
 pub(super) fn trim(content: &mut Value) {
+    super::drop_foreign_annotations(content);
     let is_copy = content["metadata"]["annotations"]
         .get(COPY_ANNOTATION)
         .is_some();

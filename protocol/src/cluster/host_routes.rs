@@ -21,7 +21,7 @@ use crate::{
 
 pub const MANAGER: &str = "bgp-cloud-connector-vm-host-routes";
 const PREFIX: &str = "bgp-cc-vm-";
-const ROUTING_ANNOTATION: &str = "networking.openshift.io/bgprouting";
+pub(super) const ROUTING_ANNOTATION: &str = "networking.openshift.io/bgprouting";
 
 pub fn key(routing: &ObjectKey, node: &NodeName) -> ObjectKey {
     let hash = short_hash(&format!("{}\0{node}", routing.name()), 8);

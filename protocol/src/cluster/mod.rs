@@ -20,7 +20,8 @@ use sha2::{Digest, Sha256};
 pub use vm::{Binding, Vm};
 
 use crate::{
-    api::{ApiVersion, MANAGED_BY},
+    api::{ANNOTATION_PREFIX, ApiVersion, HOLD_TIME, MANAGED_BY},
+    bgp::Timer,
     cloud::aws::CREDENTIALS_REQUEST,
     labels::Labels,
     object::{Object, ObjectKey, Uid},
@@ -61,6 +62,8 @@ pub const PRIMARY_NAMESPACES: Source = Source {
     on_demand: true,
     ..Source::new("v1", "PrimaryNamespace", "namespaces")
 };
+/// It is never followed. `plan` reads it to tell a new namespace from one that exists.
+pub const ALL_NAMESPACES: Source = Source::new("v1", "Namespace", "namespaces");
 pub const VMS: Source = Source {
     on_demand: true,
     page_size: 50,
@@ -113,12 +116,12 @@ pub const FRR_CONFIGURATIONS: Source = Source {
     trim: Some(frr::trim),
     ..Source::new(FRR_API, "FRRConfiguration", "frrconfigurations")
 };
-pub const CUDNS: Source = Source::new(
+pub const CUDNS: Source = owned(
     "k8s.ovn.org/v1",
     "ClusterUserDefinedNetwork",
     "clusteruserdefinednetworks",
 );
-pub const ADVERTISEMENTS: Source = Source::new(
+pub const ADVERTISEMENTS: Source = owned(
     "k8s.ovn.org/v1",
     "RouteAdvertisements",
     "routeadvertisements",
@@ -127,12 +130,34 @@ pub const CREDENTIALS_REQUESTS: Source = Source {
     namespace: Some("openshift-cloud-credential-operator"),
     name: Some(CREDENTIALS_REQUEST),
     on_demand: true,
-    ..Source::new(
+    ..owned(
         "cloudcredential.openshift.io/v1",
         "CredentialsRequest",
         "credentialsrequests",
     )
 };
+
+/// A kind whose objects go into the journal whole.
+pub(crate) const fn owned(
+    api_version: &'static str,
+    kind: &'static str,
+    plural: &'static str,
+) -> Source {
+    Source {
+        trim: Some(drop_foreign_annotations),
+        ..Source::new(api_version, kind, plural)
+    }
+}
+
+/// Other tools keep credentials and copies of whole objects in annotations, and the journal and the
+/// history must not.
+fn drop_foreign_annotations(content: &mut Value) {
+    if let Some(Value::Object(annotations)) = content.pointer_mut("/metadata/annotations") {
+        let read = [frr::COPY_ANNOTATION, host_routes::ROUTING_ANNOTATION];
+        annotations
+            .retain(|name, _| name.starts_with(ANNOTATION_PREFIX) || read.contains(&name.as_str()));
+    }
+}
 
 /// The labels, annotations and owners of an owned object.
 #[derive(Debug, Default, Deserialize)]
@@ -166,6 +191,15 @@ impl Metadata {
 
     pub fn is_set(&self, annotation: &str) -> bool {
         self.flag(annotation) == Some(Ok(true))
+    }
+
+    /// An error has a value that is no hold time.
+    pub fn hold_time(&self) -> Result<Timer, String> {
+        let Some(value) = self.annotations.get(HOLD_TIME) else {
+            return Ok(Timer::DEFAULT_HOLD);
+        };
+        let hold_time = Timer::parse(value).filter(|hold| *hold >= Timer::SHORTEST_HOLD);
+        hold_time.ok_or_else(|| clip(value, 40))
     }
 
     /// `None` if it is absent. An error holds a value that is neither true nor false.

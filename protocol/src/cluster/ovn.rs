@@ -138,6 +138,7 @@ impl NetworkOperator {
 }
 
 pub(super) fn trim_operator(content: &mut Value) {
+    super::drop_foreign_annotations(content);
     json_patch::merge(
         content,
         &json!({"spec": {"additionalNetworks": null, "observedConfig": null, "unsupportedConfigOverrides": null}}),

@@ -8,12 +8,16 @@ use serde_json::{Value, json};
 use super::ResourceProblem;
 use crate::{
     Time,
-    api::{Invalid, Resource, RoutingSpec, location_in},
-    cluster::{Fact, NAMESPACES, PRIMARY_NAMESPACES, VMS, WORKLOADS, ovn},
+    api::{
+        ANNOTATION_PREFIX, AUTO_FORWARDING, DRAIN, HOST_ROUTES, Invalid, ORPHAN, PAUSED, REGION,
+        Resource, RoutingSpec, location_in,
+    },
+    cluster::{Fact, Metadata, NAMESPACES, PRIMARY_NAMESPACES, VMS, WORKLOADS, ovn},
     labels::Labels,
     model::ApiServer,
     object::ObjectKey,
     runtime::Availability,
+    status::Cause,
     text::{few, printable},
 };
 
@@ -63,6 +67,14 @@ impl Namespace {
         self.labels.get(ovn::NETWORK_LABEL).map(String::as_str)
     }
 
+    fn is_too_late(&self, cluster: &ApiServer) -> bool {
+        self.labels.contains_key(ovn::PRIMARY_LABEL)
+            && cluster.namespaces.contains(&self.name)
+            && !cluster
+                .facts
+                .contains_key(&PRIMARY_NAMESPACES.key(&self.name))
+    }
+
     fn has(&self, key: &ObjectKey) -> bool {
         key.namespace() == Some(&self.name) && [WORKLOADS.kind, VMS.kind].contains(&key.kind())
     }
@@ -74,6 +86,8 @@ pub struct Change {
     pub namespaces: Vec<Namespace>,
     /// Whether they are deleted, and not applied.
     pub is_deletion: bool,
+    /// Whether any manifest was given, even if only of other kinds.
+    pub has_files: bool,
 }
 
 impl Change {
@@ -138,6 +152,22 @@ impl Change {
                 ));
             }
         }
+        for namespace in self
+            .namespaces
+            .iter()
+            .filter(|namespace| !self.is_deletion && namespace.is_too_late(cluster))
+        {
+            let message = format!(
+                "The namespace exists without the label {}, and OpenShift accepts that label only on a new namespace.",
+                ovn::PRIMARY_LABEL
+            );
+            problems.push(ResourceProblem::new(
+                NAMESPACES.key(&namespace.name),
+                "Manifest",
+                "FieldImmutable",
+                message,
+            ));
+        }
         for namespace in self.namespaces.iter().filter(|_| self.is_deletion) {
             let pods = cluster
                 .facts_of(WORKLOADS.kind)
@@ -160,6 +190,52 @@ impl Change {
             }
         }
         problems
+    }
+
+    /// The values of our annotations that the operator would ignore.
+    pub(crate) fn bad_annotations(&self) -> Vec<ResourceProblem> {
+        let mut problems = Vec::new();
+        for resource in self.resources.iter().filter(|_| !self.is_deletion) {
+            let metadata = metadata_of(resource);
+            let flags = [PAUSED, ORPHAN, AUTO_FORWARDING, DRAIN, HOST_ROUTES].into_iter();
+            let flags = flags
+                .filter_map(|name| Some(Cause::BadAnnotation(name, metadata.flag(name)?.err()?)));
+            for cause in flags.chain(metadata.hold_time().err().map(Cause::BadHoldTime)) {
+                let message = cause.to_string().trim_start_matches("Warning: ").to_owned();
+                problems.push(ResourceProblem::new(
+                    resource.key(),
+                    "Manifest",
+                    "InvalidAnnotation",
+                    message,
+                ));
+            }
+        }
+        problems
+    }
+
+    /// Whether applying a file removes an annotation that it lacks depends on who set it, which is not known.
+    pub(super) fn kept_annotations(&self, cluster: &ApiServer) -> Vec<String> {
+        let mut sentences = Vec::new();
+        for resource in &self.resources {
+            let stored = cluster
+                .objects
+                .get(&resource.key())
+                .map(|object| Metadata::of(object));
+            let in_file = metadata_of(resource).annotations;
+            let names = stored.unwrap_or_default().annotations.into_keys();
+            let kept = few(
+                names.filter(|name| {
+                    name.starts_with(ANNOTATION_PREFIX)
+                        && name != REGION
+                        && !in_file.contains_key(name)
+                }),
+                ", ",
+            );
+            if !kept.is_empty() {
+                sentences.push(format!("{} has {kept} in the cluster and not in the file. The plan assumes that it stays.", resource.key()));
+            }
+        }
+        sentences
     }
 
     /// The resources whose spec it changes, or that it creates or deletes.
@@ -195,6 +271,10 @@ impl Change {
         }
         problems
     }
+}
+
+fn metadata_of(resource: &Resource) -> Metadata {
+    Metadata::deserialize(&resource.content["metadata"]).unwrap_or_default()
 }
 
 fn stored_spec(resource: &Resource, cluster: &ApiServer) -> Option<Value> {

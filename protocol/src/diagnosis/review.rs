@@ -9,6 +9,7 @@ use super::{
 };
 use crate::{
     ApiVersion, Time,
+    api::CONFIG_NAME,
     cloud::{CloudError, Failure},
     cluster::CREDENTIALS_REQUESTS,
     model::{ApiServer, Inspection, Step, Unreachable, World},
@@ -59,7 +60,7 @@ pub fn review(
         steps: plan.steps,
         unreachable: plan.unreachable,
         unseen: unseen(change, after),
-        has_change: changed.is_some(),
+        has_change: change.has_files,
         ..Review::default()
     };
     if after.failed_reads.iter().any(Failure::is_bad_credentials) {
@@ -76,6 +77,7 @@ pub fn review(
             .partition(|problem| baseline.is_caused(problem));
         (review.caused, review.remaining) = (caused, remaining);
         review.caused.extend(change.refusals(current.cluster()));
+        review.caused.extend(change.bad_annotations());
         review.warnings = warnings(change, current, after);
     }
     // A call that fails only for the operator would keep it from carrying the plan out.
@@ -134,6 +136,7 @@ pub fn review_offline(change: &Change, api: ApiVersion, now: Time) -> Review {
             _ => {}
         }
     }
+    caused.extend(change.bad_annotations());
     let mut warnings: Vec<String> = inspection
         .networks
         .iter()
@@ -198,6 +201,7 @@ fn warnings(change: &Change, current: &Inspection, after: &Inspection) -> Vec<St
     in_files
         .flat_map(range_warnings)
         .chain(contradictions)
+        .chain(change.kept_annotations(current.cluster()))
         .collect()
 }
 
@@ -205,7 +209,7 @@ fn warnings(change: &Change, current: &Inspection, after: &Inspection) -> Vec<St
 struct Baseline<'a> {
     current: &'a Inspection,
     problems: BTreeSet<(ObjectKey, String)>,
-    /// Something is wrong already that a new routing would only share.
+    /// The reasons that a new routing would only share with what is broken already.
     shared_reasons: BTreeSet<String>,
     edited: BTreeSet<ObjectKey>,
 }
@@ -215,17 +219,21 @@ impl<'a> Baseline<'a> {
         // Its live problems may be passing ones, but the change is no more to blame for those.
         let problems = [current.problems.clone(), current.plan().problems].concat();
         let names = current.api().names();
+        let config = names.configs().key(CONFIG_NAME);
         let mut shared_reasons = BTreeSet::new();
         for (key, problem) in &problems {
-            if key.kind() == names.config_kind && !change.has_configuration() {
+            if *key == config && !change.has_configuration() {
                 let symptoms = [
                     Reason::NoSessions,
-                    Reason::RouteMissing,
                     Reason::WaitingForConfig,
                     Reason::Observing,
                 ];
                 shared_reasons.extend(symptoms.map(|reason| reason.spelt(names).to_owned()));
-            } else if current.reason_of(problem) == Some(Reason::RAFailed) {
+            } else if matches!(
+                current.reason_of(problem),
+                Some(Reason::RAFailed | Reason::RouteMissing)
+            ) && !change.has_configuration()
+            {
                 shared_reasons.insert(problem.reason.clone());
             }
         }

@@ -56,6 +56,9 @@ pub(super) fn unseen_in_cloud(inspection: &Inspection) -> Vec<Unseen> {
     let mut codes = BTreeSet::new();
     // Credentials or a network that fail one call fail them all, and that is said once.
     let failures = inspection.failed_reads.iter();
+    // What does not exist is a problem of its own, such as a mistyped route server.
+    let failures =
+        failures.filter(|failure| !(failure.action.is_optional() && failure.lost_a_race()));
     let distinct =
         failures.filter(|failure| failure.is_about_the_request() || codes.insert(&failure.code));
     distinct

@@ -108,8 +108,9 @@ pub struct Attachments {
 }
 
 impl Evidence {
-    pub(super) fn checks(&self, inspection: &Inspection) -> Vec<Check> {
-        let mut checks = self.access();
+    /// `is_operator` says that the credentials are the operator's own.
+    pub(super) fn checks(&self, inspection: &Inspection, is_operator: bool) -> Vec<Check> {
+        let mut checks = self.access(is_operator);
         match &inspection.topology {
             Some(cloud::Topology::Aws(topology)) => checks.extend(self.route_servers(topology)),
             None => {
@@ -127,7 +128,7 @@ impl Evidence {
         checks
     }
 
-    fn access(&self) -> Vec<Check> {
+    fn access(&self, is_operator: bool) -> Vec<Check> {
         if let Some(failure) = self
             .dry_runs
             .iter()
@@ -153,7 +154,7 @@ impl Evidence {
             .iter()
             .partition(|answer| answer.action.is_write());
         checks.extend(reads.into_iter().map(action_check));
-        if writes.iter().all(|answer| answer.is_denied()) {
+        if !is_operator && writes.iter().all(|answer| answer.is_denied()) {
             let detail = format!(
                 "these credentials are read-only, so {} were not checked",
                 few(writes.iter().map(|answer| answer.action), ", ")

@@ -30,6 +30,8 @@ pub struct Evidence<'a> {
     pub current: &'a Inspection,
     /// Whether the user said that the reviewed identity is the operator's.
     pub is_operator: bool,
+    /// Whether the environment is that of the operator's pod.
+    pub is_in_pod: bool,
     /// Each with whether it is granted, or `None` if the API server would not say.
     pub rights: Vec<(Right, Option<bool>)>,
     /// `None`: there is no configuration.
@@ -65,7 +67,10 @@ impl Evidence<'_> {
             }
         };
         match &self.cloud {
-            Some(CloudEvidence::Aws(evidence)) => checks.extend(evidence.checks(self.inspection)),
+            Some(CloudEvidence::Aws(evidence)) => checks.extend(evidence.checks(
+                self.inspection,
+                self.is_in_pod && !rights::is_read_only(&self.rights),
+            )),
             None => {}
         }
         checks.extend(self.peering(spec));

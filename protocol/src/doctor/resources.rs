@@ -25,6 +25,7 @@ pub(super) fn resources(change: &Change, current: &Inspection, after: &Inspectio
         .map(|resource| resource.key())
         .collect();
     let (mut failures, mut warnings) = (change.refusals(current.cluster()), Vec::new());
+    failures.extend(change.bad_annotations());
     for found in after.real_problems(&after.problems) {
         match after.reason_of(&found.problem) {
             Some(Reason::RoutingCRsExist | Reason::NetworkInUse) => failures.push(found),

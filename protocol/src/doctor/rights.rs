@@ -97,6 +97,12 @@ fn rights_on(api: ApiVersion, input: &Input) -> Vec<Right> {
 pub(super) const REMEDY: &str =
     "If this is the operator's identity, apply the overlay that you installed it with again.";
 
+pub(super) fn is_read_only(reviews: &[(Right, Option<bool>)]) -> bool {
+    reviews.iter().all(|(right, allowed)| {
+        right.optional || matches!(right.verb, "get" | "list" | "watch") || *allowed == Some(false)
+    })
+}
+
 /// Takes each right with whether it is granted, or `None` if the API server would not say.
 pub(super) fn check(reviews: &[(Right, Option<bool>)], is_operator: bool) -> Check {
     let denied = |optional: bool| {
@@ -117,10 +123,7 @@ pub(super) fn check(reviews: &[(Right, Option<bool>)], is_operator: bool) -> Che
         "this identity has every right that the operator needs",
     );
     let required = denied(false);
-    let is_read_only = reviews.iter().all(|(right, allowed)| {
-        right.optional || matches!(right.verb, "get" | "list" | "watch") || *allowed == Some(false)
-    });
-    if is_read_only && !is_operator {
+    if is_read_only(reviews) && !is_operator {
         Check::new(
             "RBAC",
             Outcome::Unknown,

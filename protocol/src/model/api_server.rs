@@ -32,6 +32,8 @@ pub struct ApiServer {
     pub unlisted: BTreeMap<String, Availability>,
     /// The CRDs that are being deleted. Any other is taken to exist.
     pub deleting_crds: BTreeSet<ObjectKey>,
+    /// The name of every namespace, where a subcommand has read them.
+    pub namespaces: BTreeSet<String>,
     /// The latest resource version.
     pub version: u64,
     /// How many UIDs have been issued.

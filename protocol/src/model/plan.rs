@@ -15,7 +15,7 @@ use super::{
 use crate::{
     ApiVersion, Time,
     cloud::{self, PeerId, aws::Write},
-    cluster::{ADVERTISEMENTS, FRR_CONFIGURATIONS, Fact, NETWORK, NODES, NodeName},
+    cluster::{ADVERTISEMENTS, CUDNS, FRR_CONFIGURATIONS, Fact, NETWORK, NODES, NodeName},
     object::{ObjectKey, Request},
     operator::{CloudWrite, explain, messages::WriteReason},
     status::Problem,
@@ -105,7 +105,11 @@ impl Faults for PlanRecorder {
         {
             let step = self.begin_step(action, &format!("{}/{}", key.kind(), key.name()), &reason);
             step.restarts_ovn = key.kind() == NETWORK.kind;
-            if [FRR_CONFIGURATIONS.kind, ADVERTISEMENTS.kind].contains(&key.kind()) {
+            let deletes_a_network =
+                key.kind() == CUDNS.kind && matches!(request, Request::Delete(_));
+            if deletes_a_network
+                || [FRR_CONFIGURATIONS.kind, ADVERTISEMENTS.kind].contains(&key.kind())
+            {
                 self.note_state(world);
             }
         }

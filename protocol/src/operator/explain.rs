@@ -123,7 +123,12 @@ fn explain_any(
 
 fn why_create(key: &ObjectKey, content: &Value) -> String {
     let spec = &content["spec"];
-    if key.kind() == FRR_CONFIGURATIONS.kind {
+    if key.kind() == FRR_CONFIGURATIONS.kind && key.name().contains("-next-") {
+        format!(
+            "frr-k8s cannot change these settings in place, so in this temporary object {}",
+            describe_frr(content)
+        )
+    } else if key.kind() == FRR_CONFIGURATIONS.kind {
         describe_frr(content)
     } else if key.kind() == CUDNS.kind {
         let subnets = items(&spec["network"]["layer2"]["subnets"]).filter_map(Value::as_str);
@@ -178,7 +183,7 @@ fn why_delete(key: &ObjectKey) -> &'static str {
     }
 }
 
-fn describe_status(status: &Value) -> String {
+pub(super) fn describe_status(status: &Value) -> String {
     let phase = status["phase"].as_str().unwrap_or_default();
     let ready = items(&status["conditions"]).find(|condition| condition["type"] == "Ready");
     match ready.and_then(|ready| ready["message"].as_str()) {

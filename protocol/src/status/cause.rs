@@ -158,6 +158,8 @@ pub enum Cause {
     InvalidNetwork(Invalid),
     DoubtfulRange(RangeWarning),
     Duplicate(NetworkName, String),
+    /// Likewise, but it has the same subnets, so it takes the network over when that routing goes.
+    Twin(NetworkName, String),
     Overlap(IpNet, IpNet, Overlapped),
     NoNamespace(NetworkName),
     Immutable(String, Vec<IpNet>),
@@ -273,7 +275,7 @@ impl Cause {
             }
             Self::NoConfiguration | Self::NotApplied => Reason::WaitingForConfig,
             Self::InvalidNetwork(_) => Reason::InvalidNetwork,
-            Self::Duplicate(..) => Reason::DuplicateNetwork,
+            Self::Duplicate(..) | Self::Twin(..) => Reason::DuplicateNetwork,
             Self::Overlap(..) => Reason::SubnetOverlap,
             Self::NoNamespace(_) => Reason::NamespaceNotReady,
             Self::Immutable(..) => Reason::NetworkImmutable,

@@ -150,7 +150,7 @@ impl Display for Cause {
             Self::WriteFailed(_, key, why) => write!(f, "Cannot write {} {}: {why}", key.kind(), key.name()),
             Self::Applying(names) => write!(f, "Writing {}.", list(names)),
 
-            Self::InvalidName => f.write_str("Only the configuration named \"cluster\" is used, and this one is ignored. Rename it."),
+            Self::InvalidName => f.write_str("Only the configuration named \"cluster\" is used. This one is ignored, and can be deleted."),
             Self::InvalidSpec(invalid) | Self::InvalidNetwork(invalid) => write!(f, "{invalid}. Nothing is changed until that is corrected."),
             Self::Unsupported(platform) => write!(f, "peerkeeper does not support {platform}, and changes nothing here. Use bgp-cloud-connector."),
             Self::NoNetworkOperator => f.write_str("Network.operator.openshift.io/cluster does not exist. peerkeeper needs OpenShift with OVN-Kubernetes."),
@@ -159,7 +159,7 @@ impl Display for Cause {
             Self::PodsUnreadable(why) => write!(f, "Cannot list the pods in {FRR_NAMESPACE}: {why}"),
             Self::NotServed(_, kind) => write!(f, "The CRD of {kind} is not installed yet. If that lasts, check `oc get clusteroperator network`."),
             Self::NoClusterId => f.write_str("Infrastructure/cluster gives no infrastructureName to tag peers with. Pass --cluster-id."),
-            Self::LocationChanged(region) => write!(f, "Peers of ours remain in {region}. Restore that region. Or delete those peers by removing spec.aws for a while, or leave them by removing the annotation {REGION}."),
+            Self::LocationChanged(region) => write!(f, "Peers of ours remain in {region}. Restore that region. Or remove spec.aws for a while, which deletes those peers and ends their sessions. Or leave them there by removing the annotation {REGION}."),
             Self::Discovery(failure) => write!(f, "{failure}. {}", failure.remedy()),
             Self::ServersMissing(ids) => write!(f, "The region has no route server {}. Correct spec.aws. Nothing is deleted until then.", list(ids)),
             Self::SameAsn(asn) => write!(f, "The local ASN {asn} equals the remote ASN. Choose another spec.bgp.localASN. Nothing is changed until then."),
@@ -266,7 +266,8 @@ impl Display for Cause {
             Self::NoConfiguration => f.write_str("There is no configuration named \"cluster\". Create it."),
             Self::NotApplied => f.write_str("The FRRConfigurations are not applied yet. See the status of the configuration."),
             Self::DoubtfulRange(warning) => write!(f, "Warning: {warning}"),
-            Self::Duplicate(network, holder) => write!(f, "Routing {holder} owns the network {network}. Delete this routing, or use another network name. If this one replaces {holder}, deleting {holder} hands the network over."),
+            Self::Duplicate(network, holder) => write!(f, "Routing {holder} owns the network {network}. Delete this routing, and use another network name."),
+            Self::Twin(network, holder) => write!(f, "Routing {holder} owns the network {network}. If this routing is to replace it, delete {holder}: this one then takes the network over. If not, delete this one."),
             Self::Overlap(ours, theirs, what) => write!(f, "{ours} overlaps {theirs} of {what}. Choose another subnet."),
             Self::NoNamespace(network) => write!(
                 f,

@@ -41,6 +41,7 @@ fn doctor(cluster: &Cluster, name: &str, may: fn(&str) -> bool) -> Check {
         operator: &OperatorState::NoLease,
         current: &inspection,
         is_operator: false,
+        is_in_pod: false,
         rights: rights
             .map(|right| (right.clone(), Some(may(right.verb))))
             .collect(),

@@ -51,6 +51,7 @@ fn change(manifests: &[Value]) -> Change {
             .filter_map(|manifest| Namespace::read(manifest).unwrap())
             .collect(),
         is_deletion: false,
+        has_files: true,
     }
 }
 
@@ -102,6 +103,17 @@ fn the_gate_fails_for_the_changes_own_problem_and_not_for_another_teams() {
         (good.gate(), good.verdict(), good.remaining.len()),
         (Verdict::Well, Verdict::Amiss, 1)
     );
+    let other_kinds = diagnosis::review(
+        &change(&[]),
+        &inspect(&cluster, V1alpha1),
+        None,
+        &OperatorState::NoLease,
+    );
+    assert_eq!(other_kinds.gate(), Verdict::Well);
+
+    cluster.world.api.namespaces.insert("plain".into());
+    let mut with_bad_annotation = config("cluster", "here-1");
+    with_bad_annotation["metadata"]["annotations"] = json!({"peerkeeper.io/hold-time": "banana"});
     for (manifests, reason) in [
         (pay("10.1.128.0/17").to_vec(), "SubnetOverlap"),
         (pay("224.0.0.0/24").to_vec(), "InvalidNetwork"),
@@ -126,6 +138,14 @@ fn the_gate_fails_for_the_changes_own_problem_and_not_for_another_teams() {
         ),
         (vec![config("cluster", "elsewhere-1")], "FieldImmutable"),
         (vec![config("main", "here-1")], "InvalidName"),
+        (
+            vec![
+                namespace("plain", true),
+                routing("plain", "plain", "10.3.0.0/16"),
+            ],
+            "FieldImmutable",
+        ),
+        (vec![with_bad_annotation], "InvalidAnnotation"),
     ] {
         let bad = review(&cluster, &change(&manifests));
         assert_eq!((bad.gate(), caused(&bad)), (Verdict::Amiss, vec![reason]));
@@ -262,6 +282,18 @@ fn offline_the_files_are_checked_against_each_other() {
         (vec![config("main", "here-1")], "InvalidName"),
     ] {
         assert_eq!(caused(&with(&more)), [reason]);
+    }
+}
+
+#[test]
+fn only_a_routing_with_the_same_subnets_is_told_that_it_can_take_a_network_over() {
+    let cluster = ready_cluster();
+    for (subnet, can_take_over) in [("10.1.0.0/16", true), ("10.2.0.0/16", false)] {
+        let review = review(&cluster, &change(&[routing("new", "blue", subnet)]));
+        assert_eq!(
+            review.caused[0].problem.message.contains("delete blue"),
+            can_take_over
+        );
     }
 }
 

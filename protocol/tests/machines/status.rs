@@ -1,6 +1,11 @@
 //! What the status says.
 
-use peerkeeper_protocol::cloud::{CloudError, Failure, aws::Action};
+use peerkeeper_protocol::{
+    cloud::{CloudError, Failure, aws::Action},
+    cluster::{NODES, SESSIONS},
+    runtime::Availability,
+};
+use serde_json::json;
 use strum::IntoEnumIterator;
 
 use crate::support::*;
@@ -63,4 +68,29 @@ fn a_session_is_up_though_a_foreign_twin_of_our_peer_carries_it() {
         .map(|peer| &peer.id)
         .collect();
     assert_eq!(established, [&"rsp-foreign".into()]);
+}
+
+#[test]
+fn without_session_states_a_routing_is_not_ready_once_the_last_router_has_gone() {
+    let mut cluster = cluster(0, &manual_spec(&json!({}), "192.0.2.1"));
+    let routing = add_routing(&mut cluster);
+    status_after(&mut cluster, MINUTE);
+    cluster
+        .world
+        .api
+        .unlisted
+        .insert(SESSIONS.kind.into(), Availability::Forbidden);
+    cluster.start(false);
+    status_after(&mut cluster, MINUTE);
+    assert_eq!(
+        reason(&cluster, &routing, "RoutesInstalled"),
+        "NotObservable"
+    );
+
+    cluster
+        .world
+        .api
+        .set_fact(&NODES.key(&format!("router-{ROUTER}")), None);
+    status_after(&mut cluster, MINUTE);
+    assert_eq!(reason(&cluster, &routing, "RoutesInstalled"), "NoSessions");
 }

@@ -77,6 +77,9 @@ pub(super) async fn collect(live: &Live, bundle: &mut Bundle) -> Result<()> {
     while let Some((log, text)) = fetched.next().await {
         let path = log.path();
         if let Some(text) = bundle.or_missing(&path, text) {
+            if text.len() as u64 >= LOG_BYTES {
+                bundle.note_missing(&path, format_args!("its end, past {} MiB", LOG_BYTES >> 20));
+            }
             bundle.add(&path, redact::text(&text).as_bytes())?;
         }
     }

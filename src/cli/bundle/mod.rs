@@ -11,7 +11,8 @@ use archive::Bundle;
 pub(super) use journal::print_journal;
 use peerkeeper_protocol::{
     BUILD,
-    diagnosis::{Change, Focus},
+    diagnosis::{Change, Focus, unseen},
+    redact,
 };
 use serde_json::json;
 
@@ -44,7 +45,7 @@ pub(super) fn run(flags: &ClusterFlags, journal: &JournalPath, file: &Path) -> R
     );
     if let Some(live) = &live {
         bundle.add_report("status", &status::report(live, &Focus::Everything).0)?;
-        for unseen in peerkeeper_protocol::diagnosis::unseen(&live.inspection) {
+        for unseen in unseen(&live.inspection) {
             bundle.note_missing("part of status", unseen.what);
         }
         if let Some((report, _)) =
@@ -59,7 +60,7 @@ pub(super) fn run(flags: &ClusterFlags, journal: &JournalPath, file: &Path) -> R
     {
         bundle.add(
             "history.txt",
-            history::report(&story.entries).plain_text().as_bytes(),
+            redact::text(&history::report(&story.entries).plain_text()).as_bytes(),
         )?;
         if let Some(damage) = story.damage {
             bundle.note_missing("part of the history", damage);
@@ -69,6 +70,9 @@ pub(super) fn run(flags: &ClusterFlags, journal: &JournalPath, file: &Path) -> R
     if let Some(mut copy) = bundle.or_missing("the journal", journal::copy(flags, journal, leader))
     {
         bundle.add_file("journal.db", &mut copy)?;
+        if let (JournalPath::Default(_), None) = (journal, leader) {
+            bundle.note_missing("the leader's journal", "no pod is the leader, so journal.db is this machine's, and may be from another cluster");
+        }
     }
 
     for missing in bundle.finish(file)? {

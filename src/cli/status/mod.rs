@@ -78,27 +78,27 @@ pub(super) fn report(live: &Live, focus: &Focus) -> (Report, Verdict) {
 
 fn print_heading(screen: &mut Screen, diagnosis: &Diagnosis, config: &ObjectKey) {
     let stored = diagnosis.stored_phases.get(config);
-    let (style, heading) = match diagnosis.verdict {
-        Verdict::Well => (GOOD, "Ready"),
-        Verdict::CouldNotTell => (DOUBTFUL, "Unknown"),
-        Verdict::Amiss if diagnosis.phase.is_none() && stored.is_none() => {
-            return screen.marked(
-                BAD,
-                "Not configured",
-                format_args!(": there is no {config}"),
-            );
-        }
-        Verdict::Amiss => (BAD, "Not ready"),
-    };
-    let name =
-        |phase: Option<&Phase>, otherwise: &str| phase.map_or(otherwise.into(), Phase::to_string);
-    let (live, stored) = (
-        name(diagnosis.phase.as_ref(), "unknown"),
-        name(stored, "nothing"),
-    );
-    screen.marked(
-        style,
-        heading,
-        format_args!(" ({config} is {live} as read now; the operator says {stored})"),
-    );
+    let stored = stored.map_or("nothing".into(), Phase::to_string);
+    match (diagnosis.verdict, diagnosis.phase) {
+        (Verdict::Well, _) => screen.marked(
+            GOOD,
+            "Ready",
+            format_args!(" ({config}), and the operator says so too."),
+        ),
+        (Verdict::CouldNotTell, _) => screen.marked(
+            DOUBTFUL,
+            "Unknown",
+            format_args!(" ({config}). The operator says {stored}."),
+        ),
+        (Verdict::Amiss, None) => screen.marked(
+            BAD,
+            "Not configured",
+            format_args!(": there is no {config}."),
+        ),
+        (Verdict::Amiss, Some(phase)) => screen.marked(
+            BAD,
+            "Needs attention.",
+            format_args!(" {config} is {phase} as read now, and the operator says {stored}."),
+        ),
+    }
 }

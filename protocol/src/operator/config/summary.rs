@@ -221,7 +221,9 @@ fn any_session_is_reported_up(observed: &Observed) -> Option<bool> {
                 })
             };
             let mut routers = facts.nodes.values().filter(is_router).peekable();
-            return Some(routers.peek().is_none() || routers.any(|node| !node.not_ready));
+            let is_too_early = routers.peek().is_none()
+                && !(facts.is_listed(&NODES) && observed.has_our_frr_objects());
+            return Some(is_too_early || routers.any(|node| !node.not_ready));
         }
         Availability::Listed | Availability::Unknown | Availability::Failing(_) => return None,
     }

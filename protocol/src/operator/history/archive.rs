@@ -79,7 +79,7 @@ fn line(entry: &Entry) -> String {
 }
 
 impl Archive {
-    /// A start alone causes no write, and what the operator finds at a start is left out.
+    /// A start alone causes no write, and what the operator then finds in order is left out.
     pub fn add(&mut self, entry: &Entry) {
         if entry.novelty == Novelty::Found {
             return;

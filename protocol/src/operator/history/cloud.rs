@@ -97,7 +97,11 @@ impl CloudHistory {
                 .get(&peer.id)
                 .is_none_or(|before| describe_state(before) != state)
             {
-                entries.push(entry(peer, state).found_if(is_first_sight));
+                entries.push(
+                    entry(peer, state)
+                        .found_if(is_first_sight)
+                        .notable_if(!peer.is_up()),
+                );
             }
         }
         entries
@@ -128,13 +132,12 @@ impl CloudHistory {
         entries
     }
 
-    /// Routes are first read when the first network is made, and then they are news.
-    pub fn routes(&mut self, routes: &LastRead<Routes>, has_acted: bool) -> Vec<Entry> {
+    pub fn routes(&mut self, routes: &LastRead<Routes>) -> Vec<Entry> {
         let Some(new) = &routes.value else {
             return Vec::new();
         };
         let old = self.routes.replace(new.clone());
-        let is_first_sight = old.is_none() && !has_acted;
+        let is_first_sight = old.is_none();
         let old = old.unwrap_or_default();
         let servers: BTreeSet<_> = self
             .sets
@@ -159,7 +162,9 @@ impl CloudHistory {
                         .flat_map(places_of),
                 );
                 let text = describe_route(*prefix, new.get(prefix));
-                Entry::new(EntryKind::Saw, text, subjects).found_if(is_first_sight)
+                Entry::new(EntryKind::Saw, text, subjects)
+                    .found_if(is_first_sight)
+                    .notable_if(true)
             })
             .collect()
     }

@@ -39,8 +39,8 @@ pub struct Entry {
 pub(super) enum Novelty {
     #[default]
     Change,
-    /// It says that the operator has started.
-    Start,
+    /// The operator started, or found a fault or a route that may have changed while none was at work.
+    Background,
     /// It is how the operator found things when it started.
     Found,
 }
@@ -60,6 +60,13 @@ impl Entry {
     pub(super) fn found_if(mut self, is_first_sight: bool) -> Self {
         if is_first_sight {
             self.novelty = Novelty::Found;
+        }
+        self
+    }
+
+    pub(super) fn notable_if(mut self, is_notable: bool) -> Self {
+        if is_notable && self.novelty == Novelty::Found {
+            self.novelty = Novelty::Background;
         }
         self
     }

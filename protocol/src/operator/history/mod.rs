@@ -48,8 +48,6 @@ pub struct History {
     vms: VmHistory,
     /// The kinds that this run has listed. What it sees of any other is no change.
     listed: BTreeSet<String>,
-    /// Whether this run has written to any object.
-    has_acted: bool,
 }
 
 impl History {
@@ -57,10 +55,9 @@ impl History {
     pub fn start(&mut self, time: Time) -> Entry {
         self.objects.forget_calls();
         self.listed.clear();
-        self.has_acted = false;
         Entry {
             time,
-            novelty: Novelty::Start,
+            novelty: Novelty::Background,
             ..Entry::new(EntryKind::Saw, "the operator started".into(), Vec::new())
         }
     }
@@ -111,7 +108,6 @@ impl History {
         commands: &[OwnerCommand],
     ) -> Vec<Entry> {
         let entries = self.objects.step(key, events, commands);
-        self.has_acted |= entries.iter().any(|entry| entry.kind == EntryKind::Decided);
         entries
             .into_iter()
             .map(|entry| self.complete(time, entry))
@@ -140,7 +136,7 @@ impl History {
                 | ConfigEvent::Read(..) => Vec::new(),
             },
             Event::Networks(event) => match event {
-                NetworksEvent::Routes(routes) => self.cloud.routes(routes, self.has_acted),
+                NetworksEvent::Routes(routes) => self.cloud.routes(routes),
                 NetworksEvent::News(_)
                 | NetworksEvent::Observed(_)
                 | NetworksEvent::Peering(_)
@@ -201,8 +197,15 @@ impl History {
                     .extend(availability.is_known().then(|| kind.to_string()));
                 Vec::new()
             }
-            Observed::Fact(key, _) => {
-                Vec::from_iter(entry.map(|entry| entry.found_if(!self.listed.contains(key.kind()))))
+            Observed::Fact(key, fact) => {
+                let is_a_fault = matches!(fact, Some(Fact::Node(node)) if node.not_ready)
+                    || matches!(fact, Some(Fact::Session(session)) if !session.established)
+                    || matches!(fact, Some(Fact::ReloadFailed(_)));
+                Vec::from_iter(entry.map(|entry| {
+                    entry
+                        .found_if(!self.listed.contains(key.kind()))
+                        .notable_if(is_a_fault)
+                }))
             }
         }
     }

@@ -138,7 +138,8 @@ impl NodeHistory {
                     .zone()
                     .map_or("no zone".into(), |zone| zone.to_string());
                 Some(format!(
-                    "node {name} in {zone}: {}",
+                    "node {name} in {zone}{}: {}",
+                    if node.not_ready { ", not Ready" } else { "" },
                     few(identifiers(node), ", ")
                 ))
             }

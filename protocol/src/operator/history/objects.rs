@@ -10,7 +10,7 @@ use crate::{
     cluster::{FRR_CONFIGURATIONS, frr},
     labels::ZONE_LABEL,
     object::{Object, ObjectKey, OwnerCommand, OwnerEvent, Reply, Request, Sighting},
-    operator::explain::{HostRouteChange, explain},
+    operator::explain::{HostRouteChange, describe_status, explain},
 };
 
 #[derive(Default)]
@@ -54,7 +54,13 @@ impl ObjectHistory {
             };
             self.in_flight.insert(key.clone(), request.clone());
             let stored = self.objects.get(key).map(AsRef::as_ref);
-            if let Some((verb, why)) = explain(request, key, stored) {
+            let repeats_the_status = |why: &String| {
+                matches!(request, Request::ApplyStatus(_))
+                    && stored.is_some_and(|stored| describe_status(&stored.status.value()) == *why)
+            };
+            if let Some((verb, why)) =
+                explain(request, key, stored).filter(|(_, why)| !repeats_the_status(why))
+            {
                 let change = HostRouteChange::of(request, key, stored);
                 let subjects = change.map(|change| change.subjects()).unwrap_or_default();
                 entries.push(Entry::new(

@@ -90,7 +90,7 @@ fn a_lost_route_is_found_by_its_network_an_address_in_it_its_table_and_its_zone(
     }
     assert_eq!(
         (installed[0].novelty, lost[0].novelty),
-        (Novelty::Found, Novelty::Change)
+        (Novelty::Background, Novelty::Change)
     );
 }
 
@@ -112,6 +112,22 @@ fn a_label_is_told_as_gained_or_lost_and_the_first_listing_is_no_change() {
         "node router-a got the label new=2, lost the label old"
     );
     assert_eq!(changed[0].novelty, Novelty::Change);
+}
+
+#[test]
+fn a_node_that_died_while_no_operator_ran_is_kept() {
+    let dead = Fact::Node(Arc::new(Node {
+        not_ready: true,
+        ..Node::default()
+    }));
+    let found = step(
+        &mut History::default(),
+        ConfigEvent::Observed(Observed::Fact(NODES.key("a"), Some(dead))),
+    );
+    assert!(
+        found[0].novelty == Novelty::Background && found[0].text.contains("not Ready"),
+        "{found:?}"
+    );
 }
 
 #[test]

@@ -74,7 +74,12 @@ fn name_is_taken(
     entry: &NetworkEntry,
 ) -> Option<Cause> {
     if let Some(holder) = &entry.holder {
-        return (holder != key).then(|| Cause::Duplicate(spec.name.clone(), holder.name().into()));
+        let cause = if entry.matches(routing) {
+            Cause::Twin
+        } else {
+            Cause::Duplicate
+        };
+        return (holder != key).then(|| cause(spec.name.clone(), holder.name().into()));
     }
     let stored = entry.stored.as_ref()?;
     let name = routing.network.name().to_owned();

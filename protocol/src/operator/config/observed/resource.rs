@@ -4,13 +4,12 @@ use std::sync::Arc;
 
 use crate::{
     ApiVersion,
-    api::{self, AUTO_FORWARDING, CONFIG_NAME, ConfigSpec, DRAIN, HOLD_TIME, Invalid, REGION},
+    api::{self, AUTO_FORWARDING, CONFIG_NAME, ConfigSpec, DRAIN, Invalid, REGION},
     bgp::Timer,
     cloud::Location,
     cluster::Metadata,
     object::{Ledger, Object, ObjectKey},
     operator::resource::Lifecycle,
-    text::clip,
 };
 
 pub struct Resource {
@@ -61,19 +60,11 @@ impl Resource {
             location_in_spec: api::location_in(&content["spec"]),
             auto_forwarding: metadata.flag(AUTO_FORWARDING).unwrap_or(Ok(true)),
             draining: metadata.flag(DRAIN).unwrap_or(Ok(true)),
-            hold_time: hold_time(&metadata),
+            hold_time: metadata.hold_time(),
             noted_location: metadata
                 .annotations
                 .get(REGION)
                 .map(|text| Location::from_annotation(text)),
         }
     }
-}
-
-fn hold_time(metadata: &Metadata) -> Result<Timer, String> {
-    let Some(value) = metadata.annotations.get(HOLD_TIME) else {
-        return Ok(Timer::DEFAULT_HOLD);
-    };
-    let hold_time = Timer::parse(value).filter(|hold| *hold >= Timer::SHORTEST_HOLD);
-    hold_time.ok_or_else(|| clip(value, 40))
 }

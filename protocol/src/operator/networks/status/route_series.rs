@@ -22,7 +22,12 @@ impl Subject<'_> {
             return Vec::new();
         }
         let Some(stored) = &self.entry.stored else {
-            let wanted = self.routing.network_spec().into_iter();
+            // Only a network that was there can have lost its route.
+            let wanted = self
+                .routing
+                .network_spec()
+                .filter(|_| self.entry.vanished_at.is_some())
+                .into_iter();
             return wanted
                 .flat_map(|spec| &spec.subnets)
                 .map(|subnet| (*subnet, false))
@@ -33,19 +38,28 @@ impl Subject<'_> {
         };
         let is_announced = self.is_announced(stored);
         let series = |subnet: &IpNet| Some((*subnet, is_routed(subnet, &causes, is_announced)?));
-        stored.subnets.iter().filter_map(series).collect()
+        // Until the neighbors are known, nothing shows that one of them can carry the subnet.
+        let is_known =
+            |(_, is_routed): &(IpNet, bool)| !is_routed || self.observed.peering.families.is_some();
+        stored
+            .subnets
+            .iter()
+            .filter_map(series)
+            .filter(is_known)
+            .collect()
     }
 
-    fn is_announced(&self, stored: &Network) -> bool {
+    /// `None` until OVN has accepted the network and its advertisement.
+    fn is_announced(&self, stored: &Network) -> Option<bool> {
         let is_accepted = self.routing.is_reference()
             || self.observed.advertisement.verdict == Some(Verdict::Accepted);
-        is_accepted && stored.advertised && stored.verdict == Verdict::Accepted
+        (is_accepted && stored.verdict == Verdict::Accepted).then_some(stored.advertised)
     }
 }
 
 /// `causes` are those of the condition RoutesInstalled. Where routes cannot be read, a subnet counts
 /// as routed while a session is up and OVN announces it.
-fn is_routed(subnet: &IpNet, causes: &[Cause], is_announced: bool) -> Option<bool> {
+fn is_routed(subnet: &IpNet, causes: &[Cause], is_announced: Option<bool>) -> Option<bool> {
     let is_about_it = |cause: &Cause| {
         matches!(cause, Cause::RouteMissing(lost, _) | Cause::NoNeighbor(lost) | Cause::SubnetNotRouted(lost) if lost == subnet)
             || matches!(cause, Cause::NoSessions | Cause::NotApplied)
@@ -54,7 +68,7 @@ fn is_routed(subnet: &IpNet, causes: &[Cause], is_announced: bool) -> Option<boo
     if causes.iter().any(is_about_it) {
         Some(false)
     } else if has_reason(Reason::NotObservable) {
-        is_announced.then_some(true)
+        is_announced
     } else {
         (has_reason(Reason::Installed) || has_reason(Reason::RouteMissing)).then_some(true)
     }
@@ -69,13 +83,14 @@ mod tests {
         let [ours, other]: [IpNet; 2] =
             ["10.1.0.0/16", "10.2.0.0/16"].map(|text| text.parse().unwrap());
         for (cause, is_announced, expected) in [
-            (Cause::Fine(Reason::Installed), false, Some(true)),
-            (Cause::RouteMissing(ours, None), true, Some(false)),
-            (Cause::RouteMissing(other, None), true, Some(true)),
-            (Cause::NoSessions, true, Some(false)),
-            (Cause::NoCloud, true, Some(true)),
-            (Cause::NoCloud, false, None),
-            (Cause::NoConfiguration, true, None),
+            (Cause::Fine(Reason::Installed), None, Some(true)),
+            (Cause::RouteMissing(ours, None), Some(true), Some(false)),
+            (Cause::RouteMissing(other, None), Some(true), Some(true)),
+            (Cause::NoSessions, Some(true), Some(false)),
+            (Cause::NoCloud, Some(true), Some(true)),
+            (Cause::NoCloud, Some(false), Some(false)),
+            (Cause::NoCloud, None, None),
+            (Cause::NoConfiguration, Some(true), None),
         ] {
             assert_eq!(
                 is_routed(&ours, std::slice::from_ref(&cause), is_announced),
