@@ -1,6 +1,6 @@
 //! What the user's own rights and credentials did not let a subcommand read.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
@@ -27,8 +27,10 @@ pub fn unseen(inspection: &Inspection) -> Vec<Unseen> {
     [unseen_kinds(inspection), unseen_in_cloud(inspection)].concat()
 }
 
+/// The kinds that cannot be read for the same reason are named together.
 pub fn unseen_kinds(inspection: &Inspection) -> Vec<Unseen> {
-    let mut unseen = Vec::new();
+    let forbidden = format!("you may not list them. Ask for the ClusterRole {READER_ROLE}.");
+    let mut kinds: BTreeMap<(bool, &str), BTreeSet<&str>> = BTreeMap::new();
     for source in inputs(inspection.api())
         .into_iter()
         .map(|input| input.source)
@@ -37,19 +39,23 @@ pub fn unseen_kinds(inspection: &Inspection) -> Vec<Unseen> {
             _ if !inspection.watched.contains(source.kind) => continue,
             // It is followed only because the user has no AWS credentials.
             _ if source.kind == CREDENTIALS_REQUESTS.kind => continue,
-            Some(Availability::Forbidden) => {
-                format!("you may not list them. Ask for the ClusterRole {READER_ROLE}.")
-            }
-            Some(Availability::Failing(why)) => why.clone(),
+            Some(Availability::Forbidden) => &forbidden,
+            Some(Availability::Failing(why)) => why,
             _ => continue,
         };
-        unseen.push(Unseen {
-            what: format!("{}: {why}", source.plural),
-            is_essential: ![SESSIONS.kind, NODE_STATES.kind, VMS.kind].contains(&source.kind),
-        });
+        let is_essential = ![SESSIONS.kind, NODE_STATES.kind, VMS.kind].contains(&source.kind);
+        kinds
+            .entry((is_essential, why))
+            .or_default()
+            .insert(source.plural);
     }
-    unseen.dedup();
-    unseen
+    let groups = kinds
+        .into_iter()
+        .map(|((is_essential, why), plurals)| Unseen {
+            what: format!("{}: {why}", Vec::from_iter(plurals).join(", ")),
+            is_essential,
+        });
+    groups.collect()
 }
 
 pub(super) fn unseen_in_cloud(inspection: &Inspection) -> Vec<Unseen> {

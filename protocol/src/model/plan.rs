@@ -15,7 +15,7 @@ use super::{
 use crate::{
     ApiVersion, Time,
     cloud::{self, PeerId, aws::Write},
-    cluster::{ADVERTISEMENTS, CUDNS, FRR_CONFIGURATIONS, Fact, NETWORK, NODES, NodeName},
+    cluster::{ADVERTISEMENTS, CUDNS, FRR_CONFIGURATIONS, Fact, NETWORK, NODES, NodeName, ovn},
     object::{ObjectKey, Request},
     operator::{CloudWrite, explain, messages::WriteReason},
     status::Problem,
@@ -105,11 +105,19 @@ impl Faults for PlanRecorder {
         {
             let step = self.begin_step(action, &format!("{}/{}", key.kind(), key.name()), &reason);
             step.restarts_ovn = key.kind() == NETWORK.kind;
-            let deletes_a_network =
-                key.kind() == CUDNS.kind && matches!(request, Request::Delete(_));
-            if deletes_a_network
-                || [FRR_CONFIGURATIONS.kind, ADVERTISEMENTS.kind].contains(&key.kind())
-            {
+            if key.kind() == CUDNS.kind && matches!(request, Request::Delete(_)) {
+                // OVN withdraws them a little later, when it lets the network go.
+                let network = world
+                    .api
+                    .objects
+                    .get(key)
+                    .map(|object| ovn::Network::read(object, "", &[]));
+                let announcers = world.announcers();
+                step.unreachable = network.map(|network| network.subnets).unwrap_or_default();
+                step.unreachable
+                    .retain(|subnet| announcers.contains_key(subnet));
+            }
+            if [FRR_CONFIGURATIONS.kind, ADVERTISEMENTS.kind].contains(&key.kind()) {
                 self.note_state(world);
             }
         }

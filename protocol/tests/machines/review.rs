@@ -209,6 +209,7 @@ fn deleting_a_network_passes_the_gate_only_while_no_pod_uses_it() {
     let blue = routing("blue", "blue", "10.1.0.0/16");
     let unused = review(&cluster, &deletion(std::slice::from_ref(&blue)));
     assert_eq!(unused.gate(), Verdict::Well, "{:?}", unused.caused);
+    assert_eq!(unused.unreachable[0].routing.as_deref(), Some("blue"));
     assert!(
         unused
             .steps
