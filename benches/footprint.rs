@@ -73,8 +73,8 @@ fn pod(number: usize) -> Value {
 /// Runs a new operator until one of the routing's conditions has these words. Returns its peak in MiB.
 async fn peak(world: &World, name: &str, kind: &str, words: &str) -> Result<f64> {
     let binary = Path::new(env!("CARGO_BIN_EXE_peerkeeper"));
-    let mut operator =
-        Launch::new(world, binary, name, &world.plane.kubeconfig_for(name))?.start()?;
+    let launch = Launch::new(world, binary, name, &world.plane.kubeconfig_for(name))?;
+    let mut operator = launch.flag("--history-in-cluster").start()?;
     until("the operator has read everything", async || {
         let routing = world.routing(NETWORK).await;
         condition(&routing, kind)["message"]
@@ -83,6 +83,11 @@ async fn peak(world: &World, name: &str, kind: &str, words: &str) -> Result<f64>
     })
     .await?;
     world.await_ready().await?;
+    until("it has saved its history", async || {
+        let mut requests = world.plane.requests().into_iter();
+        requests.any(|sent| sent.user == name && sent.resource == "configmaps" && sent.is_write())
+    })
+    .await?;
     world.ec2.await_listings(2).await?;
     let peak = operator
         .process

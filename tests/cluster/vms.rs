@@ -79,7 +79,7 @@ async fn a_host_route_follows_its_vm_once_kubevirt_is_installed() -> Result<()> 
     let history = launch.run(&["history", "10.100.0.17"]).await?.exited(0)?;
     for clue in [
         "VM prod/web moved from router-a to router-b",
-        "router-b is to announce",
+        "router-b announces",
         "no longer followed",
     ] {
         assert!(history.stdout.contains(clue), "{history}");

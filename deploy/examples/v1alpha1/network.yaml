@@ -14,6 +14,8 @@ apiVersion: networking.openshift.io/v1alpha1
 kind: CUDNBgpRouting
 metadata:
   name: prod
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=confirm,Delete=confirm
 spec:
   network:
     name: prod

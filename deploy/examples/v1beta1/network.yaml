@@ -14,6 +14,8 @@ apiVersion: networking.openshift.io/v1beta1
 kind: BGPRouting
 metadata:
   name: prod
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=confirm,Delete=confirm
 spec:
   network:
     name: prod

@@ -194,6 +194,8 @@ fn describe_route(prefix: IpNet, route: Option<&Route>) -> String {
             "{prefix} is installed in {} via {next_hop}",
             few(tables, ", ")
         )
+    } else if route.is_none() {
+        format!("{prefix} has lost its route: no node announces it to a route server")
     } else {
         Cause::RouteMissing(prefix, route.cloned()).to_string()
     }
