@@ -39,7 +39,9 @@ pub(crate) fn moment(text: &str) -> Result<Moment, &'static str> {
             time.duration_since(civil::Time::midnight()).unsigned_abs(),
         ))
     } else {
-        duration(text).map(Moment::Ago).map_err(|_| "expected a duration such as 1h30m, or a time in UTC such as 14:05 or 2027-01-31T14:05:00Z")
+        duration(text).map(Moment::Ago).map_err(|_| {
+            "expected a duration such as 1h30m, or a time such as 14:05 or 2027-01-31T14:05:00Z"
+        })
     }
 }
 

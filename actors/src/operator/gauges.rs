@@ -79,10 +79,18 @@ pub fn record_series() {
     let series = series();
     let (routes, sessions) = (series.routes(), series.sessions());
     for ((routing, prefix), is_installed) in routes.exported {
-        gauge!("peerkeeper_route_installed", "routing" => printable(routing.name()), "prefix" => prefix.to_string()).set(u8::from(is_installed));
+        let labels = [
+            ("routing", printable(routing.name())),
+            ("prefix", prefix.to_string()),
+        ];
+        gauge!("peerkeeper_route_installed", &labels).set(u8::from(is_installed));
     }
     for ((node, neighbor), is_up) in sessions.exported {
-        gauge!("peerkeeper_session_up", "node" => printable(node.as_str()), "neighbor" => neighbor.to_string()).set(u8::from(is_up));
+        let labels = [
+            ("node", printable(node.as_str())),
+            ("neighbor", neighbor.to_string()),
+        ];
+        gauge!("peerkeeper_session_up", &labels).set(u8::from(is_up));
     }
     gauge!("peerkeeper_series_omitted", "metric" => "route_installed").set(routes.omitted as f64);
     gauge!("peerkeeper_series_omitted", "metric" => "session_up").set(sessions.omitted as f64);

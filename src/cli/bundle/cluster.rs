@@ -1,4 +1,4 @@
-//! The objects and the logs of a support bundle. No Secret is ever read.
+//! The objects and the logs of a support bundle. No Secret is among them.
 
 use std::time::Duration;
 
@@ -93,20 +93,18 @@ fn frr_logs(live: &Live, pods: &[Value], bundle: &mut Bundle) -> Vec<Log> {
             .iter()
             .any(|router| pod["spec"]["nodeName"] == router.name.as_str())
     };
-    let pods: Vec<&Value> = pods.iter().filter(is_on_a_router).collect();
+    // The nodes may just have lost the router label.
+    let is_wanted = |pod: &&Value| routers.is_empty() || is_on_a_router(pod);
+    let pods: Vec<&Value> = pods.iter().filter(is_wanted).collect();
     if pods.is_empty() {
-        bundle.note_missing(
-            "FRR's logs",
-            format_args!("no router node has a pod in {FRR_NAMESPACE}"),
-        );
+        let why = format!("no router node has a pod in {FRR_NAMESPACE}");
+        bundle.note_missing("FRR's logs", why);
     } else if pods.len() > MOST_FRR_PODS {
-        bundle.note_missing(
-            "FRR's logs",
-            format_args!(
-                "only those of {MOST_FRR_PODS} of the {} router nodes are taken",
-                pods.len()
-            ),
+        let why = format!(
+            "only those of {MOST_FRR_PODS} of {} nodes are taken",
+            pods.len()
         );
+        bundle.note_missing("FRR's logs", why);
     }
     let pods = pods.into_iter().take(MOST_FRR_PODS);
     pods.flat_map(|pod| logs_of(pod, |container| FRR_CONTAINERS.contains(&container)))

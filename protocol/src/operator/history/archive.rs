@@ -53,7 +53,10 @@ impl Page {
     }
 
     pub fn content(&self) -> Value {
-        json!({"data": {"page": self.number.to_string(), "entries": self.lines}})
+        json!({
+            "metadata": {"labels": {"app.kubernetes.io/part-of": "peerkeeper"}},
+            "data": {"page": self.number.to_string(), "entries": self.lines},
+        })
     }
 
     pub fn entries(&self) -> impl Iterator<Item = serde_json::Result<Entry>> {
