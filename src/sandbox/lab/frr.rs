@@ -9,7 +9,7 @@ use anyhow::{Context, Result, anyhow};
 use ipnet::IpNet;
 use rustix::process::Signal;
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
 
@@ -110,6 +110,21 @@ impl Frr {
             .get_mut(&Daemon::Bgpd)
             .context("bgpd never started")?
             .signal(Signal::TERM)
+    }
+
+    /// Waits until zebra lists a new interface. It reads links and addresses on separate threads,
+    /// and drops an address for good if it has not yet read the link.
+    pub(super) async fn wait_for_interface(&self, name: &str) -> Result<()> {
+        let wait = Wait::new(PATIENCE, &format!("zebra lists {name}"));
+        loop {
+            let interfaces: BTreeMap<String, IgnoredAny> = self
+                .show(Daemon::Zebra, "show interface brief json")
+                .await?;
+            if interfaces.contains_key(name) {
+                return Ok(());
+            }
+            wait.pause().await?;
+        }
     }
 
     pub(super) async fn sessions(&self) -> Result<BTreeMap<IpAddr, SessionStatus>> {

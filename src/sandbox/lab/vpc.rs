@@ -68,7 +68,8 @@ impl Vpc {
         };
         vpc.attach(&vpc.client, CLIENT_ADDRESS).await?;
         vpc.attach(&vpc.vm, REPLY_ADDRESS).await?;
-        vpc.vm.ip(&bridge("overlay", OVERLAY_ADDRESS, 16)).await?;
+        vpc.vm.ip(&[bridge("overlay", OVERLAY_ADDRESS)]).await?;
+        vpc.vm.ip(&bring_up("overlay", OVERLAY_ADDRESS, 16)).await?;
         vpc.vm
             .ip(&[format!("address add {VM_ADDRESS}/32 dev overlay")])
             .await?;
@@ -135,7 +136,9 @@ impl Vpc {
         {
             let mut subnets = self.subnets.lock().await;
             if subnets.insert(gateway) {
-                self.router.ip(&bridge(&subnet, gateway, 24)).await?;
+                self.router.ip(&[bridge(&subnet, gateway)]).await?;
+                self.frr.wait_for_interface(&subnet).await?;
+                self.router.ip(&bring_up(&subnet, gateway, 24)).await?;
             }
         }
         self.link(&self.router, &subnet, host, "eth0").await?;
@@ -161,9 +164,12 @@ impl Vpc {
     }
 }
 
-fn bridge(name: &str, address: Ipv4Addr, length: u8) -> Vec<String> {
+fn bridge(name: &str, address: Ipv4Addr) -> String {
+    format!("link add {name} address {} type bridge", mac_of(address))
+}
+
+fn bring_up(name: &str, address: Ipv4Addr, length: u8) -> Vec<String> {
     vec![
-        format!("link add {name} address {} type bridge", mac_of(address)),
         format!("address add {address}/{length} dev {name}"),
         format!("link set {name} up"),
     ]
