@@ -15,3 +15,8 @@ pub use cli::main;
 
 /// The Git commit that it was built from, or `unknown`.
 const COMMIT: &str = env!("PEERKEEPER_COMMIT");
+
+/// "1 step", "2 steps".
+fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}

@@ -14,6 +14,7 @@ use super::{
     resources::{self, Files},
 };
 use crate::connection::ClusterFlags;
+use crate::count;
 
 #[derive(clap::Args, Debug)]
 pub(super) struct Arguments {
@@ -104,10 +105,6 @@ fn print_offline_summary(screen: &mut Screen, change: &Change, review: &Review) 
         },
         checked,
     );
-}
-
-fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
 fn print_steps(screen: &mut Screen, review: &Review) {

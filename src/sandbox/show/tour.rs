@@ -3,6 +3,7 @@
 use anyhow::{Context, Result};
 
 use super::screen;
+use crate::count;
 use crate::sandbox::operator::Launch;
 use crate::sandbox::wait::until;
 use crate::sandbox::world::{World, ZONES, address};
@@ -91,9 +92,4 @@ pub(super) async fn repaired(world: &World) -> Result<()> {
     // Until the operator has looked, a Ready status may be the one from before.
     world.ec2.await_listings(1).await?;
     world.await_ready().await
-}
-
-fn count(number: usize, noun: &str) -> String {
-    let ending = if number == 1 { "" } else { "s" };
-    format!("{number} {noun}{ending}")
 }
