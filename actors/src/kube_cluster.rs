@@ -137,7 +137,7 @@ fn list_uri(source: &Source, parameters: &[(&str, Option<&str>)]) -> String {
 fn with_identity(body: &Json, source: &Source, key: &ObjectKey) -> Vec<u8> {
     let mut object = body.value();
     object["apiVersion"] = source.api_version.into();
-    object["kind"] = source.kind.into();
+    object["kind"] = source.served_kind.unwrap_or(source.kind).into();
     object["metadata"]["name"] = key.name().into();
     escape_for_yaml(&object.to_string()).into()
 }

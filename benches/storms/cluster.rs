@@ -2,10 +2,7 @@
 
 use std::{net::Ipv4Addr, time::Duration};
 
-use peerkeeper_actors::{
-    Fence, Journal, Runtime, now,
-    operator::{Aws, Operator},
-};
+use peerkeeper_actors::{Fence, Journal, Runtime, now, operator::Operator};
 use peerkeeper_protocol::{
     ApiVersion,
     bgp::{Asn, Liveness},
@@ -192,16 +189,16 @@ pub fn with_peers(endpoints: usize, listed: usize) -> Stage {
     stage
 }
 
-pub fn start(stage: &Stage, resync: Duration) -> Operator<Aws<Stage>> {
+pub fn start(stage: &Stage, resync: Duration) -> Operator<Stage> {
     start_serving(API, stage, resync)
 }
 
-pub fn start_serving(api: ApiVersion, stage: &Stage, resync: Duration) -> Operator<Aws<Stage>> {
+pub fn start_serving(api: ApiVersion, stage: &Stage, resync: Duration) -> Operator<Stage> {
     let runtime = Runtime::new(stage.clone(), &Journal::disabled(), Fence::open());
     Operator::start(
         runtime,
         Journal::disabled(),
-        Aws(stage.clone()),
+        stage.clone(),
         Settings {
             resync,
             ..Settings::new(api, now())

@@ -12,10 +12,7 @@ mod vms;
 use std::time::{Duration, Instant};
 
 use criterion::{Criterion, SamplingMode, Throughput, criterion_group, criterion_main};
-use peerkeeper_actors::{
-    Fence, Journal, Reader, Runtime,
-    operator::{Aws, Operator},
-};
+use peerkeeper_actors::{Fence, Journal, Reader, Runtime, operator::Operator};
 use peerkeeper_protocol::{Time, cloud::State, cluster::NODES, runtime::Machine};
 use serde_json::json;
 use stage::{Cost, Stage};
@@ -146,7 +143,7 @@ fn statuses(criterion: &mut Criterion) {
     }
 }
 
-async fn ready(stage: &Stage, resync: Duration) -> Operator<Aws<Stage>> {
+async fn ready(stage: &Stage, resync: Duration) -> Operator<Stage> {
     let operator = cluster::start(stage, resync);
     stage
         .until("Ready", || {
@@ -192,7 +189,7 @@ fn labels(criterion: &mut Criterion) {
     );
 }
 
-async fn cold_start(routings: usize) -> (Stage, Operator<Aws<Stage>>, (Duration, Cost)) {
+async fn cold_start(routings: usize) -> (Stage, Operator<Stage>, (Duration, Cost)) {
     let stage = cluster::with_routings(routings);
     let (mut operator, mut done) = (None, 0);
     let spent = timed(&stage, async || {

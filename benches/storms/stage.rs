@@ -14,11 +14,12 @@ use futures::{
     future::{LocalBoxFuture, ready},
     stream::LocalBoxStream,
 };
-use peerkeeper_actors::{Cluster, ReadError, now, operator::Ec2Api};
+use peerkeeper_actors::{Cluster, ReadError, now, operator::Cloud};
 use peerkeeper_protocol::{
     cloud::{
-        CloudError, CredentialSource, Written,
+        CloudError, CredentialSource, Provider, Written,
         aws::{Page, Query, Region, Write},
+        rest,
     },
     cluster::{ADVERTISEMENTS, CUDNS},
     model::{Change, World},
@@ -224,8 +225,8 @@ impl Cluster for Stage {
     }
 }
 
-impl Ec2Api for Stage {
-    async fn read(
+impl Cloud for Stage {
+    async fn read_ec2(
         &self,
         _: &Region,
         query: &Query,
@@ -238,12 +239,16 @@ impl Ec2Api for Stage {
         self.world().ec2.read(query, token, now())
     }
 
-    async fn write(&self, _: &Region, write: &Write) -> Written {
+    async fn write_ec2(&self, _: &Region, write: &Write) -> Written {
         self.spend(|cost| cost.aws_calls += 1);
         self.world().ec2.write(write, now())
     }
 
-    fn credentials(&self) -> CredentialSource {
+    async fn send(&self, request: &rest::Request) -> Result<rest::Response, CloudError> {
+        self.world().rest.send(request, now())
+    }
+
+    fn credentials(&self, _: Provider) -> CredentialSource {
         CredentialSource::Ambient
     }
 }

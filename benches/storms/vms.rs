@@ -3,7 +3,7 @@
 use std::{cell::Cell, net::Ipv4Addr};
 
 use criterion::Criterion;
-use peerkeeper_actors::operator::{Aws, Operator};
+use peerkeeper_actors::operator::Operator;
 use peerkeeper_protocol::{
     ApiVersion,
     api::HOST_ROUTES,
@@ -67,7 +67,7 @@ fn with_vms() -> Stage {
     stage
 }
 
-async fn with_host_routes() -> (Stage, Operator<Aws<Stage>>) {
+async fn with_host_routes() -> (Stage, Operator<Stage>) {
     let stage = with_vms();
     let operator = cluster::start_serving(API, &stage, AT_REST);
     let status = || stage.status(&routing());

@@ -68,6 +68,9 @@ spec:
               value: /var/lib/peerkeeper
             - name: AWS_CA_BUNDLE
               value: /var/run/configmaps/trusted-ca/ca-bundle.crt
+            # The same for Azure and GCP.
+            - name: SSL_CERT_DIR
+              value: /etc/ssl/certs:/var/run/configmaps/trusted-ca
             # Never fall back on the node's role.
             - name: AWS_EC2_METADATA_DISABLED
               value: "true"

@@ -30,6 +30,10 @@ rules:
   - apiGroups: [kubevirt.io]
     resources: [virtualmachineinstances]
     verbs: [list, watch]
+  # Used only on GCP, which deletes no instance while a peer names it.
+  - apiGroups: [machine.openshift.io]
+    resources: [machines]
+    verbs: [list, watch]
   # To tell the deletion of a resource from the deletion of its CRD, which must leave all in place.
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
@@ -103,7 +107,10 @@ rules:
     verbs: [get, update]
   - apiGroups: [""]
     resources: [secrets]
-    resourceNames: [bgp-cloud-connector-aws-credentials]
+    resourceNames:
+      - bgp-cloud-connector-aws-credentials
+      - bgp-cloud-connector-azure-credentials
+      - bgp-cloud-connector-gcp-credentials
     verbs: [get]
   # The history, which outlives the pods.
   - apiGroups: [""]
@@ -169,7 +176,7 @@ subjects:
     name: openshift-bgp-cloud-connector-controller-manager
     namespace: openshift-bgp-cloud-connector
 ---
-# Used only when the pod has no AWS credentials of its own. Only the credentials-request overlay keeps it.
+# Used only when the pod has no cloud credentials of its own. Only the credentials-request overlay keeps it.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
@@ -182,7 +189,7 @@ rules:
   # OpenShift lets only those who may delete an object change its owner references.
   - apiGroups: [cloudcredential.openshift.io]
     resources: [credentialsrequests]
-    resourceNames: [bgp-cloud-connector-aws]
+    resourceNames: [bgp-cloud-connector-aws, bgp-cloud-connector-azure, bgp-cloud-connector-gcp]
     verbs: [get, list, watch, patch, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -14,6 +14,9 @@ rules:
   - apiGroups: [kubevirt.io]
     resources: [virtualmachineinstances]
     verbs: [get, list, watch]
+  - apiGroups: [machine.openshift.io]
+    resources: [machines]
+    verbs: [get, list, watch]
   - apiGroups: [operator.openshift.io]
     resources: [networks]
     resourceNames: [cluster]
@@ -30,7 +33,7 @@ rules:
     verbs: [get, list, watch]
   - apiGroups: [cloudcredential.openshift.io]
     resources: [credentialsrequests]
-    resourceNames: [bgp-cloud-connector-aws]
+    resourceNames: [bgp-cloud-connector-aws, bgp-cloud-connector-azure, bgp-cloud-connector-gcp]
     verbs: [get, list, watch]
   # To tell whether an operator is at work.
   - apiGroups: [coordination.k8s.io]

@@ -7,7 +7,7 @@ use crate::{api::ANNOTATION_PREFIX, text::printable};
 const WITHHELD: &str = "(withheld)";
 
 /// Whatever follows one of these on a line is withheld. FRR's are the first four.
-const SECRET_WORDS: [&str; 10] = [
+const SECRET_WORDS: [&str; 13] = [
     "password",
     "key-string",
     "digest-key",
@@ -18,6 +18,9 @@ const SECRET_WORDS: [&str; 10] = [
     "security-token",
     "bearer ",
     "credential=",
+    "client_secret",
+    "client_assertion",
+    "private_key",
 ];
 /// Free-form fields, in which anything may stand.
 const SECRET_FIELDS: [&str; 6] = [

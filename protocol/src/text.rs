@@ -2,6 +2,8 @@
 
 use std::fmt::Display;
 
+use sha2::{Digest, Sha256};
+
 /// Declares a string type that is cheap to clone and cannot be mistaken for another.
 macro_rules! name_type {
     ($(#[$doc:meta])* $name:ident) => {
@@ -40,6 +42,15 @@ macro_rules! name_type {
             }
         }
     };
+}
+
+/// The first `bytes` bytes of the text's SHA-256, in hex.
+pub(crate) fn short_hash(text: &str, bytes: usize) -> String {
+    let hash = Sha256::digest(text);
+    hash.iter()
+        .take(bytes)
+        .map(|byte| format!("{byte:02x}"))
+        .collect()
 }
 
 /// How many items a message lists before it says "and N more".

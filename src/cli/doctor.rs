@@ -8,11 +8,11 @@ use k8s_openapi::api::authorization::v1::{
     ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec,
 };
 use peerkeeper_protocol::{
-    api::{CONFIG_NAME, CloudSpec, ConfigSpec, Platform},
+    api::{CloudSpec, ConfigSpec},
     cloud::Location,
     cluster::{Fact, INFRASTRUCTURE},
     diagnosis::{Change, Verdict},
-    doctor::{self, CloudEvidence, Evidence, Right},
+    doctor::{self, Evidence, Right, aws},
     model::Inspection,
 };
 use serde_json::json;
@@ -60,7 +60,10 @@ async fn review(client: &kube::Client, right: Right) -> (Right, Option<bool>) {
     )
 }
 
-async fn ask_cloud(live: &Live, inspection: &Inspection, spec: &CloudSpec) -> CloudEvidence {
+async fn ask_aws(live: &Live, inspection: &Inspection, spec: &CloudSpec) -> Option<aws::Evidence> {
+    let Location::Aws(region) = &spec.location else {
+        return None;
+    };
     let mut facts = inspection.cluster().facts_of(INFRASTRUCTURE.kind);
     let cluster = match facts.next() {
         Some((_, Fact::Cluster(id))) => Some(id.clone()),
@@ -68,11 +71,8 @@ async fn ask_cloud(live: &Live, inspection: &Inspection, spec: &CloudSpec) -> Cl
     };
     let cluster = cluster.unwrap_or_else(|| "unknown".into());
     let tag = live.settings.api.names().owner_tag(&cluster);
-    match &spec.location {
-        Location::Aws(region) => {
-            CloudEvidence::Aws(live.ec2.evidence(region, spec, &tag, inspection).await)
-        }
-    }
+    let ec2 = &live.clouds.ec2;
+    Some(ec2.evidence(region, spec, &tag, inspection).await)
 }
 
 pub(super) fn run(
@@ -97,27 +97,25 @@ pub(super) fn report(live: &Live, change: &Change, is_operator: bool) -> Result<
         live.settings.api,
         live.changed.as_ref().unwrap_or(&live.inspection),
     );
-    let spec = inspection
-        .cluster()
-        .objects
-        .get(&api.names().configs().key(CONFIG_NAME))
-        .map(|object| api.config_spec(&object.content.value()["spec"]));
+    let spec = inspection.spec();
+    let valid = spec.as_ref().and_then(|spec| spec.as_ref().ok());
     let spinner = output::spinner("trying each right");
-    let (rights, cloud) = live.runtime.block_on(async {
+    let (rights, aws) = live.runtime.block_on(async {
         let client = live.connection.client()?;
-        let rights = stream::iter(doctor::rights(api, &live.settings.namespace))
-            .map(|right| review(&client, right))
-            .buffered(REVIEWS_AT_ONCE)
-            .collect()
-            .await;
-        let cloud = match &spec {
-            Some(Ok(ConfigSpec {
-                platform: Platform::Cloud(cloud),
-                ..
-            })) => Some(ask_cloud(live, inspection, cloud).await),
-            _ => None,
+        let rights = stream::iter(doctor::rights(
+            api,
+            inspection.provider(),
+            &live.settings.namespace,
+        ))
+        .map(|right| review(&client, right))
+        .buffered(REVIEWS_AT_ONCE)
+        .collect()
+        .await;
+        let aws = match valid.and_then(ConfigSpec::cloud) {
+            Some(cloud) => ask_aws(live, inspection, cloud).await,
+            None => None,
         };
-        anyhow::Ok((rights, cloud))
+        anyhow::Ok((rights, aws))
     })?;
     drop(spinner);
 
@@ -131,7 +129,7 @@ pub(super) fn report(live: &Live, change: &Change, is_operator: bool) -> Result<
         rights,
         spec,
         inspection,
-        cloud,
+        aws,
     }
     .checks();
     let report = Report::new(json!({"checks": checks}), |screen| {

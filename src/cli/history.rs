@@ -21,7 +21,7 @@ use crate::{
 
 #[derive(clap::Args, Debug)]
 pub(super) struct Arguments {
-    /// A network, a node, a VM, an address, a prefix, a zone, an AWS ID, or an object's name or Kind/name
+    /// A network, a node, a VM, an address, a prefix, a zone, a cloud ID, or an object's name or Kind/name
     subject: Option<String>,
     /// Start this long ago, or at this time in UTC: 1h, 14:05 or 2027-01-31T14:05:00Z
     #[arg(long, value_name = "WHEN", value_parser = values::moment, allow_hyphen_values = true)]

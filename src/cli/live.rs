@@ -1,26 +1,25 @@
 //! Reading a live cluster and its cloud into the model, for the subcommands.
 
 use anyhow::{Result, bail, ensure};
-use peerkeeper_actors::operator::{Ec2Api, namespace_names, operator_state, snapshot};
+use peerkeeper_actors::operator::{Cloud, namespace_names, operator_state, snapshot};
 use peerkeeper_protocol::{
     ApiVersion,
-    cloud::aws::{Query, Region},
     diagnosis::{Change, OperatorState},
-    model::{ApiServer, Inspection, World},
+    model::{ApiServer, Inspection, Reader, World},
     operator::Settings,
 };
 use tokio::runtime::Runtime;
 
 use super::output;
 use crate::{
-    cloud::aws::Ec2,
-    connection::{ClusterFlags, Connection},
+    cloud::{Clouds, Preference},
+    connection::{ClusterFlags, Connection, variable},
 };
 
 pub(super) struct Live {
     pub runtime: Runtime,
     pub connection: Connection,
-    pub ec2: Ec2,
+    pub clouds: Clouds,
     pub settings: Settings,
     pub operator: OperatorState,
     /// The cluster as it is.
@@ -56,7 +55,7 @@ impl Live {
         options: Options,
         prepare: impl AsyncFnOnce(&Connection, &mut ApiServer) -> T,
     ) -> Result<(Self, T)> {
-        let _spinner = output::spinner("reading the cluster and AWS");
+        let _spinner = output::spinner("reading the cluster and its cloud");
         let runtime = runtime()?;
         let (connection, api, (mut cluster, operator), client) = runtime.block_on(async {
             let connection = flags.connect(options.impersonate)?;
@@ -76,11 +75,20 @@ impl Live {
         }
         let prepared = runtime.block_on(prepare(&connection, &mut cluster));
 
-        let settings = flags.settings(api);
-        let ec2 = Ec2::new(client, settings.namespace.clone(), Vec::new());
-        let mut read_cloud = |region: &Region, query: &Query, token: Option<&str>| {
-            runtime.block_on(ec2.read(region, query, token))
+        let settings = flags.settings(api)?;
+        // In the operator's pod, a command should see what the operator sees.
+        let preference = match variable("POD_NAME") {
+            Some(_) => Preference::Secret,
+            None => Preference::Environment,
         };
+        let clouds = Clouds::new(client, &settings.namespace, Vec::new(), preference);
+        let mut reader = Reader::new(
+            |region, query, token| runtime.block_on(clouds.read_ec2(region, query, token)),
+            |request| {
+                std::thread::sleep(request.delay);
+                runtime.block_on(clouds.send(request))
+            },
+        );
         let change = options.change.filter(|change| !change.is_empty());
         let changed = change.map(|change| change.applied_to(&cluster, settings.started));
         let world = World {
@@ -88,12 +96,13 @@ impl Live {
             api: cluster,
             ..World::default()
         };
-        let inspection = Inspection::of(world, settings.clone(), &mut read_cloud);
-        let changed = changed.map(|cluster| inspection.of_cluster(cluster, &mut read_cloud));
+        let inspection = Inspection::of(world, settings.clone(), &mut reader);
+        let changed = changed.map(|cluster| inspection.of_cluster(cluster, &mut reader));
+        drop(reader);
         let live = Self {
             runtime,
             connection,
-            ec2,
+            clouds,
             settings,
             operator,
             inspection,

@@ -1,4 +1,4 @@
-//! The command line. No subcommand changes the cluster or AWS.
+//! The command line. No subcommand changes the cluster or the cloud.
 
 mod bundle;
 mod doctor;
@@ -28,7 +28,7 @@ use crate::{connection::ClusterFlags, operator, values};
 
 const EXAMPLES: &str = "\
 Examples:
-  peerkeeper sandbox --once               See it work, with no cluster and no AWS account
+  peerkeeper sandbox --once               See it work, with no cluster and no cloud account
   peerkeeper --leader-elect               Run the operator
   peerkeeper status                       What is wrong?
   peerkeeper plan -f config.yaml          What would this edit do?
@@ -40,7 +40,7 @@ Examples:
 status, plan, doctor, drained and trace exit with 0 when all is well, 2 when something is wrong or
 would change, and 1 when they could not find out.";
 
-/// Makes an OpenShift cluster's pod and VM networks routable from an AWS VPC over BGP.
+/// Makes an OpenShift cluster's pod and VM networks routable from AWS, Azure or GCP over BGP.
 /// With no command, it runs the operator.
 #[derive(Parser, Debug)]
 #[command(version, after_help = EXAMPLES, args_override_self = true, max_term_width = 120)]
@@ -73,7 +73,7 @@ enum Command {
         after_help = "Examples:\n  peerkeeper plan -f config.yaml\n  peerkeeper plan --check -R -f networks/\n  peerkeeper plan --delete -f team-a.yaml\n  kubectl kustomize . | peerkeeper plan --offline -f -"
     )]
     Plan(plan::Arguments),
-    /// Check the prerequisites in the cluster and in AWS
+    /// Check the prerequisites in the cluster and in the cloud
     #[command(after_help = "Examples:\n  peerkeeper doctor\n  peerkeeper doctor -f config.yaml")]
     Doctor {
         #[command(flatten)]
@@ -139,7 +139,7 @@ enum Command {
     /// Print the CRDs of --api [default: v1alpha1]. Install only the version that the cluster uses
     #[command(after_help = "Example:\n  peerkeeper crds --api v1beta1 | kubectl apply -f -")]
     Crds,
-    /// Run the operator on this machine, against a real API server and simulators of AWS and OpenShift
+    /// Run the operator on this machine, against a real API server and simulators of a cloud and OpenShift
     Sandbox(sandbox::Arguments),
     /// Print a shell's completion script
     #[command(after_help = "Example:\n  source <(peerkeeper completions bash)")]

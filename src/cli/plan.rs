@@ -26,7 +26,7 @@ pub(super) struct Arguments {
     /// Plan the deletion of the files' objects
     #[arg(long, requires = "paths")]
     delete: bool,
-    /// Check the files against each other, without a cluster or AWS
+    /// Check the files against each other, without a cluster or a cloud
     #[arg(long, requires = "paths", conflicts_with = "delete")]
     offline: bool,
     #[command(flatten)]

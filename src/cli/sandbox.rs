@@ -2,8 +2,8 @@
 
 use std::{ffi::OsString, os::unix::process::CommandExt, time::Duration};
 
-use anyhow::{Context, Result};
-use peerkeeper_protocol::ApiVersion;
+use anyhow::{Context, Result, ensure};
+use peerkeeper_protocol::{ApiVersion, cloud::Provider};
 
 use super::output;
 use crate::{
@@ -14,6 +14,7 @@ use crate::{
 const EXAMPLES: &str = "\
 Examples:
   peerkeeper sandbox --once
+  peerkeeper sandbox --cloud azure --once
   peerkeeper sandbox --packets --once
   peerkeeper sandbox --churn 1h
 
@@ -35,6 +36,17 @@ pub(super) struct Arguments {
     /// Keep changing things for this long, and show what the operator uses
     #[arg(long, value_name = "DURATION", value_parser = values::duration, conflicts_with_all = ["once", "packets"])]
     churn: Option<Duration>,
+    /// The cloud to simulate
+    #[arg(long, value_enum, default_value_t, ignore_case = true)]
+    cloud: Cloud,
+}
+
+#[derive(Clone, Copy, Debug, Default, clap::ValueEnum)]
+enum Cloud {
+    #[default]
+    Aws,
+    Azure,
+    Gcp,
 }
 
 #[derive(clap::Subcommand, Debug)]
@@ -57,12 +69,30 @@ pub(super) fn run(
         once,
         packets,
         churn,
+        cloud,
     }: Arguments,
     api: Option<ApiVersion>,
 ) -> Result<()> {
+    let provider = match cloud {
+        Cloud::Aws => Provider::Aws,
+        Cloud::Azure => Provider::Azure,
+        Cloud::Gcp => Provider::Gcp,
+    };
+    if provider != Provider::Aws {
+        let name = provider.label();
+        ensure!(
+            !packets && churn.is_none(),
+            "--packets and --churn are for AWS only, and not for {name}"
+        );
+        ensure!(
+            api != Some(ApiVersion::V1alpha1),
+            "v1alpha1 has no platform {name}; leave --api out"
+        );
+    }
     // The story with packets ends with host routes, which v1alpha1 lacks.
+    let needs_v1beta1 = (packets && once) || provider != Provider::Aws;
     let api = api
-        .or((packets && once).then_some(ApiVersion::V1beta1))
+        .or(needs_v1beta1.then_some(ApiVersion::V1beta1))
         .unwrap_or_default();
     let runtime = tokio::runtime::Runtime::new()?;
     match command {
@@ -71,6 +101,7 @@ pub(super) fn run(
             packets,
             churn,
             api,
+            provider,
         })),
         Some(Command::Switch(switch)) => {
             output::print(&(runtime.block_on(switches::flip(switch))? + "\n"))

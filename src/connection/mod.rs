@@ -7,7 +7,11 @@ use std::{ffi::OsString, path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result, bail};
 use peerkeeper_actors::{Cluster, KubeCluster};
-use peerkeeper_protocol::{ApiVersion, cloud::ClusterId, operator::Settings};
+use peerkeeper_protocol::{
+    ApiVersion,
+    cloud::{ClusterId, Federation, azure, gcp},
+    operator::Settings,
+};
 
 const FIELD_MANAGER: &str = "peerkeeper";
 const DEADLINE: Duration = Duration::from_secs(10);
@@ -94,13 +98,18 @@ impl ClusterFlags {
         flags
     }
 
-    pub fn settings(&self, api: ApiVersion) -> Settings {
-        Settings {
+    pub fn settings(&self, api: ApiVersion) -> Result<Settings> {
+        let federation = Federation {
+            azure: azure::Identity::from_variables(variable),
+            gcp: gcp::Identity::from_variables(variable).map_err(anyhow::Error::msg)?,
+        };
+        Ok(Settings {
+            federation,
             cluster_id: self.cluster_id.as_deref().map(ClusterId::from),
             namespace: operator_namespace(),
             cloud_role: variable("ROLEARN"),
             ..Settings::new(api, peerkeeper_actors::now())
-        }
+        })
     }
 }
 

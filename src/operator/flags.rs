@@ -19,7 +19,7 @@ pub(crate) enum LogFormat {
 #[derive(clap::Args, Debug)]
 #[command(next_help_heading = "Operator options")]
 pub(crate) struct Flags {
-    /// How often AWS is read when nothing is happening
+    /// How often the cloud is read when nothing is happening
     #[arg(long, default_value = "1m", value_name = "DURATION")]
     #[arg(value_parser = values::duration, allow_hyphen_values = true)]
     pub resync_interval: Duration,

@@ -16,7 +16,7 @@ use lease::Elector;
 use metrics_exporter_prometheus::PrometheusHandle;
 use peerkeeper_actors::{
     Fence, Journal, KubeCluster, Runtime,
-    operator::{Archiver, Aws, Operator},
+    operator::{Archiver, Operator},
 };
 use peerkeeper_protocol::{ApiVersion, lease::Predecessor, operator::Settings};
 use rivals::RivalWatch;
@@ -24,7 +24,7 @@ use telemetry::Health;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::{
-    cloud::aws::Ec2,
+    cloud::{Clouds, Preference},
     connection::{ClusterFlags, Connection, Unreachable, variable},
 };
 
@@ -57,7 +57,7 @@ pub(crate) fn run(flags: &Flags, cluster: &ClusterFlags, journal: &Path) -> Resu
     result
 }
 
-type Running = OnceCell<(Operator<Aws<Ec2>>, Runtime)>;
+type Running = OnceCell<(Operator<Clouds>, Runtime)>;
 
 async fn serve(flags: &Flags, cluster: &ClusterFlags, journal: &Path) -> Result<()> {
     flags.lease_timings()?;
@@ -91,7 +91,9 @@ async fn serve(flags: &Flags, cluster: &ClusterFlags, journal: &Path) -> Result<
         peerkeeper_actors::operator::describe_metrics(api.names().routing_kind);
         health.mark_started();
         tracing::info!(version = env!("CARGO_PKG_VERSION"), commit = crate::COMMIT, %api, "starting");
-        process.lead(cluster.settings(api), journal, &running).await
+        process
+            .lead(cluster.settings(api)?, journal, &running)
+            .await
     };
     tokio::select! {
         result = work => result,
@@ -172,11 +174,12 @@ impl Process<'_> {
             None
         };
         let runtime = Runtime::new(self.connection.cluster, &journal, fence);
-        let cloud = Aws(Ec2::new(
+        let cloud = Clouds::new(
             client,
-            namespace.clone(),
+            namespace,
             flags.peer_tags.0.clone(),
-        ));
+            Preference::Secret,
+        );
         let started = peerkeeper_actors::now();
         let settings = Settings {
             resync: flags.resync_interval,
@@ -210,7 +213,7 @@ fn open_journal(directory: &Path, max_size: u64) -> Journal {
 }
 
 async fn lead_until_stopped(
-    operator: &Operator<Aws<Ec2>>,
+    operator: &Operator<Clouds>,
     mut archiver: Option<Archiver<KubeCluster>>,
     mut leadership: Leadership,
     signals: &mut Signals,

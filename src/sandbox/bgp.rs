@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, Ipv4Addr};
 
+use peerkeeper_protocol::bgp::Asn;
 use peerkeeper_protocol::cluster::NodeName;
-use peerkeeper_protocol::model::rules::merge::NodeConfig;
+use peerkeeper_protocol::model::rules::merge::{MergedNeighbor, NodeConfig};
 use serde::{Deserialize, Serialize};
 
 use super::ec2::Region;
@@ -25,6 +26,39 @@ pub(super) struct NodeSetup {
     pub(super) addresses: Vec<Ipv4Addr>,
     pub(super) config: NodeConfig,
     pub(super) faults: NodeFaults,
+}
+
+impl NodeSetup {
+    /// What the node reports if a session is up at once when its neighbor `accepts` it. That is
+    /// asked with the neighbor's address, the local ASN and the session's settings.
+    pub(super) fn simulate<'a>(
+        &'a self,
+        mut accepts: impl FnMut(IpAddr, Asn, &'a MergedNeighbor) -> bool,
+    ) -> NodeReport {
+        let mut sessions = BTreeMap::new();
+        if let Some(router) = self.config.default_router() {
+            for (&address, neighbor) in &router.neighbors {
+                let reachable = !self.faults.dead && !self.faults.unreachable.contains(&address);
+                let up = reachable && accepts(address, router.asn, neighbor);
+                let bgp = if up {
+                    BgpState::Established
+                } else {
+                    BgpState::Active
+                };
+                let bfd = match (neighbor.uses_bfd(), up) {
+                    (false, _) => BfdState::NotConfigured,
+                    (true, true) => BfdState::Up,
+                    (true, false) => BfdState::Down,
+                };
+                sessions.insert(address, SessionStatus { bgp, bfd });
+            }
+        }
+        NodeReport {
+            loaded: self.config.clone(),
+            reload_error: None,
+            sessions,
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

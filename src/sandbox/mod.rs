@@ -1,7 +1,8 @@
-//! The whole product on one machine, with no cluster and no AWS account.
+//! The whole product on one machine, with no cluster and no cloud account.
 //!
-//! A [`World`] is a real etcd and kube-apiserver ([`ControlPlane`]), a simulator of EC2 ([`Ec2`])
-//! and stand-ins for OpenShift's own controllers ([`OpenShift`]), all on loopback. The real
+//! A [`World`] is a real etcd and kube-apiserver ([`ControlPlane`]), simulators of EC2 ([`Ec2`])
+//! and of Azure and GCP ([`Routers`]), and stand-ins for OpenShift's own controllers
+//! ([`OpenShift`]), all on loopback. The real
 //! operator runs against it as a child process ([`Operator`]). With a packet [`Lab`], real FRR
 //! speaks BGP in network namespaces and the kernel forwards. `peerkeeper sandbox`, the tests and the
 //! benches all use this code, and it calls none of the decisions of the operator that it judges.
@@ -20,6 +21,7 @@ mod operator;
 pub mod paths;
 mod process;
 mod rest;
+pub mod routers;
 mod show;
 pub mod switches;
 mod vms;
@@ -38,6 +40,7 @@ pub use openshift::OpenShift;
 pub use operator::{Launch, Operator, Output};
 pub use process::Process;
 pub use rest::{Rest, refusal_code};
+pub use routers::Routers;
 pub use show::{Options, run};
 pub use wait::{until, within};
 pub use world::World;

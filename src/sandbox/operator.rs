@@ -29,7 +29,7 @@ pub struct Launch {
 }
 
 impl Launch {
-    /// `name` is the pod's name, and the AWS access key that tells its calls from another's.
+    /// `name` is the pod's name, and the AWS access key or Azure client ID that tells its calls from another's.
     pub fn new(world: &World, binary: &Path, name: &str, kubeconfig: &Path) -> Result<Self> {
         let home = world.plane.home();
         let journal = home.join(format!("{name}-journal"));
@@ -38,7 +38,7 @@ impl Launch {
             binary: binary.to_owned(),
             log: home.join(format!("{name}.log")),
             flags: Vec::new(),
-            env: BTreeMap::new(),
+            env: world.routers.environment(name),
             journal: journal.clone(),
             metrics_port,
             probe_port,
@@ -82,6 +82,19 @@ impl Launch {
     pub fn without_aws_keys(mut self) -> Self {
         self.env.remove("AWS_ACCESS_KEY_ID");
         self.env.remove("AWS_SECRET_ACCESS_KEY");
+        self
+    }
+
+    #[must_use]
+    pub fn without_azure_and_gcp_keys(mut self) -> Self {
+        for name in [
+            "AZURE_TENANT_ID",
+            "AZURE_CLIENT_ID",
+            "AZURE_CLIENT_SECRET",
+            "GOOGLE_APPLICATION_CREDENTIALS",
+        ] {
+            self.env.remove(name);
+        }
         self
     }
 

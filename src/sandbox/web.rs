@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use bytes::Bytes;
 use futures::future::BoxFuture;
-use http::header::{AUTHORIZATION, CONTENT_TYPE, HOST, RETRY_AFTER};
+use http::header::{AUTHORIZATION, CONTENT_TYPE, HOST};
 use http::{Request, Response};
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
@@ -68,8 +68,8 @@ impl Identity {
 pub struct Reply {
     pub code: u16,
     pub body: String,
-    /// In seconds. Only a server's replies have it.
-    pub(super) retry_after: Option<u64>,
+    /// Only a server's replies have any.
+    pub(super) headers: Vec<(&'static str, String)>,
 }
 
 impl Reply {
@@ -77,7 +77,7 @@ impl Reply {
         Self {
             code,
             body,
-            retry_after: None,
+            headers: Vec::new(),
         }
     }
 }
@@ -229,8 +229,8 @@ impl Responder {
         let mut response = Response::builder()
             .status(reply.code)
             .header(CONTENT_TYPE, self.content_type);
-        if let Some(seconds) = reply.retry_after {
-            response = response.header(RETRY_AFTER, seconds);
+        for (name, value) in reply.headers {
+            response = response.header(name, value);
         }
         response
             .body(Full::new(Bytes::from(reply.body)))

@@ -1,10 +1,12 @@
-//! The example that everything runs on: three zones, each with two endpoints and a router node.
+//! The example that everything runs on: three zones, each with a router node, and on AWS
+//! with two endpoints.
 
 use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use peerkeeper_protocol::ApiVersion;
+use peerkeeper_protocol::cloud::Provider;
 use peerkeeper_protocol::cluster::NodeName;
 use peerkeeper_protocol::{api::NetworkName, bgp::Liveness};
 use serde_json::{Value, json};
@@ -17,6 +19,7 @@ use super::lab::{Lab, VM_ADDRESS};
 use super::openshift::{CLUSTER_ID, OpenShift, SimulatedBgp};
 use super::paths;
 use super::rest::Rest;
+use super::routers::Routers;
 use super::wait::until;
 
 pub const REGION: &str = "us-east-1";
@@ -33,8 +36,11 @@ pub const OPERATOR_NAMESPACE: &str = "openshift-bgp-cloud-connector";
 pub struct World {
     /// The API version that the methods below speak.
     pub api: ApiVersion,
+    /// The cloud that the nodes are in. The simulators of the others run too.
+    pub provider: Provider,
     pub rest: Rest,
     pub ec2: Ec2,
+    pub routers: Routers,
     pub openshift: OpenShift,
     pub plane: ControlPlane,
 }
@@ -42,32 +48,41 @@ pub struct World {
 impl World {
     /// A cluster with the operator's CRDs, beside a route server. No operator runs yet.
     pub async fn start(api: ApiVersion) -> Result<Self> {
-        Self::on(ControlPlane::start().await?, api).await
+        Self::on(ControlPlane::start().await?, api, Provider::Aws).await
     }
 
-    /// The same, on a control plane that is running already.
-    pub async fn on(plane: ControlPlane, api: ApiVersion) -> Result<Self> {
-        Self::build(plane, api, Arc::new(SimulatedBgp)).await
+    /// The same in any cloud, on a control plane that is running already.
+    pub async fn on(plane: ControlPlane, api: ApiVersion, provider: Provider) -> Result<Self> {
+        Self::build(plane, api, provider, None).await
     }
 
-    /// The same, with the lab's FRR at both ends of every session.
+    /// The same on AWS, with the lab's FRR at both ends of every session.
     pub async fn with_packets(plane: ControlPlane, api: ApiVersion, lab: Arc<Lab>) -> Result<Self> {
-        Self::build(plane, api, lab).await
+        Self::build(plane, api, Provider::Aws, Some(lab)).await
     }
 
     async fn build(
         plane: ControlPlane,
         api: ApiVersion,
-        speakers: Arc<dyn Speakers>,
+        provider: Provider,
+        lab: Option<Arc<Lab>>,
     ) -> Result<Self> {
         let rest = plane.rest();
         let ec2 = Ec2::start().await?;
+        let routers = Routers::start(plane.home()).await?;
+        let speakers: Arc<dyn Speakers> = match (lab, provider) {
+            (Some(lab), _) => lab,
+            (None, Provider::Aws) => Arc::new(SimulatedBgp),
+            (None, Provider::Azure | Provider::Gcp) => Arc::new(routers.clone()),
+        };
         plane.install_crds(api.crds()).await?;
         let openshift = OpenShift::start_with(rest.clone(), ec2.clone(), speakers).await?;
         let world = Self {
             api,
+            provider,
             rest,
             ec2,
+            routers,
             openshift,
             plane,
         };
@@ -77,6 +92,7 @@ impl World {
             .apply(&namespace(OPERATOR_NAMESPACE, &json!({})))
             .await?;
         world.add_route_server(ROUTE_SERVER, AMAZON_ASN, &[4, 5]);
+        world.routers.add_routers();
         for (zone, node) in ["router-a", "router-b", "router-c"].into_iter().enumerate() {
             world
                 .add_router(node, ZONES[zone], &address(zone, 10))
@@ -118,11 +134,15 @@ impl World {
         let instance = self
             .ec2
             .with(|region| region.add_instance(name, zone, address));
+        let provider_id = match self.provider {
+            Provider::Aws => format!("aws:///{zone}/{}", instance.id),
+            other => (self.routers).add_instance(other, name, zone, address.parse()?),
+        };
         labels["kubernetes.io/hostname"] = json!(name);
         labels[ZONE_LABEL] = json!(zone);
         let node = json!({
             "metadata": {"name": name, "labels": labels},
-            "spec": {"providerID": format!("aws:///{zone}/{}", instance.id)},
+            "spec": {"providerID": provider_id},
             "status": {"addresses": [{"type": "InternalIP", "address": address}]},
         });
         self.rest.post(paths::NODES, &node).await?;
@@ -150,6 +170,7 @@ impl World {
         self.rest.delete(paths::NODES, name).await?;
         self.ec2
             .with(|region| region.instances.retain(|_, instance| instance.node != name));
+        self.routers.remove_instance(name);
         Ok(())
     }
 
@@ -228,6 +249,17 @@ impl World {
         config
     }
 
+    /// The configuration for the cloud that the nodes are in.
+    pub fn cloud_config(&self) -> Value {
+        if self.provider == Provider::Aws {
+            return self.aws_config();
+        }
+        let (field, block) = Routers::spec(self.provider);
+        let mut config = self.bare_config(self.provider.label());
+        config["spec"][field] = block;
+        config
+    }
+
     /// A configuration without a cloud, which declares these groups of nodes and neighbors.
     pub fn manual_config(&self, groups: Vec<Value>) -> Value {
         let mut config = self.bare_config("Manual");
@@ -275,13 +307,13 @@ impl World {
         Ok(())
     }
 
-    /// Creates the configuration for AWS, and one routing.
+    /// Creates the configuration for the cloud, and one routing.
     pub async fn apply_example(&self) -> Result<()> {
         self.apply_example_with(Liveness::default()).await
     }
 
     pub async fn apply_example_with(&self, liveness: Liveness) -> Result<()> {
-        let mut config = self.aws_config();
+        let mut config = self.cloud_config();
         if liveness != Liveness::default() {
             config["spec"]["bgp"]["livenessDetection"] = json!(liveness);
         }
@@ -344,7 +376,18 @@ impl World {
     }
 
     pub fn is_peered(&self) -> bool {
-        self.is_peered_with(ROUTE_SERVER)
+        match self.provider {
+            Provider::Aws => self.is_peered_with(ROUTE_SERVER),
+            Provider::Azure | Provider::Gcp => self.routers.is_peered(),
+        }
+    }
+
+    /// Waits for that many more ticks of the operator.
+    pub async fn await_listings(&self, count: usize) -> Result<()> {
+        match self.provider {
+            Provider::Aws => self.ec2.await_listings(count).await,
+            Provider::Azure | Provider::Gcp => self.routers.await_listings(count).await,
+        }
     }
 
     /// Waits until the example works, and both of its resources say so.
@@ -378,7 +421,8 @@ impl World {
             self.rest.is_empty(&configs).await
         })
         .await?;
-        let left = self.peers();
+        let mut left = self.routers.names();
+        left.extend(self.peers().into_iter().map(|peer| peer.id));
         ensure!(
             left.is_empty(),
             "peers outlived the configuration: {left:?}"

@@ -6,7 +6,7 @@ use metrics::{
     Counter, counter, describe_counter, describe_gauge, describe_histogram, gauge, histogram,
 };
 use peerkeeper_protocol::{
-    cloud::{CloudError, Provider},
+    cloud::{Action, CloudError, Provider, Purpose},
     operator::{
         Series,
         messages::{DrainState, HostRouteMetrics, Metrics, PeeringMetrics},
@@ -115,10 +115,14 @@ pub fn describe_metrics(routing_kind: &'static str) {
         "Calls to EC2, by action and code."
     );
     describe_counter!(
+        "peerkeeper_cloud_calls_total",
+        "Calls to Azure and GCP, by action and code."
+    );
+    describe_counter!(
         "cloud_api_errors_total",
         "Calls to the cloud that failed, by operation."
     );
-    describe_gauge!("cloud_peers_managed", "Live peers with our tag.");
+    describe_gauge!("cloud_peers_managed", "Live peers of ours.");
     describe_gauge!("peerkeeper_peers", "Peers of ours, by state.");
     describe_gauge!("peerkeeper_sessions", "Expected BGP sessions, by state.");
     describe_gauge!(
@@ -150,9 +154,7 @@ pub fn describe_metrics(routing_kind: &'static str) {
     counter!("peerkeeper_writes_total", "kind" => routing_kind, "outcome" => "ok").absolute(0);
     counter!("peerkeeper_aws_calls_total", "action" => "DescribeRouteServerPeers", "code" => "OK")
         .absolute(0);
-    for operation in Operation::iter() {
-        cloud_errors(Provider::Aws, operation).absolute(0);
-    }
+    set_peers_managed(Provider::Aws, Provider::Aws, &PeeringMetrics::default());
     set(&Metrics::Peering(PeeringMetrics::default()));
     set(&Metrics::Routings([0; 4]));
     set(&Metrics::HostRoutes(HostRouteMetrics::default()));
@@ -204,8 +206,6 @@ pub(super) fn set(metrics: &Metrics) {
                 gauge!("peerkeeper_router_nodes", "state" => state.to_string())
                     .set(peering.routers[state as usize] as f64);
             }
-            gauge!("cloud_peers_managed", "platform" => Provider::Aws.label())
-                .set((peering.available + peering.pending) as f64);
         }
     }
 }
@@ -215,26 +215,44 @@ fn set_lifecycle(kind: &'static str, paused: usize, deleting: usize) {
     gauge!("peerkeeper_resources_deleting", "kind" => kind).set(deleting as f64);
 }
 
-/// The label `operation` of `cloud_api_errors_total`, as bgp-cloud-connector has it.
-#[derive(Clone, Copy, strum::EnumIter, strum::IntoStaticStr)]
-#[strum(serialize_all = "snake_case")]
-pub(super) enum Operation {
-    Discover,
-    Peer,
-    NodeForwarding,
+/// `last` is the cloud that the peers were counted for until now.
+pub(super) fn set_peers_managed(last: Provider, provider: Provider, peering: &PeeringMetrics) {
+    let managed = |cloud: Provider| gauge!("cloud_peers_managed", "platform" => cloud.label());
+    if last != provider {
+        managed(last).set(0);
+    }
+    managed(provider).set((peering.available + peering.pending) as f64);
+    for purpose in Purpose::iter() {
+        cloud_errors(provider, purpose).increment(0);
+    }
 }
 
-fn cloud_errors(provider: Provider, operation: Operation) -> Counter {
-    let operation: &str = operation.into();
+fn cloud_errors(provider: Provider, purpose: Purpose) -> Counter {
+    let operation: &str = purpose.into();
     counter!("cloud_api_errors_total", "platform" => provider.label(), "operation" => operation)
 }
 
-pub(super) fn cloud_error(provider: Provider, operation: Operation, error: &CloudError) {
-    let detail = printable(&error.detail);
-    if error.failure.is_expected() {
-        return tracing::debug!(detail, "{}", error.failure);
+pub(super) fn cloud_call(action: Action, error: Option<&CloudError>) {
+    let code = error.map_or("OK", |error| &error.failure.code).to_owned();
+    let calls = match action.provider() {
+        Provider::Aws => {
+            counter!("peerkeeper_aws_calls_total", "action" => action.to_string(), "code" => code)
+        }
+        provider @ (Provider::Azure | Provider::Gcp) => counter!(
+            "peerkeeper_cloud_calls_total",
+            "platform" => provider.label(), "action" => action.to_string(), "code" => code
+        ),
+    };
+    calls.increment(1);
+    error.into_iter().for_each(cloud_error);
+}
+
+pub(super) fn cloud_error(error: &CloudError) {
+    let (failure, detail) = (&error.failure, printable(&error.detail));
+    if failure.is_expected() {
+        return tracing::debug!(detail, "{failure}");
     }
-    tracing::error!(detail, "{}", error.failure);
-    cloud_errors(provider, operation).increment(1);
+    tracing::error!(detail, "{failure}");
+    cloud_errors(failure.action.provider(), failure.action.purpose()).increment(1);
     counter!("peerkeeper_errors_total").increment(1);
 }

@@ -1,7 +1,6 @@
 //! peerkeeper's own machines, wired to the runtime and to a cloud.
 
 mod archiver;
-mod aws;
 mod cloud;
 mod gauges;
 mod narrator;
@@ -15,13 +14,13 @@ use std::{
 };
 
 pub use archiver::{ArchiveError, Archiver, visit_pages};
-pub use aws::{Aws, Ec2Api};
+use cloud::Caller;
 pub use cloud::Cloud;
 pub use gauges::{describe_metrics, record_series};
 pub use narrator::Narrator;
 use peerkeeper_protocol::{
     ApiVersion, Time,
-    cloud::{CloudError, SurveyPlan, Written, aws::Intent},
+    cloud::{CloudError, Provider, Receipt, SurveyPlan, Written, aws::Intent},
     cluster::{CRDS, EVENTS},
     object::{ObjectKey, Reply, Request},
     operator::{
@@ -48,11 +47,12 @@ struct Wiring<C> {
     api: ApiVersion,
     runtime: Runtime,
     journal: Journal,
-    cloud: C,
+    cloud: Caller<C>,
     unresolved: RefCell<BTreeSet<Intent>>,
     /// When the last complete listing began, or else the first attempt. `None` without a cloud.
     listed_at: Cell<Option<Time>>,
     has_cloud: Cell<bool>,
+    provider: Cell<Provider>,
     /// Until then, a create of an earlier leader's may be unaccounted for.
     earlier_peers_listed_at: Time,
     events: Cell<u32>,
@@ -85,10 +85,11 @@ impl<C: Cloud> Operator<C> {
             api: settings.api,
             runtime,
             journal,
-            cloud,
+            cloud: Caller::new(cloud),
             unresolved: RefCell::default(),
             listed_at: Cell::new(None),
             has_cloud: Cell::new(false),
+            provider: Cell::new(Provider::Aws),
             earlier_peers_listed_at: settings.earlier_peers_listed_at(),
             events: Cell::new(0),
         });
@@ -151,13 +152,13 @@ impl<C: Cloud> Wiring<C> {
             Command::Tell(event) => tell(actors, [event]),
             Command::Survey(plan) => _ = spawn_local(self.clone().survey(plan, actors.clone())),
             Command::Write(order) => {
-                let (actors, write) = (actors.clone(), order.write.clone());
+                let actors = actors.clone();
                 self.runtime
-                    .fenced(self.clone().write(order), move |outcome| {
+                    .fenced(self.clone().write(order.clone()), move |outcome| {
                         // The request may have left before the fence cut it short.
-                        let outcome =
-                            outcome.unwrap_or_else(|| Err(CloudError::timeout(write.action())));
-                        tell(&actors, [Event::written(write, outcome)]);
+                        let outcome = outcome
+                            .unwrap_or_else(|| Err(CloudError::timeout(order.write.action())));
+                        tell(&actors, [Event::written(order, outcome)]);
                     });
             }
             Command::Resolve(intent) => {
@@ -169,6 +170,8 @@ impl<C: Cloud> Wiring<C> {
                 if let Metrics::Peering(peering) = &metrics {
                     self.has_cloud.set(peering.cloud);
                     self.listed_at.update(|at| at.filter(|_| peering.cloud));
+                    let provider = peering.provider.unwrap_or(self.provider.get());
+                    gauges::set_peers_managed(self.provider.replace(provider), provider, peering);
                 }
                 gauges::set(&metrics);
             }
@@ -203,7 +206,10 @@ impl<C: Cloud> Wiring<C> {
             self.unresolved.borrow_mut().insert(intent);
         }
         let outcome = self.cloud.write(&order).await;
-        if let Ok(created) = &outcome {
+        if let Ok(receipt) = &outcome
+            && *receipt != Some(Receipt::Skipped)
+        {
+            let created = receipt.clone().and_then(Receipt::into_peer);
             tracing::info!(
                 why = printable(&order.why.to_string()),
                 peer = created.as_ref().map(|id| id.as_str()),

@@ -12,14 +12,15 @@ use std::{
 use metrics::{Counter, Gauge, Histogram, Key, KeyName, Metadata, Recorder, SharedString, Unit};
 use peerkeeper_actors::{
     Fence, Journal, Runtime, now,
-    operator::{Aws, Ec2Api, Operator, describe_metrics},
+    operator::{Cloud, Operator, describe_metrics},
 };
 use peerkeeper_protocol::{
     ApiVersion,
     api::ORPHAN,
     cloud::{
-        CloudError, CredentialSource, Interface, Written,
+        CloudError, CredentialSource, Interface, Provider, Written,
         aws::{Page, Query, Region, Row, Write},
+        rest,
     },
     cluster::NODES,
     object::ObjectKey,
@@ -53,8 +54,8 @@ impl FakeCloud {
     }
 }
 
-impl Ec2Api for FakeCloud {
-    async fn read(
+impl Cloud for FakeCloud {
+    async fn read_ec2(
         &self,
         _: &Region,
         query: &Query,
@@ -65,7 +66,7 @@ impl Ec2Api for FakeCloud {
         self.cluster.world.borrow().ec2.read(query, token, now())
     }
 
-    async fn write(&self, _: &Region, write: &Write) -> Written {
+    async fn write_ec2(&self, _: &Region, write: &Write) -> Written {
         self.writes.update(|writes| writes + 1);
         if let Some(fence) = self.fence_to_close.take() {
             fence.close();
@@ -74,7 +75,11 @@ impl Ec2Api for FakeCloud {
         self.cluster.world.borrow_mut().ec2.write(write, now())
     }
 
-    fn credentials(&self) -> CredentialSource {
+    async fn send(&self, request: &rest::Request) -> Result<rest::Response, CloudError> {
+        self.cluster.world.borrow_mut().rest.send(request, now())
+    }
+
+    fn credentials(&self, _: Provider) -> CredentialSource {
         CredentialSource::Ambient
     }
 }
@@ -124,7 +129,7 @@ fn config() -> ObjectKey {
     ApiVersion::V1alpha1.names().configs().key("cluster")
 }
 
-fn start(cluster: &FakeCluster, cloud: &FakeCloud, fence: &Fence) -> Operator<Aws<FakeCloud>> {
+fn start(cluster: &FakeCluster, cloud: &FakeCloud, fence: &Fence) -> Operator<FakeCloud> {
     let aws = json!({"region": "here-1", "routeServerIDs": ["rs-1"]});
     cluster.put(
         &config(),
@@ -135,7 +140,7 @@ fn start(cluster: &FakeCluster, cloud: &FakeCloud, fence: &Fence) -> Operator<Aw
         ..Settings::new(ApiVersion::V1alpha1, now())
     };
     let runtime = Runtime::new(cluster.clone(), &Journal::disabled(), fence.clone());
-    Operator::start(runtime, Journal::disabled(), Aws(cloud.clone()), settings)
+    Operator::start(runtime, Journal::disabled(), cloud.clone(), settings)
 }
 
 #[test]

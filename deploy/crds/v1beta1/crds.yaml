@@ -70,9 +70,30 @@ spec:
                 - routeServerIDs
                 type: object
               azure:
+                description: The Azure Route Server to peer with. Its addresses and its ASN are discovered.
                 nullable: true
+                properties:
+                  networkInterfaceClientID:
+                    description: A second identity, for the nodes' network interfaces only. ARO needs one.
+                    nullable: true
+                    type: string
+                  resourceGroup:
+                    description: The resource group of the Route Server.
+                    minLength: 1
+                    type: string
+                  routeServerName:
+                    description: The name of the Route Server.
+                    minLength: 1
+                    type: string
+                  subscriptionID:
+                    description: The subscription of the Route Server and of the nodes.
+                    minLength: 1
+                    type: string
+                required:
+                - resourceGroup
+                - routeServerName
+                - subscriptionID
                 type: object
-                x-kubernetes-preserve-unknown-fields: true
               bgp:
                 description: The cluster's side of the sessions.
                 properties:
@@ -139,18 +160,59 @@ spec:
               forwardingNodeSelector:
                 additionalProperties:
                   type: string
-                description: >-
-                  The labels of nodes that get their source/destination check turned off, but no
-                  peers.
+                description: The labels of nodes that are made to forward packets, and get no peers.
                 minProperties: 1
                 nullable: true
                 type: object
               gcp:
+                description: The Cloud Router to peer with. Its addresses and its ASN are discovered.
                 nullable: true
+                properties:
+                  cloudRouterName:
+                    description: The name of the Cloud Router.
+                    minLength: 1
+                    type: string
+                  enableNestedVirtualization:
+                    default: true
+                    description: >-
+                      Whether router nodes get nested virtualization. That restarts a node, so it
+                      waits until the node is cordoned.
+                    type: boolean
+                  ncc:
+                    description: The Network Connectivity Center spokes that the router nodes are put in.
+                    properties:
+                      hubName:
+                        description: The hub's name, or projects/PROJECT/locations/global/hubs/NAME.
+                        minLength: 1
+                        type: string
+                      siteToSiteDataTransfer:
+                        description: Whether new spokes allow site-to-site data transfer.
+                        nullable: true
+                        type: boolean
+                      spokePrefix:
+                        description: The spokes are named PREFIX-0, PREFIX-1 and so on.
+                        minLength: 1
+                        type: string
+                    required:
+                    - hubName
+                    - spokePrefix
+                    type: object
+                  project:
+                    description: The project of the Cloud Router and of the nodes.
+                    minLength: 1
+                    type: string
+                  region:
+                    description: The region of the Cloud Router.
+                    minLength: 1
+                    type: string
+                required:
+                - cloudRouterName
+                - ncc
+                - project
+                - region
                 type: object
-                x-kubernetes-preserve-unknown-fields: true
               platform:
-                description: AWS or Manual. Azure and GCP are accepted, and left alone.
+                description: AWS, Azure, GCP or Manual.
                 enum:
                 - AWS
                 - Azure
@@ -229,7 +291,7 @@ spec:
                 nullable: true
                 type: integer
               peerGroups:
-                description: The discovered zones.
+                description: "The discovered neighbors: a group for each zone on AWS, and one for all nodes on Azure and GCP."
                 items:
                   properties:
                     key:

@@ -5,6 +5,7 @@ resources:
   - ../../base
 
 # Set the API version: v1alpha1 (CUDNBgpConfig) or v1beta1 (BGPCloudConfiguration).
+# Azure and GCP need v1beta1.
 components:
   - ../../crds/v1alpha1
 
@@ -16,7 +17,8 @@ images:
 
 patches:
   - path: token.yaml
-  # On a cluster that uses STS, uncomment this and set the role.
+  # On a cluster that uses STS, uncomment this and set the role. docs/azure.md and docs/gcp.md
+  # name the variables for workload identity.
   # - target:
   #     kind: Deployment
   #   patch: |

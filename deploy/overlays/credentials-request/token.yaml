@@ -1,4 +1,4 @@
-# On an STS cluster the Secret holds no keys. It names the role, and this token to exchange for them.
+# With STS or workload identity the Secret holds no keys. It names the identity, and this token to exchange for them.
 apiVersion: apps/v1
 kind: Deployment
 metadata:

@@ -1,6 +1,8 @@
 //! The two API versions of peerkeeper's resources. Each is a translation to one model, and a table of names.
 
+mod azure;
 mod convert;
+mod gcp;
 mod names;
 mod ranges;
 mod routing;
@@ -116,9 +118,13 @@ fn with_default_status(mut crd: CustomResourceDefinition) -> CustomResourceDefin
 
 /// Where a configuration's spec says that its peers are. The rest of it need not be valid.
 pub(crate) fn location_in(spec: &Value) -> Option<Location> {
-    spec["aws"]["region"]
-        .as_str()
-        .map(|region| Location::Aws(region.into()))
+    fn of<T: DeserializeOwned + TryInto<CloudSpec>>(block: &Value) -> Option<Location> {
+        Some(T::deserialize(block).ok()?.try_into().ok()?.location)
+    }
+    let region = spec["aws"]["region"].as_str();
+    let aws = region.map(|region| Location::Aws(region.into()));
+    aws.or_else(|| of::<azure::Azure>(&spec["azure"]))
+        .or_else(|| of::<gcp::Gcp>(&spec["gcp"]))
 }
 
 fn read<T: DeserializeOwned>(spec: &Value) -> Result<T, Invalid> {

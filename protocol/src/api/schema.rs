@@ -49,6 +49,7 @@ impl TryFrom<Aws> for CloudSpec {
         Ok(Self {
             location: Location::Aws(aws.region.into()),
             route_servers: route_servers.into_iter().collect(),
+            nested_virtualization: false,
         })
     }
 }

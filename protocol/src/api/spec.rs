@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     bgp::{Asn, Liveness, Neighbor},
-    cloud::{Capabilities, Location, PeerOptions, RouteServerId, Topology},
+    cloud::{Capabilities, Location, PeerOptions, Provider, RouteServerId, Topology},
     labels::Labels,
     text::clip,
 };
@@ -47,26 +47,39 @@ impl ConfigSpec {
     pub fn cloud(&self) -> Option<&CloudSpec> {
         match &self.platform {
             Platform::Cloud(cloud) => Some(cloud),
-            Platform::Manual(_) | Platform::Unsupported(_) => None,
+            Platform::Manual(_) => None,
         }
     }
 
     pub fn declared_groups(&self) -> &[Group] {
         match &self.platform {
             Platform::Manual(groups) => groups,
-            Platform::Cloud(_) | Platform::Unsupported(_) => &[],
+            Platform::Cloud(_) => &[],
         }
     }
 
     /// `None` without a cloud.
+    pub fn provider(&self) -> Option<Provider> {
+        Some(self.cloud()?.location.provider())
+    }
+
+    /// `None` without a cloud.
     pub fn capabilities(&self) -> Option<Capabilities> {
-        Some(self.cloud()?.location.provider().capabilities())
+        Some(self.provider()?.capabilities())
     }
 
     pub fn peer_options(&self) -> PeerOptions {
         PeerOptions {
             asn: self.local_asn,
-            liveness: self.liveness,
+            liveness: self.liveness_in_effect(),
+        }
+    }
+
+    /// The nodes get BFD if the spec says so, but it does nothing unless their neighbors run it too.
+    pub fn liveness_in_effect(&self) -> Liveness {
+        match self.capabilities() {
+            Some(cloud) if !cloud.has_bfd => Liveness::BgpKeepalive,
+            Some(_) | None => self.liveness,
         }
     }
 }
@@ -75,14 +88,14 @@ impl ConfigSpec {
 pub enum Platform {
     Manual(Vec<Group>),
     Cloud(CloudSpec),
-    /// A platform of this name, which peerkeeper does not support.
-    Unsupported(String),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct CloudSpec {
     pub location: Location,
     pub route_servers: Vec<RouteServerId>,
+    /// Whether router nodes are to be able to run VMs, on a cloud where that is a setting.
+    pub nested_virtualization: bool,
 }
 
 /// Router nodes that share their neighbors.

@@ -3,17 +3,19 @@
 use std::collections::BTreeMap;
 
 use kube::CustomResource;
-use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json, value::RawValue};
 
 use super::{
     Details, Invalid, Platform,
+    azure::Azure,
+    gcp::Gcp,
     schema::{self, Aws, CommonStatus},
 };
 use crate::{
-    bgp::{Asn, Liveness},
-    cloud::PeerSet,
+    bgp::Liveness,
+    cloud::{PeerSet, azure::asn_problem},
     labels::{Labels, ZONE_LABEL},
     object::{Json, Status},
 };
@@ -59,17 +61,17 @@ const MOST_NEIGHBORS: usize = 8;
     {"rule": "!has(self.forwardingNodeSelector) || self.platform != 'Manual'",
      "message": "spec.forwardingNodeSelector needs a cloud platform"}]))]
 pub struct ConfigSpec {
-    /// AWS or Manual. Azure and GCP are accepted, and left alone.
+    /// AWS, Azure, GCP or Manual.
     platform: PlatformName,
     /// The labels of the nodes that speak BGP.
     router_node_selector: Labels,
-    /// The labels of nodes that get their source/destination check turned off, but no peers.
+    /// The labels of nodes that are made to forward packets, and get no peers.
     #[schemars(extend("minProperties" = 1))]
     forwarding_node_selector: Option<Labels>,
     bgp: Bgp,
     aws: Option<Aws>,
-    azure: Option<Opaque>,
-    gcp: Option<Opaque>,
+    azure: Option<Azure>,
+    gcp: Option<Gcp>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
@@ -82,17 +84,22 @@ enum PlatformName {
     Manual,
 }
 
-/// Another cloud's settings, which are stored unchanged and never read.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-struct Opaque(Value);
-
-impl JsonSchema for Opaque {
-    fn schema_name() -> std::borrow::Cow<'static, str> {
-        "Opaque".into()
-    }
-
-    fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
+impl PlatformName {
+    fn requirement(self) -> &'static str {
+        match self {
+            Self::Aws => {
+                "AWS needs spec.aws, and no other cloud's block and no spec.bgp.peerGroups"
+            }
+            Self::Azure => {
+                "Azure needs spec.azure, and no other cloud's block and no spec.bgp.peerGroups"
+            }
+            Self::Gcp => {
+                "GCP needs spec.gcp, and no other cloud's block and no spec.bgp.peerGroups"
+            }
+            Self::Manual => {
+                "Manual needs spec.bgp.peerGroups, and no spec.aws, spec.azure or spec.gcp"
+            }
+        }
     }
 }
 
@@ -141,7 +148,7 @@ struct Neighbor {
 pub struct ConfigStatus {
     #[serde(flatten)]
     common: CommonStatus,
-    /// The discovered zones.
+    /// The discovered neighbors: a group for each zone on AWS, and one for all nodes on Azure and GCP.
     #[schemars(length(max = MOST_GROUPS), extend("x-kubernetes-list-type" = "atomic"))]
     peer_groups: Option<Vec<GroupStatus>>,
     /// Owned if the operator turned FRR on, else External. It is never turned off again.
@@ -175,35 +182,27 @@ impl TryFrom<ConfigSpec> for super::ConfigSpec {
                 neighbors.collect(),
             )
         };
-        let platform = match (spec.platform, spec.aws, groups.is_empty()) {
-            (PlatformName::Azure, ..) => Platform::Unsupported("Azure".into()),
-            (PlatformName::Gcp, ..) => Platform::Unsupported("GCP".into()),
-            (PlatformName::Aws, Some(aws), true) => Platform::Cloud(aws.try_into()?),
-            (PlatformName::Manual, None, false) => Platform::Manual(
+        let blocks = (spec.aws, spec.azure, spec.gcp, groups.is_empty());
+        let platform = match (spec.platform, blocks) {
+            (PlatformName::Aws, (Some(aws), None, None, true)) => Platform::Cloud(aws.try_into()?),
+            (PlatformName::Azure, (None, Some(azure), None, true)) => {
+                Platform::Cloud(azure.try_into()?)
+            }
+            (PlatformName::Gcp, (None, None, Some(gcp), true)) => Platform::Cloud(gcp.try_into()?),
+            (PlatformName::Manual, (None, None, None, false)) => Platform::Manual(
                 groups
                     .into_iter()
                     .enumerate()
                     .map(group)
                     .collect::<Result<_, _>>()?,
             ),
-            (PlatformName::Aws, ..) => {
-                return Err(Invalid::new(
-                    "spec.platform",
-                    "AWS needs spec.aws, and no spec.bgp.peerGroups",
-                ));
-            }
-            (PlatformName::Manual, ..) => {
-                return Err(Invalid::new(
-                    "spec.platform",
-                    "Manual needs spec.bgp.peerGroups, and no spec.aws",
-                ));
-            }
+            (name, _) => return Err(Invalid::new("spec.platform", name.requirement())),
         };
-        let local_asn = match platform {
-            // Whatever it says, such a resource is not ours to call invalid.
-            Platform::Unsupported(_) => Asn(0),
-            _ => schema::asn("spec.bgp.localASN", spec.bgp.local_asn)?,
-        };
+        let local_asn = schema::asn("spec.bgp.localASN", spec.bgp.local_asn)?;
+        if let (PlatformName::Azure, Some(problem)) = (spec.platform, asn_problem(local_asn)) {
+            let problem = format!("{local_asn} {problem}; choose one from 64512 to 65514");
+            return Err(Invalid::new("spec.bgp.localASN", problem));
+        }
         Ok(Self {
             routers: spec.router_node_selector,
             forwarders: spec

@@ -4,19 +4,40 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{aws, failure_kind::FailureKind};
+use super::{aws, azure, failure_kind::FailureKind, gcp, provider::Provider};
+use crate::text::clip;
 
 /// One operation of a cloud's API.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Action {
+    Azure(azure::Action),
+    Gcp(gcp::Action),
     #[serde(untagged)]
     Aws(aws::Action),
 }
 
 impl Action {
+    pub fn provider(self) -> Provider {
+        match self {
+            Self::Aws(_) => Provider::Aws,
+            Self::Azure(_) => Provider::Azure,
+            Self::Gcp(_) => Provider::Gcp,
+        }
+    }
+
     pub fn is_write(self) -> bool {
         match self {
             Self::Aws(action) => action.is_write(),
+            Self::Azure(action) => action.is_write(),
+            Self::Gcp(action) => action.is_write(),
+        }
+    }
+
+    pub fn purpose(self) -> Purpose {
+        match self {
+            Self::Aws(action) => action.purpose(),
+            Self::Azure(action) => action.purpose(),
+            Self::Gcp(action) => action.purpose(),
         }
     }
 
@@ -24,8 +45,19 @@ impl Action {
     pub fn is_optional(self) -> bool {
         match self {
             Self::Aws(action) => action.is_optional(),
+            Self::Azure(action) => action.is_optional(),
+            Self::Gcp(action) => action.is_optional(),
         }
     }
+}
+
+/// The label `operation` of `cloud_api_errors_total`, as bgp-cloud-connector has it.
+#[derive(Clone, Copy, strum::EnumIter, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+pub enum Purpose {
+    Discover,
+    Peer,
+    NodeForwarding,
 }
 
 impl From<aws::Action> for Action {
@@ -34,10 +66,24 @@ impl From<aws::Action> for Action {
     }
 }
 
+impl From<azure::Action> for Action {
+    fn from(action: azure::Action) -> Self {
+        Self::Azure(action)
+    }
+}
+
+impl From<gcp::Action> for Action {
+    fn from(action: gcp::Action) -> Self {
+        Self::Gcp(action)
+    }
+}
+
 impl fmt::Display for Action {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Aws(action) => action.fmt(f),
+            Self::Azure(action) => action.fmt(f),
+            Self::Gcp(action) => action.fmt(f),
         }
     }
 }
@@ -48,6 +94,9 @@ pub struct Failure {
     pub action: Action,
     /// The cloud's error code, or one of the constants here.
     pub code: String,
+    /// The HTTP status, on the clouds whose codes are too many to know.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub status: Option<u16>,
 }
 
 impl Failure {
@@ -56,6 +105,10 @@ impl Failure {
     pub const TIMEOUT: &str = "Timeout";
     pub const UNREACHABLE: &str = "Unreachable";
     pub const BAD_REPLY: &str = "MalformedReply";
+    /// A reply has a link to another origin, which must not get our token.
+    pub const FOREIGN_LINK: &str = "LinkToAnotherOrigin";
+    /// The cloud accepts the write again and again, and the resource never shows it.
+    pub const NO_EFFECT: &str = "NoEffect";
 
     pub fn kind(&self) -> FailureKind {
         match (self.code.as_str(), self.action) {
@@ -64,6 +117,8 @@ impl Failure {
             (Self::TIMEOUT, _) => FailureKind::Timeout,
             (Self::UNREACHABLE, _) => FailureKind::Unreachable,
             (code, Action::Aws(_)) => aws::failure_kind(code),
+            (code, Action::Azure(_)) => azure::failure_kind(code, self.status),
+            (code, Action::Gcp(_)) => gcp::failure_kind(code, self.status),
         }
     }
 
@@ -71,6 +126,8 @@ impl Failure {
     pub fn remedy(&self) -> String {
         match self.action {
             Action::Aws(action) => aws::remedy(action, self.kind()),
+            Action::Azure(action) => azure::remedy(action, self),
+            Action::Gcp(action) => gcp::remedy(action, self),
         }
     }
 
@@ -78,6 +135,8 @@ impl Failure {
     pub fn remedy_for_user(&self) -> String {
         match self.action {
             Action::Aws(action) => aws::remedy_for_user(action, self.kind()),
+            Action::Azure(action) => azure::remedy_for_user(action, self),
+            Action::Gcp(action) => gcp::remedy_for_user(action, self),
         }
     }
 
@@ -141,11 +200,19 @@ impl CloudError {
         let failure = Failure {
             action: action.into(),
             code: code.to_owned(),
+            status: None,
         };
         Self {
             failure,
             detail: String::new(),
             uncertain: false,
+        }
+    }
+
+    pub fn with_detail(self, detail: impl fmt::Display) -> Self {
+        Self {
+            detail: clip(&detail.to_string(), 600),
+            ..self
         }
     }
 

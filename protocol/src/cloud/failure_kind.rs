@@ -1,6 +1,6 @@
 //! What a failed call means, whichever cloud it went to.
 
-/// A provider derives it from its own error code, never from the HTTP status: GCP throttles with 403.
+/// A provider derives it from its own error code first: GCP throttles with the HTTP status 403.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FailureKind {
     NoCredentials,

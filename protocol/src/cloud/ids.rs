@@ -11,7 +11,8 @@ name_type! {
     RouteServerId
 }
 name_type! {
-    /// Names a [`PeerSet`](super::PeerSet). On AWS it is the ID of a route server endpoint.
+    /// Names a [`PeerSet`](super::PeerSet). On AWS it is the ID of a route server endpoint, and
+    /// elsewhere the cloud's name and the router's.
     PeerSetId
 }
 name_type! {

@@ -1,10 +1,13 @@
 //! The virtual machine that a node runs on.
 
-use std::{collections::BTreeMap, net::Ipv4Addr};
+use std::{collections::BTreeMap, net::Ipv4Addr, ops::Not};
 
 use serde::{Deserialize, Serialize};
 
-use super::ids::{InstanceId, InterfaceId, SubnetId};
+use super::{
+    failure::Failure,
+    ids::{InstanceId, InterfaceId, SubnetId},
+};
 
 /// `None`: the cloud does not list the instance.
 pub type Instances = BTreeMap<InstanceId, Option<Instance>>;
@@ -12,20 +15,31 @@ pub type Instances = BTreeMap<InstanceId, Option<Instance>>;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Instance {
     Terminated,
+    /// The read of this instance failed, and that of others may have worked.
+    Unreadable(Failure),
     #[serde(untagged)]
     Alive(Interface),
 }
 
 impl Instance {
+    /// Whether it runs and forwards, so that nothing is expected to change.
+    pub fn is_settled(&self) -> bool {
+        self.interface().is_some_and(|interface| {
+            let details = &interface.details;
+            !interface.blocks_forwarding && !details.is_stopped && !details.is_changing
+        })
+    }
+
     pub fn interface(&self) -> Option<&Interface> {
         match self {
-            Self::Terminated => None,
+            Self::Terminated | Self::Unreadable(_) => None,
             Self::Alive(interface) => Some(interface),
         }
     }
 }
 
-/// An instance's primary network interface.
+/// An instance's primary network interface. On Azure, where each interface has its own setting, `id`
+/// is that of the first one that does not forward.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Interface {
     pub id: InterfaceId,
@@ -45,4 +59,10 @@ pub struct InstanceDetails {
     /// The other addresses that a peer may lead to, with their subnets: those of the primary
     /// interface, and those of any other interface that forwards already.
     pub usable_addresses: BTreeMap<Ipv4Addr, Option<SubnetId>>,
+    /// The cloud is updating, stopping or starting it, and takes no write meanwhile.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub is_changing: bool,
+    /// It is on GCP, and cannot run VMs of its own.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub lacks_nested_virtualization: bool,
 }

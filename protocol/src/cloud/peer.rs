@@ -4,7 +4,7 @@ use std::{cmp::Reverse, net::Ipv4Addr};
 
 use serde::{Deserialize, Serialize};
 
-use super::ids::PeerId;
+use super::ids::{ClusterId, PeerId};
 use crate::bgp::{Asn, Liveness};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -19,11 +19,19 @@ pub struct Peer {
     /// `None` if this cloud's listing does not report on sessions.
     pub bgp_up: Option<bool>,
     pub bfd_up: Option<bool>,
+    /// The one address of its set that it has a session with. `None`: all of them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub neighbor: Option<Ipv4Addr>,
 }
 
 impl Peer {
     pub fn is_up(&self) -> bool {
         self.state == State::Available && self.bgp_up == Some(true)
+    }
+
+    /// Whether it is up, or nothing in the listing says otherwise.
+    pub fn may_be_up(&self) -> bool {
+        self.state == State::Available && self.bgp_up != Some(false)
     }
 
     pub fn is_ours(&self) -> bool {
@@ -102,7 +110,7 @@ pub enum Ownership {
     /// Ours, under the tag of the previous API version.
     Inherited,
     Untagged,
-    /// It has this tag, which is someone else's.
+    /// It has this tag or name, which is someone else's.
     Foreign(String),
 }
 
@@ -114,6 +122,14 @@ pub struct OwnerTag {
 }
 
 impl OwnerTag {
+    /// On Azure and GCP, peers have no tags, and their names begin with this.
+    pub fn cluster(&self) -> ClusterId {
+        let parts = self.current.split_once('/');
+        parts
+            .map_or(self.current.as_str(), |(_, cluster)| cluster)
+            .into()
+    }
+
     pub fn ownership(&self, tag: Option<&str>) -> Ownership {
         match tag {
             None => Ownership::Untagged,

@@ -5,8 +5,8 @@ use std::net::IpAddr;
 use super::ids::{PeerSetId, RouteServerId, SubnetId, Zone};
 use crate::bgp::{Asn, Neighbor};
 
-/// The peers that one writer owns. A node that has a peer in the set has a session with each of
-/// the set's addresses.
+/// The peers that one writer owns. A node that peers with the set has a session with each of the
+/// set's addresses.
 ///
 /// It is derived from the [`Topology`](super::Topology), and never stored.
 #[derive(Clone, Debug, PartialEq)]
@@ -57,7 +57,25 @@ pub struct Capabilities {
     /// Whether a node peers only with the sets of its own zone, and so needs a zone.
     pub zonal: bool,
     pub sessions: SessionSource,
+    pub has_bfd: bool,
+    /// Whether FRR must be told that the neighbors are one hop away, as a node has a /32 address.
+    pub needs_direct_link: bool,
+    /// Whether a listing may lack a peer that exists.
+    pub lists_late: bool,
+    /// Whether an instance forwards as soon as the cloud has accepted the write.
+    pub forwards_at_once: bool,
+    /// Whether a node keeps its peers while its forwarding cannot be turned on. Where a peer takes
+    /// minutes to create, losing it to a passing error costs more than it saves.
+    pub keeps_peers_without_forwarding: bool,
+    /// Whether a node needs a peer for each of a set's addresses.
+    pub peer_per_address: bool,
+    /// Whether it spreads traffic over all equal paths, and not just the best.
+    pub uses_all_paths: bool,
+    /// Whether these reads cost so much that at rest they are made only every few ticks.
+    pub reads_instances_slowly: bool,
+    pub reads_routes_slowly: bool,
     /// The default quotas. They can be raised, so exceeding one is only a warning.
+    pub routes: usize,
     pub peers_per_set: usize,
     pub peers_per_prefix: usize,
 }

@@ -8,7 +8,10 @@ use std::{
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use super::ids::{PeerId, RouteServerId, RouteTableId};
+use super::{
+    failure::CloudError,
+    ids::{PeerId, RouteServerId, RouteTableId},
+};
 
 /// The most prefixes that a route server of every supported cloud takes.
 pub const ROUTES_PER_SERVER: usize = 100;
@@ -65,5 +68,19 @@ impl FromIterator<(PeerId, IpNet)> for Announcements {
             by_prefixes.entry(prefixes).or_default().insert(peer);
         }
         Self(by_prefixes.into_iter().collect())
+    }
+}
+
+/// What one read shows of the routes.
+pub(super) type Learned = Result<(Routes, Announcements), CloudError>;
+
+/// The two parts of a survey's result. `None` if the routes were not asked for.
+pub(super) fn split(
+    learned: Option<Learned>,
+) -> (Option<Result<Routes, CloudError>>, Announcements) {
+    match learned {
+        Some(Ok((routes, announcements))) => (Some(Ok(routes)), announcements),
+        Some(Err(error)) => (Some(Err(error)), Announcements::default()),
+        None => (None, Announcements::default()),
     }
 }

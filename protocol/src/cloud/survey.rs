@@ -9,16 +9,20 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    aws,
+    aws, azure,
     failure::CloudError,
+    gcp,
     ids::{InstanceId, PeerId, PeerSetId, RouteServerId},
     instance::Instances,
+    location::Location,
+    operation::{Operation, Operations},
     peer::{OwnerTag, Peer},
     peer_set::PeerSet,
-    provider::{CredentialSource, Location},
+    provider::CredentialSource,
     route::{Announcements, Routes},
+    router::Router,
 };
-use crate::Time;
+use crate::{Time, bgp::Asn};
 
 /// What to read. The location's peers are always listed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -38,6 +42,11 @@ pub struct SurveyPlan {
     pub routers: BTreeSet<Ipv4Addr>,
     /// The peers to report even if they are deleted. Other deleted peers are left out.
     pub expected: BTreeSet<PeerId>,
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub operations: BTreeSet<Operation>,
+    /// The instances of the cluster's nodes. On GCP, they show whose a spoke without a label is.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub nodes: BTreeSet<InstanceId>,
 }
 
 /// Each part is complete, or failed, or was not asked for.
@@ -51,6 +60,21 @@ pub struct SurveyResult {
     /// It is empty unless the routes were read.
     #[serde(default)]
     pub announcements: Announcements,
+    /// It comes with `peers`, on Azure and GCP.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub details: Option<SetDetails>,
+    /// The call that reports on sessions failed, so no peer has `bgp_up`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sessions_error: Option<CloudError>,
+    #[serde(default, skip_serializing_if = "Operations::is_empty")]
+    pub operations: Operations,
+}
+
+/// What the writer of a router's peers must know besides the peers.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum SetDetails {
+    Azure(azure::Details),
+    Gcp(gcp::Details),
 }
 
 impl SurveyResult {
@@ -63,8 +87,9 @@ impl SurveyResult {
             self.peers.as_ref().err(),
             error(&self.instances),
             error(&self.routes),
+            self.sessions_error.as_ref(),
         ];
-        parts.into_iter().flatten()
+        parts.into_iter().flatten().chain(self.operations.errors())
     }
 }
 
@@ -74,6 +99,7 @@ pub type Peers = BTreeMap<PeerSetId, Vec<Peer>>;
 /// The route servers that the spec names, and what surrounds them.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Topology {
+    Router(Router),
     #[serde(untagged)]
     Aws(aws::Topology),
 }
@@ -83,6 +109,15 @@ impl Topology {
     pub fn peer_sets(&self) -> Vec<PeerSet> {
         match self {
             Self::Aws(topology) => topology.peer_sets(),
+            Self::Router(router) => router.peer_sets(),
+        }
+    }
+
+    /// The ASNs of the route servers that the spec names.
+    pub fn asns(&self) -> Vec<Asn> {
+        match self {
+            Self::Aws(topology) => topology.servers.values().map(|server| server.asn).collect(),
+            Self::Router(router) => router.speaker.iter().map(|speaker| speaker.asn).collect(),
         }
     }
 
@@ -90,13 +125,15 @@ impl Topology {
     pub fn has_servers(&self) -> bool {
         match self {
             Self::Aws(topology) => !topology.servers.is_empty(),
+            Self::Router(router) => router.speaker.is_ok(),
         }
     }
 
-    /// The route servers that the spec names and that do not exist.
+    /// The route servers that the spec names and that do not exist, or cannot be peered with.
     pub fn missing_servers(&self) -> &[RouteServerId] {
         match self {
             Self::Aws(topology) => &topology.missing,
+            Self::Router(router) => router.missing(),
         }
     }
 
@@ -105,6 +142,7 @@ impl Topology {
     pub fn blocks(&self) -> Option<&[IpNet]> {
         match self {
             Self::Aws(topology) => topology.vpc_blocks.as_deref(),
+            Self::Router(_) => Some(&[]),
         }
     }
 
@@ -112,6 +150,7 @@ impl Topology {
     pub fn subnets(&self) -> &[IpNet] {
         match self {
             Self::Aws(topology) => &topology.vpc_subnets,
+            Self::Router(_) => &[],
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::{
     net::{IpAddr, Ipv4Addr},
+    ops::Not,
     sync::Arc,
 };
 
@@ -17,6 +18,10 @@ use crate::{
 };
 
 name_type!(NodeName);
+name_type! {
+    /// It changes whenever a node boots.
+    BootId
+}
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Fact {
@@ -36,6 +41,7 @@ pub enum Fact {
     NamespaceLabels(Arc<Labels>),
     /// A VM that has not finished, and is not being deleted.
     Vm(Arc<Vm>),
+    DeletingMachine(Machine),
     /// A resource of the API version that is not served: a routing's network, or `None` for a configuration.
     #[serde(rename = "Unserved")]
     OtherVersion(Option<NetworkName>),
@@ -57,6 +63,26 @@ pub struct Node {
     /// The value of its drain annotation, if that is neither true nor false.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub bad_drain_value: Option<String>,
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub is_cordoned: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub boot: Option<BootId>,
+}
+
+/// What a Machine says of its node.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Machine {
+    pub instance: Option<InstanceId>,
+    pub node: Option<NodeName>,
+}
+
+impl Machine {
+    pub fn is_of(&self, name: &NodeName, node: &Node) -> bool {
+        match (&self.instance, &node.instance) {
+            (Some(own), Some(of_node)) => own == of_node,
+            (None, _) | (_, None) => self.node.as_ref() == Some(name),
+        }
+    }
 }
 
 impl Node {
@@ -132,6 +158,7 @@ impl Fact {
             | Self::Workload(_)
             | Self::NamespaceLabels(_)
             | Self::Vm(_)
+            | Self::DeletingMachine(_)
             | Self::Cluster(_) => None,
         }
     }
@@ -163,9 +190,16 @@ impl Fact {
             key: String,
         }
         #[derive(Default, Deserialize)]
+        #[serde(rename_all = "camelCase")]
         struct Status {
             addresses: Option<Vec<Address>>,
             conditions: Option<Vec<Condition>>,
+            node_info: Option<NodeInfo>,
+        }
+        #[derive(Deserialize)]
+        struct NodeInfo {
+            #[serde(rename = "bootID")]
+            boot_id: Option<String>,
         }
         #[derive(Default, Deserialize)]
         #[serde(default)]
@@ -187,6 +221,7 @@ impl Fact {
             .into_iter()
             .flatten()
             .filter(|address| address.r#type == "InternalIP");
+        let boot = status.node_info.and_then(|info| info.boot_id);
         let drain = meta.annotations.and_then(|annotations| annotations.drain);
         let drain = drain.as_deref().map(flag);
         let drain_mark = DrainMark::of(
@@ -203,7 +238,34 @@ impl Fact {
             not_ready,
             drain_mark,
             bad_drain_value: drain.and_then(Result::err),
+            is_cordoned: spec.unschedulable == Some(true),
+            boot: boot.filter(|id| !id.is_empty()).map(Into::into),
         }))))
+    }
+
+    pub fn machine(text: &str) -> serde_json::Result<Option<Self>> {
+        #[derive(Default, Deserialize)]
+        struct Spec {
+            #[serde(rename = "providerID")]
+            provider_id: Option<String>,
+        }
+        #[derive(Default, Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Status {
+            node_ref: Option<NodeRef>,
+        }
+        #[derive(Deserialize)]
+        struct NodeRef {
+            name: Option<NodeName>,
+        }
+        let (meta, spec, status): (_, Spec, Status) = parts(text)?;
+        let machine = Machine {
+            instance: spec.provider_id.as_deref().and_then(instance_id),
+            node: status.node_ref.and_then(|node| node.name),
+        };
+        Ok(meta
+            .deletion_timestamp
+            .map(|_| Self::DeletingMachine(machine)))
     }
 
     pub fn frr_pod(text: &str) -> serde_json::Result<Option<Self>> {

@@ -8,7 +8,9 @@ use std::{
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{NeighborSettings, Selector, SessionSettings, host_routes, items, managed_by};
+use super::{
+    NeighborSettings, Selector, SessionSettings, direct_link, host_routes, items, managed_by,
+};
 use crate::{
     api::MANAGED_BY,
     bgp::{Asn, Liveness, Neighbor, Timer},
@@ -59,6 +61,9 @@ pub struct Wanted {
     pub connect_times: BTreeMap<IpAddr, Timer>,
     /// The hostnames of nodes that match the selector, and that it must not select.
     pub except: BTreeSet<String>,
+    /// The neighbors that are one hop away, though in no subnet of the node's.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub direct_links: Vec<IpAddr>,
 }
 
 impl Wanted {
@@ -79,6 +84,7 @@ impl Wanted {
             neighbors: stored.neighbors.clone(),
             connect_times: stored.neighbors.iter().filter_map(connect_time).collect(),
             except: BTreeSet::new(),
+            direct_links: stored.direct_links.clone(),
         })
     }
 
@@ -87,6 +93,11 @@ impl Wanted {
         for neighbor in other.neighbors {
             if !self.has_neighbor(&neighbor.address) {
                 self.neighbors.push(neighbor);
+            }
+        }
+        for address in other.direct_links {
+            if !self.direct_links.contains(&address) {
+                self.direct_links.push(address);
             }
         }
         self.connect_times.extend(other.connect_times);
@@ -114,6 +125,12 @@ impl Wanted {
         if !self.except.is_empty() {
             spec["nodeSelector"]["matchExpressions"] =
                 json!([{"key": HOSTNAME_LABEL, "operator": "NotIn", "values": self.except}]);
+        }
+        // FRR refuses a line about a neighbor that it does not have.
+        let mut direct_links = self.direct_links.clone();
+        direct_links.retain(|address| self.has_neighbor(address));
+        if !direct_links.is_empty() {
+            spec["raw"] = direct_link::raw(self.asn, &direct_links);
         }
         if bfd {
             spec["bgp"]["bfdProfiles"] = json!([{"name": BFD_PROFILE, "receiveInterval": 300, "transmitInterval": 300, "detectMultiplier": 3}]);
@@ -190,6 +207,8 @@ pub struct Router {
     /// The BFD profile of the name that we use.
     bfd_profile: Option<Value>,
     timers: BTreeMap<IpAddr, Timers>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub direct_links: Vec<IpAddr>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -256,6 +275,10 @@ impl Router {
             timers: neighbors()
                 .filter_map(|neighbor| Some((address(neighbor)?, Timers::read(neighbor))))
                 .collect(),
+            direct_links: spec["raw"]["rawConfig"]
+                .as_str()
+                .and_then(direct_link::read)
+                .unwrap_or_default(),
         }
     }
 
@@ -376,7 +399,7 @@ impl Stored {
     }
 }
 
-/// Blanks passwords and raw configuration, which may be secret, and drops the prefixes of OVN's copies, which are many.
+/// Blanks passwords and others' raw configuration, which may be secret, and drops the prefixes of OVN's copies, which are many.
 pub(super) fn trim(content: &mut Value) {
     super::drop_foreign_annotations(content);
     let is_copy = content["metadata"]["annotations"]
@@ -387,7 +410,8 @@ pub(super) fn trim(content: &mut Value) {
             *secret = "(withheld)".into();
         }
     };
-    blank(content.pointer_mut("/spec/raw/rawConfig"));
+    let raw = content.pointer_mut("/spec/raw/rawConfig");
+    blank(raw.filter(|text| text.as_str().and_then(direct_link::read).is_none()));
     for router in content
         .pointer_mut("/spec/bgp/routers")
         .and_then(Value::as_array_mut)

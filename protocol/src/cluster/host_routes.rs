@@ -46,6 +46,8 @@ pub fn shape(
     };
     let mut sessions = sessions.clone();
     sessions.neighbors.sort();
+    // The node's own object has those lines, and this one may lack some of their neighbors.
+    sessions.direct_links.clear();
     let mut spec = sessions.spec();
     let router = &mut spec["bgp"]["routers"][0];
     let mut neighbors = Vec::new();

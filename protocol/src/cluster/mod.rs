@@ -1,5 +1,6 @@
 //! The OpenShift objects that peerkeeper reads and writes.
 
+pub mod direct_link;
 mod drain_mark;
 mod facts;
 pub mod frr;
@@ -16,17 +17,16 @@ pub use running::{NeighborSettings, Running, SessionSettings};
 pub use selector::Selector;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
 pub use vm::{Binding, Vm};
 
 use crate::{
     api::{ANNOTATION_PREFIX, ApiVersion, HOLD_TIME, MANAGED_BY},
     bgp::Timer,
-    cloud::aws::CREDENTIALS_REQUEST,
+    cloud::Provider,
     labels::Labels,
     object::{Object, ObjectKey, Uid},
     runtime::Source,
-    text::clip,
+    text::{clip, short_hash},
 };
 
 pub const FRR_NAMESPACE: &str = "openshift-frr-k8s";
@@ -126,16 +126,49 @@ pub const ADVERTISEMENTS: Source = owned(
     "RouteAdvertisements",
     "routeadvertisements",
 );
-pub const CREDENTIALS_REQUESTS: Source = Source {
-    namespace: Some("openshift-cloud-credential-operator"),
-    name: Some(CREDENTIALS_REQUEST),
+/// Followed only on GCP, which deletes no instance while a peer names it.
+pub const MACHINES: Source = Source {
+    namespace: Some("openshift-machine-api"),
     on_demand: true,
-    ..owned(
-        "cloudcredential.openshift.io/v1",
-        "CredentialsRequest",
-        "credentialsrequests",
-    )
+    page_size: 50,
+    ..Source::new("machine.openshift.io/v1beta1", "Machine", "machines")
 };
+
+/// Each cloud's request is followed by its name, so that RBAC can limit the operator to it.
+pub const fn credentials_requests(provider: Provider) -> Source {
+    let kind = match provider {
+        Provider::Aws => CREDENTIALS_REQUEST_KIND,
+        Provider::Azure => "AzureCredentialsRequest",
+        Provider::Gcp => "GCPCredentialsRequest",
+    };
+    Source {
+        served_kind: Some(CREDENTIALS_REQUEST_KIND),
+        namespace: Some("openshift-cloud-credential-operator"),
+        name: Some(provider.credentials_request_name()),
+        on_demand: true,
+        ..owned(
+            "cloudcredential.openshift.io/v1",
+            kind,
+            "credentialsrequests",
+        )
+    }
+}
+
+const CREDENTIALS_REQUEST_KIND: &str = "CredentialsRequest";
+
+pub fn is_credentials_request(kind: &str) -> bool {
+    kind.ends_with(CREDENTIALS_REQUEST_KIND)
+}
+
+/// Whether the operator follows the source only on a cloud other than `provider`.
+pub fn is_of_another_cloud(source: &Source, provider: Option<Provider>) -> bool {
+    let provider = provider.unwrap_or(Provider::Aws);
+    if is_credentials_request(source.kind) {
+        source.kind != credentials_requests(provider).kind
+    } else {
+        source.kind == MACHINES.kind && provider != Provider::Gcp
+    }
+}
 
 /// A kind whose objects go into the journal whole.
 pub(crate) const fn owned(
@@ -222,15 +255,6 @@ pub fn crd_of(source: &Source) -> ObjectKey {
 
 pub(crate) fn items(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
-}
-
-/// The first `bytes` bytes of the text's SHA-256, in hex.
-fn short_hash(text: &str, bytes: usize) -> String {
-    let hash = Sha256::digest(text);
-    hash.iter()
-        .take(bytes)
-        .map(|byte| format!("{byte:02x}"))
-        .collect()
 }
 
 /// A reference that lets the garbage collector delete an object once its routing is gone.

@@ -10,9 +10,9 @@ use super::{
 use crate::{
     ApiVersion, Time,
     api::CONFIG_NAME,
-    cloud::{CloudError, Failure},
-    cluster::CREDENTIALS_REQUESTS,
-    model::{ApiServer, Inspection, Step, Unreachable, World},
+    cloud::Failure,
+    cluster::is_credentials_request,
+    model::{ApiServer, Inspection, Reader, Step, Unreachable, World},
     object::ObjectKey,
     operator::Settings,
     status::Reason,
@@ -65,9 +65,13 @@ pub fn review(
     };
     if after.failed_reads.iter().any(Failure::is_bad_credentials) {
         // The credentials that are missing are the user's, and not the operator's.
-        review
-            .steps
-            .retain(|step| !step.target.starts_with(CREDENTIALS_REQUESTS.kind));
+        review.steps.retain(|step| {
+            !step
+                .target
+                .split('/')
+                .next()
+                .is_some_and(is_credentials_request)
+        });
     }
     if changed.is_some() {
         let baseline = Baseline::of(change, current);
@@ -105,9 +109,11 @@ pub fn review_offline(change: &Change, api: ApiVersion, now: Time) -> Review {
         api: change.applied_to(&ApiServer::default(), now),
         ..World::default()
     };
-    let inspection = Inspection::of(world, Settings::new(api, now), &mut |_, query, _| {
-        Err(CloudError::new(query.action(), Failure::UNREACHABLE))
-    });
+    let inspection = Inspection::of(
+        world,
+        Settings::new(api, now),
+        &mut Reader::failing(Failure::UNREACHABLE),
+    );
     let labelled: BTreeSet<&str> = change
         .namespaces
         .iter()
@@ -170,7 +176,7 @@ fn unseen(change: &Change, after: &Inspection) -> Vec<Unseen> {
         } else {
             Unseen {
                 what: format!(
-                    "{} Subnets were not checked against the VPC.",
+                    "{} Subnets were not checked against the cloud.",
                     in_cloud.what
                 ),
                 is_essential: false,

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Serialize;
 
 use crate::{
-    cluster::{CREDENTIALS_REQUESTS, NODE_STATES, SESSIONS, VMS},
+    cluster::{MACHINES, NODE_STATES, SESSIONS, VMS, is_credentials_request},
     model::Inspection,
     operator::inputs,
     runtime::Availability,
@@ -37,13 +37,14 @@ pub fn unseen_kinds(inspection: &Inspection) -> Vec<Unseen> {
     {
         let why = match inspection.cluster().unlisted.get(source.kind) {
             _ if !inspection.watched.contains(source.kind) => continue,
-            // It is followed only because the user has no AWS credentials.
-            _ if source.kind == CREDENTIALS_REQUESTS.kind => continue,
+            // It is followed only because of where the user's cloud credentials come from.
+            _ if is_credentials_request(source.kind) => continue,
             Some(Availability::Forbidden) => &forbidden,
             Some(Availability::Failing(why)) => why,
             _ => continue,
         };
-        let is_essential = ![SESSIONS.kind, NODE_STATES.kind, VMS.kind].contains(&source.kind);
+        let is_essential =
+            ![SESSIONS.kind, NODE_STATES.kind, VMS.kind, MACHINES.kind].contains(&source.kind);
         kinds
             .entry((is_essential, why))
             .or_default()
@@ -69,7 +70,11 @@ pub(super) fn unseen_in_cloud(inspection: &Inspection) -> Vec<Unseen> {
         failures.filter(|failure| failure.is_about_the_request() || codes.insert(&failure.code));
     distinct
         .map(|failure| Unseen {
-            what: format!("AWS: {failure}. {}", failure.remedy_for_user()),
+            what: format!(
+                "{}: {failure}. {}",
+                failure.action.provider().label(),
+                failure.remedy_for_user()
+            ),
             is_essential: !(failure.action.is_optional() && failure.is_expected())
                 || failure.is_bad_credentials(),
         })

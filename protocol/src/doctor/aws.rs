@@ -113,7 +113,7 @@ impl Evidence {
         let mut checks = self.access(is_operator);
         match &inspection.topology {
             Some(cloud::Topology::Aws(topology)) => checks.extend(self.route_servers(topology)),
-            None => {
+            Some(cloud::Topology::Router(_)) | None => {
                 let why = inspection
                     .failed_reads
                     .first()

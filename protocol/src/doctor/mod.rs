@@ -4,15 +4,15 @@ pub mod aws;
 mod check;
 mod resources;
 mod rights;
+mod router;
 
 pub use check::{Check, Outcome};
 pub use rights::{Right, rights};
 
 use crate::{
     ApiVersion,
-    api::{ConfigSpec, Invalid, Platform},
-    bgp::Asn,
-    cloud::Topology,
+    api::{ConfigSpec, Invalid},
+    cloud::Provider,
     cluster::{ADVERTISEMENTS, CUDNS, FRR_CONFIGURATIONS, NETWORK},
     diagnosis::{Change, OperatorState, unseen_kinds},
     model::Inspection,
@@ -38,11 +38,8 @@ pub struct Evidence<'a> {
     pub spec: Option<Result<ConfigSpec, Invalid>>,
     /// The cluster with the change.
     pub inspection: &'a Inspection,
-    pub cloud: Option<CloudEvidence>,
-}
-
-pub enum CloudEvidence {
-    Aws(aws::Evidence),
+    /// On the other clouds, the inspection's own reads are all the evidence.
+    pub aws: Option<aws::Evidence>,
 }
 
 impl Evidence<'_> {
@@ -66,12 +63,13 @@ impl Evidence<'_> {
                 return checks;
             }
         };
-        match &self.cloud {
-            Some(CloudEvidence::Aws(evidence)) => checks.extend(evidence.checks(
+        match (&self.aws, spec.provider()) {
+            (Some(evidence), _) => checks.extend(evidence.checks(
                 self.inspection,
                 self.is_in_pod && !rights::is_read_only(&self.rights),
             )),
-            None => {}
+            (None, Some(provider)) => checks.extend(router::checks(provider, self.inspection)),
+            (None, None) => {}
         }
         checks.extend(self.peering(spec));
         checks.extend(self.host_routes());
@@ -158,14 +156,11 @@ impl Evidence<'_> {
             None => Err(Check::new(
                 NAME,
                 Outcome::Unknown,
-                "there is none, so AWS was not checked",
+                "there is none, so the cloud was not checked",
                 "Pass it with -f.",
             )),
             Some(Err(invalid)) => Err(fail(Cause::InvalidSpec(invalid.clone()))),
-            Some(Ok(spec)) => match &spec.platform {
-                Platform::Unsupported(name) => Err(fail(Cause::Unsupported(name.clone()))),
-                Platform::Manual(_) | Platform::Cloud(_) => Ok(spec),
-            },
+            Some(Ok(spec)) => Ok(spec),
         }
     }
 
@@ -203,32 +198,39 @@ impl Evidence<'_> {
         checks.extend(peering.risks.iter().map(|risk| {
             let name = match risk {
                 Risk::SingleRouter(_) => "redundancy",
-                Risk::SlowFailover(_) => "failover",
+                Risk::SlowFailover { .. } => "failover",
             };
             Check::new(name, Outcome::Warn, risk, &risk.remedy())
         }));
 
-        let remote_asns: Vec<Asn> = match (spec.cloud(), &self.inspection.topology) {
-            // A declared neighbor may share the local ASN, as a route reflector does.
-            (Some(_), None) | (None, _) => return checks,
-            (Some(_), Some(Topology::Aws(topology))) => {
-                checks.push(
-                    Check::pass("endpoints", "each router's subnet has one").unless(
-                        without_endpoint,
-                        Outcome::Fail,
-                        "Create a route server endpoint in that node's subnet.",
-                    ),
-                );
-                checks.push(Check::pass("quotas", "within AWS's defaults").unless(
-                    &peering.quotas,
-                    Outcome::Warn,
-                    "Use fewer router nodes or networks, or ask AWS for more.",
-                ));
-                topology.servers.values().map(|server| server.asn).collect()
+        // A declared neighbor may share the local ASN, as a route reflector does.
+        let (Some(provider), Some(topology)) = (spec.provider(), &self.inspection.topology) else {
+            return checks;
+        };
+        let remedy = match provider {
+            Provider::Aws => "Create a route server endpoint in that node's subnet.",
+            Provider::Azure | Provider::Gcp => {
+                "Use router nodes in the subnetwork of the router's interfaces."
             }
         };
+        checks.push(
+            Check::pass("endpoints", "each router's subnet has one").unless(
+                without_endpoint,
+                Outcome::Fail,
+                remedy,
+            ),
+        );
+        let cloud = provider.label();
+        checks.push(
+            Check::pass("quotas", &format!("within {cloud}'s defaults")).unless(
+                &peering.quotas,
+                Outcome::Warn,
+                &format!("Use fewer router nodes or networks, or ask {cloud} for more."),
+            ),
+        );
         let local = spec.local_asn;
-        let clash = remote_asns
+        let clash = topology
+            .asns()
             .contains(&local)
             .then(|| format!("{local} is both the local and a remote ASN"));
         let asns = Check::pass("ASNs", &format!("{local} differs from every remote ASN"));

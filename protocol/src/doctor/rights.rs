@@ -3,9 +3,10 @@
 use super::check::{Check, Outcome};
 use crate::{
     ApiVersion,
+    cloud::Provider,
     cluster::{
-        ADVERTISEMENTS, CRDS, CUDNS, EVENTS, FRR_CONFIGURATIONS, NODE_STATES, SESSIONS, WORKLOADS,
-        crd_of,
+        ADVERTISEMENTS, CRDS, CUDNS, EVENTS, FRR_CONFIGURATIONS, MACHINES, NODE_STATES, SESSIONS,
+        WORKLOADS, crd_of,
     },
     lease::LEASE_NAME,
     operator::{Input, Reading, history::CONFIG_MAPS, inputs},
@@ -25,7 +26,7 @@ pub struct Right {
 }
 
 /// `namespace` is the operator's own.
-pub fn rights(api: ApiVersion, namespace: &str) -> Vec<Right> {
+pub fn rights(api: ApiVersion, provider: Option<Provider>, namespace: &str) -> Vec<Right> {
     let optional = |source: Source, namespace: &str, verb| Right {
         source,
         name: source.name.map(str::to_owned),
@@ -58,9 +59,13 @@ pub fn rights(api: ApiVersion, namespace: &str) -> Vec<Right> {
     for kind in [api.names().configs(), api.names().routings()] {
         rights.push(cluster_wide(CRDS, crd_of(&kind).name(), "get"));
     }
-    let is_always_needed =
-        |input: &&Input| !input.source.on_demand || input.source.kind == WORKLOADS.kind;
-    for input in inputs(api).iter().filter(is_always_needed) {
+    let is_needed = |input: &&Input| {
+        let kind = input.source.kind;
+        !input.source.on_demand
+            || kind == WORKLOADS.kind
+            || (kind == MACHINES.kind && provider == Some(Provider::Gcp))
+    };
+    for input in inputs(api).iter().filter(is_needed) {
         rights.extend(rights_on(api, input));
     }
     rights

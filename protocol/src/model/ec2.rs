@@ -10,8 +10,8 @@ use ipnet::IpNet;
 use crate::{
     Time,
     cloud::{
-        CloudError, CredentialSource, InstanceId, Interface, PeerId, PeerSetId, RouteServerId,
-        State, SubnetId, Written, Zone,
+        CloudError, CredentialSource, InstanceId, Interface, PeerId, PeerSetId, Receipt,
+        RouteServerId, State, SubnetId, Written, Zone,
         aws::{Action, EndpointRow, Page, PeerRow, Query, RouteRow, Row, Server, Write},
     },
 };
@@ -226,7 +226,7 @@ impl Ec2 {
                         lag: (lag_until, None),
                     },
                 );
-                return Ok(Some(id));
+                return Ok(Some(Receipt::Created(id)));
             }
             Write::DeletePeer { peer, .. } | Write::TagPeer { peer, .. } => {
                 let Some(peer) = self.peers.get_mut(peer) else {

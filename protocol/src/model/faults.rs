@@ -7,6 +7,7 @@ use crate::{
     cloud::{
         CloudError,
         aws::{Page, Query, Region},
+        rest,
     },
     object::{ObjectKey, Request},
     operator::CloudWrite,
@@ -28,7 +29,8 @@ pub enum DelayKind {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum CallOutcome {
     Answered,
-    /// Rejected with this AWS error code, or by the API server with a 429.
+    /// Rejected by EC2 with this error code, by another cloud in like manner, or by the API server
+    /// with a 429.
     Rejected(&'static str),
     /// The call takes effect, but the connection breaks before the reply.
     ReplyLost,
@@ -87,5 +89,19 @@ pub trait Faults {
         token: Option<&str>,
     ) -> Result<Page, CloudError> {
         world.ec2.read(query, token, world.now)
+    }
+
+    /// Answers a request to Azure or GCP that changes nothing. An error means that no response came.
+    fn rest_read(
+        &mut self,
+        world: &mut World,
+        request: &rest::Request,
+    ) -> Result<rest::Response, CloudError> {
+        world.rest.send(request, world.now)
+    }
+
+    /// If so, a write to Azure or GCP does not even make the read that comes before it.
+    fn withholds_writes(&self) -> bool {
+        false
     }
 }

@@ -8,12 +8,14 @@ use std::{
 
 use ipnet::IpNet;
 
-use super::{ApiServer, CallOutcome, Ec2, Faults, Harness, World};
+use super::{ApiServer, CallOutcome, Faults, Harness, Reader, World, reader::Reads};
 use crate::{
     ApiVersion,
+    api::{CONFIG_NAME, ConfigSpec, Invalid},
     cloud::{
-        CloudError, Failure, InstanceId, InterfaceId, Routes, Topology,
+        Action, CloudError, Failure, InstanceId, InterfaceId, Provider, Routes, Topology,
         aws::{Page, Query, Region},
+        rest,
     },
     object::{ObjectKey, Request},
     operator::{
@@ -25,9 +27,6 @@ use crate::{
 
 /// Long enough for a stored condition that cannot be verified to be given up.
 const INSPECTION_TIME: Duration = Duration::from_secs(60);
-
-/// Reads one page from the live cloud.
-pub type Reader<'a> = &'a mut dyn FnMut(&Region, &Query, Option<&str>) -> Result<Page, CloudError>;
 
 /// The state of the cluster and the cloud, as the state machines see it.
 pub struct Inspection {
@@ -49,30 +48,18 @@ pub struct Inspection {
     pub failed_reads: BTreeSet<Failure>,
     /// The kinds that the machines followed.
     pub(crate) watched: BTreeSet<String>,
-    reads: Vec<Read>,
+    reads: Reads,
     pub(super) world: World,
     pub(super) settings: Settings,
 }
 
-type Read = (Query, Option<String>, Result<Page, CloudError>);
-
-fn earlier_reply(
-    reads: &[Read],
-    query: &Query,
-    token: Option<&str>,
-) -> Option<Result<Page, CloudError>> {
-    let mut reads = reads.iter();
-    let (.., reply) = reads.find(|(asked, page, _)| asked == query && page.as_deref() == token)?;
-    Some(reply.clone())
-}
-
 /// Withholds every write, and reads each page of the live cloud only once.
-struct ReadOnly<'a> {
-    reader: Reader<'a>,
-    reads: Vec<Read>,
+struct ReadOnly<'a, 'b> {
+    reader: &'a mut Reader<'b>,
+    reads: Reads,
 }
 
-impl Faults for ReadOnly<'_> {
+impl Faults for ReadOnly<'_, '_> {
     fn api_call(&mut self, _: &mut World, _: &ObjectKey, request: &Request) -> CallOutcome {
         if *request == Request::Read {
             CallOutcome::Answered
@@ -92,25 +79,19 @@ impl Faults for ReadOnly<'_> {
         query: &Query,
         token: Option<&str>,
     ) -> Result<Page, CloudError> {
-        if let Some(reply) = earlier_reply(&self.reads, query, token) {
-            return reply;
-        }
-        // Bad credentials or an unreachable EC2 fail every call, so do not wait for each one.
-        let is_fatal = |error: &&CloudError| {
-            error.failure.is_bad_credentials() || error.failure.is_unanswered()
-        };
-        let fatal_error = self
-            .reads
-            .iter()
-            .filter_map(|(.., reply)| reply.as_ref().err())
-            .find(is_fatal);
-        let reply = match fatal_error {
-            Some(error) => Err(CloudError::new(query.action(), &error.failure.code)),
-            None => (self.reader)(region, query, token),
-        };
-        self.reads
-            .push((query.clone(), token.map(str::to_owned), reply.clone()));
-        reply
+        self.reads.ec2(self.reader, region, query, token)
+    }
+
+    fn rest_read(
+        &mut self,
+        _: &mut World,
+        request: &rest::Request,
+    ) -> Result<rest::Response, CloudError> {
+        self.reads.rest(self.reader, request)
+    }
+
+    fn withholds_writes(&self) -> bool {
+        true
     }
 }
 
@@ -162,16 +143,18 @@ pub(super) fn is_host_prefix(prefix: &IpNet) -> bool {
 
 impl Inspection {
     /// `world` holds the cluster. The cloud is read through `reader`, as the machines ask for it.
-    pub fn of(mut world: World, settings: Settings, reader: Reader) -> Self {
+    pub fn of(world: World, settings: Settings, reader: &mut Reader) -> Self {
+        Self::after_reads(world, settings, reader, Reads::default())
+    }
+
+    fn after_reads(
+        mut world: World,
+        settings: Settings,
+        reader: &mut Reader,
+        reads: Reads,
+    ) -> Self {
         world.api.take_changes();
-        let mut harness = Harness::new(
-            world,
-            settings.clone(),
-            ReadOnly {
-                reader,
-                reads: Vec::new(),
-            },
-        );
+        let mut harness = Harness::new(world, settings.clone(), ReadOnly { reader, reads });
         harness.controllers_paused = true;
         harness.start(false);
         harness.run_for(INSPECTION_TIME);
@@ -202,18 +185,8 @@ impl Inspection {
         };
         let problems = problems(&harness, settings.api);
         let watched = harness.watched();
-        let (mut world, mut failed_reads) = (harness.world, BTreeSet::new());
-        world.ec2 = Ec2::default();
-        let reads = harness.faults.reads;
-        for (query, _, reply) in reads.clone() {
-            match reply {
-                Ok(page) => page.rows.into_iter().for_each(|row| world.ec2.import(row)),
-                Err(error) => {
-                    failed_reads.insert(error.failure.clone());
-                    world.ec2.failing.insert(query.action(), error);
-                }
-            }
-        }
+        let (mut world, reads) = (harness.world, harness.faults.reads);
+        let failed_reads = reads.fill(&mut world);
         Self {
             peering,
             topology,
@@ -233,19 +206,33 @@ impl Inspection {
     }
 
     /// Inspects another state of the cluster. What this inspection read of the cloud is not read again.
-    pub fn of_cluster(&self, cluster: ApiServer, reader: Reader) -> Self {
+    pub fn of_cluster(&self, cluster: ApiServer, reader: &mut Reader) -> Self {
         let world = World {
             now: self.settings.started,
             api: cluster,
             ..World::default()
         };
-        Self::of(world, self.settings.clone(), &mut |region, query, token| {
-            earlier_reply(&self.reads, query, token).unwrap_or_else(|| reader(region, query, token))
-        })
+        Self::after_reads(world, self.settings.clone(), reader, self.reads.clone())
+    }
+
+    /// The calls that were made to Azure or GCP.
+    pub(crate) fn rest_actions(&self) -> impl Iterator<Item = Action> {
+        self.reads.rest_actions()
     }
 
     pub fn api(&self) -> ApiVersion {
         self.settings.api
+    }
+
+    pub fn spec(&self) -> Option<Result<ConfigSpec, Invalid>> {
+        let api = self.settings.api;
+        let key = api.names().configs().key(CONFIG_NAME);
+        let config = self.cluster().objects.get(&key)?;
+        Some(api.config_spec(&config.content.value()["spec"]))
+    }
+
+    pub fn provider(&self) -> Option<Provider> {
+        self.spec()?.ok()?.provider()
     }
 
     pub fn cluster(&self) -> &ApiServer {

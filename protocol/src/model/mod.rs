@@ -1,4 +1,4 @@
-//! A model of the API server, EC2 and OpenShift's controllers, and a driver that runs the real
+//! A model of the API server, the clouds and OpenShift's controllers, and a driver that runs the real
 //! state machines against it in virtual time. `plan` and `status` fill it from a live cluster. The
 //! simulation fills it at random and injects faults.
 
@@ -11,6 +11,8 @@ mod inspect;
 mod machines;
 mod openshift;
 mod plan;
+mod reader;
+pub mod rest;
 pub mod rules;
 
 use std::sync::Arc;
@@ -20,9 +22,11 @@ pub use drained::{Drained, Obstacle};
 pub use ec2::{Ec2, ModelPeer};
 pub use faults::{CallOutcome, DelayKind, Faults};
 pub use harness::Harness;
-pub use inspect::{Inspection, Reader};
+pub use inspect::Inspection;
 pub use openshift::{Announcers, OpenShift, Sessions};
 pub use plan::{DroppedSession, Plan, Step, Unreachable};
+pub use reader::Reader;
+use rest::RestClouds;
 
 use crate::{
     Time,
@@ -35,6 +39,7 @@ pub struct World {
     pub now: Time,
     pub api: ApiServer,
     pub ec2: Ec2,
+    pub rest: RestClouds,
     pub openshift: OpenShift,
 }
 
@@ -53,11 +58,11 @@ impl World {
 
     /// The BGP sessions that the current configuration of FRR and the route servers would give.
     pub fn sessions(&mut self) -> Sessions {
-        self.openshift.sessions(&self.api, &self.ec2)
+        self.openshift.sessions(&self.api, &self.ec2, &self.rest)
     }
 
     /// The nodes that would announce each prefix over those sessions.
     pub fn announcers(&mut self) -> Announcers {
-        self.openshift.announcers(&self.api, &self.ec2)
+        self.openshift.announcers(&self.api, &self.ec2, &self.rest)
     }
 }

@@ -125,35 +125,20 @@ impl Faults for PlanRecorder {
     }
 
     fn cloud_write(&mut self, world: &mut World, order: &CloudWrite) -> CallOutcome {
-        let cloud::Write::Aws(write) = &order.write;
-        let (action, target) = match write {
-            Write::CreatePeer {
-                endpoint, address, ..
-            } => ("create-peer", format!("{endpoint}/{address}")),
-            Write::DeletePeer {
-                endpoint, address, ..
-            } => ("delete-peer", format!("{endpoint}/{address}")),
-            Write::TagPeer {
-                endpoint, address, ..
-            } => ("tag-peer", format!("{endpoint}/{address}")),
-            Write::DisableSourceDestCheck { interface, .. } => {
-                ("disable-source-dest-check", interface.to_string())
+        let (action, target) = order.write.step();
+        let subjects = order.write.subjects();
+        let mut former_routers = self.former_routers.iter();
+        let former_router =
+            former_routers.find(|(address, _)| subjects.contains(&address.to_string()));
+        let reason = match (&order.why, former_router) {
+            (WriteReason::Unwanted(None), Some((_, node))) => {
+                format!("{node} no longer matches spec.routerNodeSelector")
             }
+            (why, _) => why.to_string(),
         };
-        let reason = match (write, &order.why) {
-            (Write::DeletePeer { address, .. }, WriteReason::Unwanted(None)) => self
-                .former_routers
-                .get(address)
-                .map(|node| format!("{node} no longer matches spec.routerNodeSelector")),
-            _ => None,
-        };
-        self.begin_step(
-            action,
-            &target,
-            &reason.unwrap_or_else(|| order.why.to_string()),
-        );
-        if let (Write::DeletePeer { peer, .. }, Some(step)) = (write, &mut self.pending) {
-            step.drops_session = self.unmodelled_peers.contains(peer);
+        let is_unmodelled = matches!(&order.write, cloud::Write::Aws(Write::DeletePeer { peer, .. }) if self.unmodelled_peers.contains(peer));
+        self.begin_step(action, &target, &reason).drops_session = is_unmodelled;
+        if order.write.can_drop_sessions() {
             self.note_state(world);
         }
         CallOutcome::Answered
@@ -187,7 +172,9 @@ impl Inspection {
     pub fn plan(&self) -> Plan {
         let mut world = self.world.clone();
         world.ec2.settle_time = Duration::from_millis(500);
-        world.openshift.copy_live_failures(&world.api, &world.ec2);
+        world
+            .openshift
+            .copy_live_failures(&world.api, &world.ec2, &world.rest);
         let unmodelled_peers = world
             .ec2
             .live_peers()

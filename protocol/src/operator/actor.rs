@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{
-    aws::{Endpoint, Throttle},
+    aws::Endpoint,
     config::Config,
     event_recorder::EventRecorder,
     forwarding::Forwarding,
@@ -11,7 +11,9 @@ use super::{
     messages::{Address, Command, Event},
     networks::Networks,
     peer_sync::PeerSync,
+    router_writer::RouterWriter,
     settings::Settings,
+    throttle::Throttle,
     workloads::WorkloadIndex,
 };
 use crate::{
@@ -29,6 +31,8 @@ pub enum Actor {
     PeerSync(Box<PeerSync>),
     /// AWS's peer writer.
     Endpoint(Box<Endpoint>),
+    /// The peer writer of Azure and GCP.
+    RouterWriter(Box<RouterWriter>),
     Forwarding(Box<Forwarding>),
     Throttle(Throttle),
     EventRecorder(EventRecorder),
@@ -44,6 +48,9 @@ impl Actor {
             Address::PeerSync => Self::PeerSync(PeerSync::new(settings.resync).into()),
             Address::PeerWriter(id) => match Provider::of_peer_set(id) {
                 Provider::Aws => Self::Endpoint(Endpoint::new(id.clone(), settings).into()),
+                Provider::Azure | Provider::Gcp => {
+                    Self::RouterWriter(RouterWriter::new(id.clone()).into())
+                }
             },
             Address::Forwarding => Self::Forwarding(Box::default()),
             Address::Throttle => Self::Throttle(Throttle::default()),
@@ -96,6 +103,11 @@ impl Machine for Actor {
                     machine.fold(now, event);
                 }
             }
+            Self::RouterWriter(machine) => {
+                if let Event::PeerWriter(_, event) = event {
+                    machine.fold(now, event);
+                }
+            }
             Self::Forwarding(machine) => {
                 if let Event::Forwarding(event) = event {
                     machine.fold(now, event);
@@ -122,6 +134,7 @@ impl Machine for Actor {
             Self::HostRoutes(machine) => machine.decide(),
             Self::PeerSync(machine) => machine.decide(now),
             Self::Endpoint(machine) => machine.decide(now),
+            Self::RouterWriter(machine) => machine.decide(now),
             Self::Forwarding(machine) => machine.decide(now),
             Self::Throttle(machine) => machine.decide(now),
             Self::EventRecorder(machine) => machine.decide(now),
@@ -138,6 +151,7 @@ impl Machine for Actor {
             Self::Workloads(_)
             | Self::HostRoutes(_)
             | Self::Endpoint(_)
+            | Self::RouterWriter(_)
             | Self::Forwarding(_)
             | Self::EventRecorder(_) => None,
         }
@@ -146,6 +160,7 @@ impl Machine for Actor {
     fn is_spent(&self) -> bool {
         match self {
             Self::Endpoint(machine) => machine.is_spent(),
+            Self::RouterWriter(machine) => machine.is_spent(),
             Self::Config(_)
             | Self::Networks(_)
             | Self::Workloads(_)
@@ -171,6 +186,7 @@ impl Machine for Actor {
             Self::Networks(_)
             | Self::HostRoutes(_)
             | Self::Endpoint(_)
+            | Self::RouterWriter(_)
             | Self::Forwarding(_)
             | Self::EventRecorder(_) => false,
         }

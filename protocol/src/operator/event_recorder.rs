@@ -46,7 +46,7 @@ impl EventRecorder {
                 let Some(subject) = self.configuration.clone() else {
                     return;
                 };
-                let service = call.write.service();
+                let service = call.location.provider().service();
                 let created = created
                     .map(|id| format!(" It is {id}."))
                     .unwrap_or_default();

@@ -142,7 +142,7 @@ fn why_create(key: &ObjectKey, content: &Value) -> String {
         "there is a network to advertise".into()
     } else {
         // The only other kind that is created is the CredentialsRequest.
-        "the AWS SDK found no credentials".into()
+        "the operator has no cloud credentials".into()
     }
 }
 

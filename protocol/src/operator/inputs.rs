@@ -3,6 +3,7 @@
 use super::messages::{ConfigEvent, Event, HostRoutesEvent, NetworksEvent, WorkloadsEvent};
 use crate::{
     ApiVersion,
+    cloud::Provider,
     cluster::{self, Fact, Reduce, host_routes},
     object::News,
     runtime::{Observed, Source},
@@ -92,7 +93,14 @@ pub fn inputs(api: ApiVersion) -> Vec<Input> {
         (served.configs(), Owned, CONFIG),
         (cluster::NETWORK, Owned, CONFIG),
         (cluster::FRR_CONFIGURATIONS, Owned, of_frr_objects),
-        (cluster::CREDENTIALS_REQUESTS, Owned, CONFIG),
+        (cluster::credentials_requests(Provider::Aws), Owned, CONFIG),
+        (
+            cluster::credentials_requests(Provider::Azure),
+            Owned,
+            CONFIG,
+        ),
+        (cluster::credentials_requests(Provider::Gcp), Owned, CONFIG),
+        (cluster::MACHINES, Facts(Fact::machine), CONFIG),
         (cluster::NODES, Facts(Fact::node), CONFIG),
         (cluster::FRR_PODS, Facts(Fact::frr_pod), CONFIG),
         (cluster::SESSIONS, Facts(Fact::session), CONFIG),

@@ -4,12 +4,15 @@
 #![deny(clippy::wildcard_enum_match_arm)]
 
 mod actor;
+mod attempts;
 mod aws;
+mod azure;
 pub mod config;
 mod event_recorder;
 mod explain;
 mod finalizer_grace;
 mod forwarding;
+mod gcp;
 pub mod history;
 pub mod host_routes;
 mod inputs;
@@ -18,10 +21,12 @@ pub mod messages;
 pub mod networks;
 mod peer_sync;
 mod resource;
+mod router_writer;
 #[cfg(test)]
 mod samples;
 mod series;
 mod settings;
+mod throttle;
 mod workloads;
 
 pub use actor::Actor;

@@ -41,6 +41,7 @@ pub fn peer(id: &str, host: u8) -> Peer {
         ownership: Ownership::Ours,
         bgp_up: Some(true),
         bfd_up: None,
+        neighbor: None,
     }
 }
 

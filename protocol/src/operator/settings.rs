@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     ApiVersion, Time,
     cloud::{
-        ClusterId,
+        ClusterId, Federation,
         aws::{Intent, LISTING_LAG},
     },
 };
@@ -18,8 +18,11 @@ pub struct Settings {
     pub resync: Duration,
     pub cluster_id: Option<ClusterId>,
     pub namespace: String,
-    /// The cloud identity that a CredentialsRequest asks to assume.
+    /// The IAM role that a CredentialsRequest asks to assume.
     pub cloud_role: Option<String>,
+    /// Likewise, on the other clouds.
+    #[serde(default)]
+    pub federation: Federation,
     pub started: Time,
     /// The creates that an earlier run may have sent, according to its journal.
     pub unfinished: Vec<Intent>,
@@ -41,6 +44,7 @@ impl Settings {
             cluster_id: None,
             namespace: Self::DEFAULT_NAMESPACE.into(),
             cloud_role: None,
+            federation: Federation::default(),
             started,
             unfinished: Vec::new(),
             after_expiry: false,

@@ -16,6 +16,8 @@ pub struct Source {
     pub api_version: &'static str,
     /// Unique among the sources of one operator.
     pub kind: &'static str,
+    /// The API server's name for the kind, if `kind` is made up to tell two sources of it apart.
+    pub served_kind: Option<&'static str>,
     /// The name of the resource in URLs.
     pub plural: &'static str,
     /// Follow this namespace only.
@@ -38,6 +40,7 @@ impl Source {
         Self {
             api_version,
             kind,
+            served_kind: None,
             plural,
             namespace: None,
             labels: None,

@@ -4,13 +4,13 @@ use std::net::{IpAddr, Ipv4Addr};
 
 use ipnet::IpNet;
 
-use super::{HostRouteCause, ReferenceCause, reason::Reason};
+use super::{HostRouteCause, ReferenceCause, WriterNote, reason::Reason};
 use crate::{
     api::{Invalid, NetworkName, RangeWarning},
     bgp::{Asn, Liveness},
     cloud::{
-        Failure, FailureKind, InstanceId, Location, PeerId, PeerSetId, Route, RouteServerId,
-        RouteTableId, SubnetId, Zone,
+        Defect, Failure, FailureKind, InstanceId, Location, PeerId, PeerSetId, Provider, Route,
+        RouteServerId, RouteTableId, SubnetId, Zone,
     },
     cluster::{NodeName, ovn::Reserved},
     labels::Labels,
@@ -59,7 +59,9 @@ pub enum Quota {
         peers: usize,
         limit: usize,
     },
-    Routes,
+    Routes {
+        limit: usize,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -82,7 +84,6 @@ pub enum Cause {
 
     InvalidName,
     InvalidSpec(Invalid),
-    Unsupported(String),
     NoNetworkOperator,
     NoFrrPod {
         unmanaged: bool,
@@ -93,6 +94,7 @@ pub enum Cause {
     LocationChanged(Location),
     Discovery(Failure),
     ServersMissing(Vec<RouteServerId>),
+    RouterUnusable(Provider, RouteServerId, Defect),
     SameAsn(Asn),
     ClashingGroups {
         first: usize,
@@ -130,18 +132,24 @@ pub enum Cause {
     Ungrouped(Vec<NodeName>),
     Ineligible(Vec<(NodeName, Ineligible)>),
     CallFailed(Failure, Vec<String>),
-    PeersOwnedElsewhere(Vec<(NodeName, PeerId, String)>),
-    PeersFailed(Vec<NodeName>),
+    PeersOwnedElsewhere(Provider, Vec<(NodeName, PeerId, String)>),
+    PeersFailed(Provider, Vec<NodeName>),
     PeersPending(Vec<NodeName>),
-    ForwardingPending(Vec<NodeName>),
+    ForwardingPending(Provider, Vec<NodeName>),
+    Writer(WriterNote),
+    /// The spec asks for BFD, which this cloud's router lacks.
+    NoBfd(Provider),
+    LacksNestedVirtualization(Vec<NodeName>),
+    RestartFailed(NodeName, Failure),
     Replacing(Vec<NodeName>),
     Removing(Vec<Ipv4Addr>),
-    /// `spec.aws` is gone, and what replaces it is not in place.
+    /// The cloud has left the spec, and what replaces it is not in place.
     PeersKept,
     Quota(Vec<Quota>),
     /// Sessions that are down though their peers are available. `reloading`: we have just changed their configuration.
     SessionsDown {
         down: Vec<(NodeName, IpAddr)>,
+        provider: Option<Provider>,
         liveness: Liveness,
         reloading: bool,
     },
@@ -210,7 +218,6 @@ impl Cause {
             Self::Paused => Reason::Paused,
             Self::Applying(_) => Reason::Applying,
             Self::InvalidName => Reason::InvalidName,
-            Self::Unsupported(_) => Reason::PlatformNotSupported,
             Self::NoNetworkOperator => Reason::PatchFailed,
             Self::NoFrrPod { .. } => Reason::WaitingForFRR,
             Self::PodsUnreadable(_) => Reason::CheckFailed,
@@ -222,9 +229,12 @@ impl Cause {
             Self::Discovery(failure) if failure.is_bad_credentials() => {
                 Reason::CloudCredentialsInvalid
             }
-            Self::Discovery(_) | Self::NoClusterId | Self::LocationChanged(_) => {
-                Reason::CloudDiscoveryFailed
-            }
+            Self::RouterUnusable(_, _, Defect::NotProvisioned) => Reason::WaitingForRouteServer,
+            Self::Writer(note) => note.reason(),
+            Self::Discovery(_)
+            | Self::RouterUnusable(..)
+            | Self::NoClusterId
+            | Self::LocationChanged(_) => Reason::CloudDiscoveryFailed,
             Self::ServersMissing(_) => Reason::RouteServerNotFound,
             Self::InvalidSpec(_) | Self::SameAsn(_) | Self::ClashingGroups { .. } => {
                 Reason::ApplyFailed
@@ -246,14 +256,17 @@ impl Cause {
             Self::NoRouterNodes(_) | Self::SelectorHeld => Reason::NoRouterNodes,
             Self::Ungrouped(_) => Reason::Complete,
             Self::Ineligible(_) => Reason::NodesIncomplete,
-            Self::CallFailed(..) | Self::PeersFailed(_) => Reason::CloudReconcileFailed,
-            Self::PeersOwnedElsewhere(_) => Reason::PeerOwnedElsewhere,
+            Self::CallFailed(..) | Self::PeersFailed(..) => Reason::CloudReconcileFailed,
+            Self::PeersOwnedElsewhere(..) => Reason::PeerOwnedElsewhere,
             Self::PeersPending(_)
-            | Self::ForwardingPending(_)
+            | Self::ForwardingPending(..)
             | Self::Replacing(_)
             | Self::Removing(_)
             | Self::PeersKept => Reason::PeersPending,
-            Self::Quota(_) => Reason::Reconciled,
+            Self::Quota(_)
+            | Self::NoBfd(_)
+            | Self::LacksNestedVirtualization(_)
+            | Self::RestartFailed(..) => Reason::Reconciled,
             // These are only remarks, which follow the cause that gives a condition its reason.
             Self::BadAnnotation(..)
             | Self::BadHoldTime(_)

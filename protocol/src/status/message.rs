@@ -4,11 +4,11 @@ use std::fmt::{self, Display, Formatter};
 
 use super::{
     cause::{Cause, Ineligible, NotForwarding, Overlapped, Quota},
+    cloud_message,
     reason::Reason,
 };
 use crate::{
     api::{AUTO_FORWARDING, DRAIN, HOLD_TIME, ORPHAN, PAUSED, REGION},
-    bgp::Liveness,
     cloud::{ROUTES_PER_SERVER, Route},
     cluster::{FRR_NAMESPACE, ovn},
     labels::ZONE_LABEL,
@@ -24,8 +24,11 @@ impl Display for Ineligible {
         match self {
             Self::NoAddress => f.write_str("has no IPv4 InternalIP"),
             Self::NoZone => write!(f, "has no label {ZONE_LABEL}"),
-            Self::NoProviderId => f.write_str("has no providerID that names an EC2 instance"),
-            Self::NoInstance(id) => write!(f, "is instance {id}, which EC2 does not list as alive"),
+            Self::NoProviderId => f.write_str("has no providerID that names an instance"),
+            Self::NoInstance(id) => write!(
+                f,
+                "is instance {id}, which the cloud does not list as alive"
+            ),
             Self::Terminated(id) => write!(f, "is instance {id}, which is terminated"),
             Self::AddressNotForwarding(address) => write!(
                 f,
@@ -33,7 +36,7 @@ impl Display for Ineligible {
             ),
             Self::NoEndpointInSubnet(subnet) => write!(
                 f,
-                "is in {subnet}, which has no available route server endpoint"
+                "is in {subnet}, which has no available route server endpoint or router interface"
             ),
             Self::NoPrimaryAddress => {
                 f.write_str("has several addresses, and none is that of its primary interface")
@@ -74,12 +77,10 @@ impl Display for Quota {
                 f,
                 "{peers} peers of {server} would announce each prefix (limit {limit})"
             ),
-            Self::Routes => {
-                write!(
-                    f,
-                    "the networks have more than {ROUTES_PER_SERVER} prefixes (limit {ROUTES_PER_SERVER})"
-                )
-            }
+            Self::Routes { limit } => write!(
+                f,
+                "the networks have more than {limit} prefixes (limit {limit})"
+            ),
         }
     }
 }
@@ -98,14 +99,14 @@ fn fine(reason: Reason) -> &'static str {
     match reason {
         Reason::Patched => "FRR and route advertisements are enabled.",
         Reason::Ready => "frr-k8s is running.",
-        Reason::Discovered => "The route servers and their endpoints are known.",
+        Reason::Discovered => "The cloud's BGP neighbors are known.",
         Reason::Applied => "The FRRConfigurations are up to date.",
         Reason::Complete => "Every router node can peer.",
         Reason::Reconciled => "Every peer is available, and every router node can forward.",
         Reason::Established => "Every BGP session is up.",
         Reason::Resolved => "The network exists, and has opted in.",
         Reason::Created | Reason::Accepted => "OVN has accepted it.",
-        Reason::Installed => "The VPC routes the network to the cluster.",
+        Reason::Installed => "The cloud routes the network to the cluster.",
         Reason::Forwarded => "Every node that runs one of its pods forwards.",
         _ => "All is as it should be.",
     }
@@ -152,14 +153,17 @@ impl Display for Cause {
 
             Self::InvalidName => f.write_str("Only the configuration named \"cluster\" is used. This one is ignored, and can be deleted."),
             Self::InvalidSpec(invalid) | Self::InvalidNetwork(invalid) => write!(f, "{invalid}. Nothing is changed until that is corrected."),
-            Self::Unsupported(platform) => write!(f, "peerkeeper does not support {platform}, and changes nothing here. Use bgp-cloud-connector."),
             Self::NoNetworkOperator => f.write_str("Network.operator.openshift.io/cluster does not exist. peerkeeper needs OpenShift with OVN-Kubernetes."),
             Self::NoFrrPod { unmanaged: true } => f.write_str("No frr-k8s pod runs, and the network operator is Unmanaged. Set its managementState to Managed."),
             Self::NoFrrPod { .. } => write!(f, "No frr-k8s pod runs in {FRR_NAMESPACE} yet. If that lasts, check `oc get clusteroperator network`."),
             Self::PodsUnreadable(why) => write!(f, "Cannot list the pods in {FRR_NAMESPACE}: {why}"),
             Self::NotServed(_, kind) => write!(f, "The CRD of {kind} is not installed yet. If that lasts, check `oc get clusteroperator network`."),
             Self::NoClusterId => f.write_str("Infrastructure/cluster gives no infrastructureName to tag peers with. Pass --cluster-id."),
-            Self::LocationChanged(region) => write!(f, "Peers of ours remain in {region}. Restore that region. Or remove spec.aws for a while, which deletes those peers and ends their sessions. Or leave them there by removing the annotation {REGION}."),
+            Self::LocationChanged(old) => {
+                let field = old.provider().spec_field();
+                write!(f, "Peers of ours remain in {old}. Restore that in {field}. Or remove {field} for a while, which deletes those peers and ends their sessions. Or leave them there by removing the annotation {REGION}.")
+            }
+            Self::RouterUnusable(provider, name, defect) => f.write_str(&cloud_message::router_unusable(*provider, name, defect)),
             Self::Discovery(failure) => write!(f, "{failure}. {}", failure.remedy()),
             Self::ServersMissing(ids) => write!(f, "The region has no route server {}. Correct spec.aws. Nothing is deleted until then.", list(ids)),
             Self::SameAsn(asn) => write!(f, "The local ASN {asn} equals the remote ASN. Choose another spec.bgp.localASN. Nothing is changed until then."),
@@ -234,28 +238,36 @@ impl Display for Cause {
             }
             Self::CallFailed(failure, subjects) if subjects.is_empty() => write!(f, "{failure}. {}", failure.remedy()),
             Self::CallFailed(failure, subjects) => write!(f, "{failure} for {}. {}", list(subjects), failure.remedy()),
-            Self::PeersOwnedElsewhere(peers) => {
-                let peers = few(peers.iter().map(|(node, peer, tag)| format!("{peer} of {node} (managed-by={tag})")), "; ");
-                write!(f, "Someone else owns {peers}. If that owner no longer uses the peer, remove the tag to have it adopted.")
-            }
-            Self::PeersFailed(nodes) => write!(f, "AWS marked a peer of {} as failed, and it is being replaced. See its failureReason in EC2.", list(nodes)),
+            Self::PeersOwnedElsewhere(provider, peers) => f.write_str(&cloud_message::owned_elsewhere(*provider, peers)),
+            Self::PeersFailed(provider, nodes) => f.write_str(&cloud_message::peers_failed(*provider, &list(nodes))),
             Self::PeersPending(nodes) => write!(f, "Waiting for the peers of {} to be available.", list(nodes)),
-            Self::ForwardingPending(nodes) => write!(f, "Waiting to see SourceDestCheck off on {}.", list(nodes)),
+            Self::ForwardingPending(provider, nodes) => {
+                let (setting, value) = provider.forwarding_setting(true);
+                write!(f, "Waiting to see {setting} {value} for {}.", list(nodes))
+            }
+            Self::Writer(note) => note.fmt(f),
+            Self::NoBfd(provider) => write!(f, "Warning: {} has no BFD for these peers, so spec.bgp.livenessDetection has no effect. Annotate the configuration {HOLD_TIME}=9s to notice a dead node sooner.", provider.label()),
+            Self::LacksNestedVirtualization(nodes) => write!(
+                f,
+                "Warning: nested virtualization is off on {}, and turning it on restarts a node. Cordon and drain a node to have that done, or set spec.gcp.enableNestedVirtualization to false.",
+                list(nodes)
+            ),
+            Self::RestartFailed(node, failure) => write!(f, "Warning: {node} cannot get nested virtualization: {failure}. Check that its machine type supports it. {}", failure.remedy()),
             Self::Replacing(nodes) => write!(
                 f,
                 "Replacing the peers of {}, one at a time. If a new session does not come up, this stops there: then undo the edit.",
                 list(nodes)
             ),
             Self::Removing(addresses) => write!(f, "Removing the peers of {}.", list(addresses)),
-            Self::PeersKept => f.write_str("The peers on AWS are kept until the declared groups are applied and each node has a session there."),
-            Self::Quota(quotas) => write!(f, "Warning: {}. AWS may refuse peers or routes.", few(quotas, "; ")),
-            Self::SessionsDown { down, liveness, .. } => {
-                let bfd = if *liveness == Liveness::Bfd { " and UDP 3784 (BFD)" } else { "" };
-                write!(f, "BGP is down from {}. Check that security groups and ACLs pass TCP 179{bfd}, and the node's frr-k8s pod.", sessions(down))
+            Self::PeersKept => f.write_str("The peers in the cloud are kept until the declared groups are applied and each node has a session there."),
+            Self::Quota(quotas) => write!(f, "Warning: {}. The cloud may refuse peers or routes.", few(quotas, "; ")),
+            Self::SessionsDown { down, provider, liveness, .. } => {
+                let filter = cloud_message::packet_filter(*provider, *liveness);
+                write!(f, "BGP is down from {}. Check that {filter}, and the node's frr-k8s pod.", sessions(down))
             }
             Self::SessionsAwaited(awaited) => write!(f, "No session yet from {}.", sessions(awaited)),
             Self::NoSessionExpected => f.write_str("No router node can peer, so no session is expected."),
-            Self::NoSessionSource => f.write_str("There is no cloud, and BGPSessionState cannot be read, so sessions cannot be seen."),
+            Self::NoSessionSource => f.write_str("No cloud reports on the sessions, and BGPSessionState cannot be read, so they cannot be seen."),
             Self::RoutingsRemain(names, count) => {
                 let rest = if *count > FEW { format!(" and {} more", count - FEW) } else { String::new() };
                 write!(f, "This configuration was deleted. BGP keeps working until its last routing is deleted too: {}{rest}. To cancel, annotate it {ORPHAN}=true, wait until it is gone, and apply it again.", list(names))

@@ -135,6 +135,7 @@ pub enum Reason {
     Observing,
     Applying,
     WaitingForOVN,
+    WaitingForRouteServer,
     Deleting,
     RolloutInProgress,
     NodesIncomplete,
@@ -152,7 +153,6 @@ pub enum Reason {
     Paused,
     RoutingCRsExist,
     InvalidName,
-    PlatformNotSupported,
     PatchFailed,
     CheckFailed,
     CloudCredentialsInvalid,
@@ -211,7 +211,6 @@ impl Reason {
         matches!(
             self,
             InvalidName
-                | PlatformNotSupported
                 | RouteServerNotFound
                 | ApplyFailed
                 | DuplicateNetwork
@@ -239,6 +238,7 @@ impl Reason {
             Deleting
             | RolloutInProgress
             | NodesIncomplete
+            | WaitingForRouteServer
             | PeersPending
             | SessionNotEstablished
             | RouteMissing
@@ -254,7 +254,6 @@ impl Reason {
             | NetworkUnresolved
             | Paused => Severity::Blocked,
             InvalidName
-            | PlatformNotSupported
             | PatchFailed
             | CheckFailed
             | CloudCredentialsInvalid

@@ -6,6 +6,7 @@ use ipnet::IpNet;
 
 use super::{Destination, Evidence, Workload};
 use crate::{
+    bgp::Liveness,
     cloud::Route,
     cluster::{NodeName, ovn::Topology},
     doctor::{Check, Outcome},
@@ -13,6 +14,7 @@ use crate::{
         config::{ExpectedSession, RouterNode},
         networks::Overview,
     },
+    status::packet_filter,
     status::{Cause, Problem, ReferenceCause, Topic},
     text::few,
 };
@@ -225,26 +227,41 @@ impl<'a> Evidence<'a> {
                 Vec::new(),
             );
         };
-        let name = &router.name;
-        let check = if router.is_out_of_service {
-            let detail = format!("{name} has the route, and is not Ready or is stopped.");
+        let mut carriers = vec![router];
+        if self
+            .inspection
+            .peering
+            .provider
+            .is_some_and(|cloud| cloud.capabilities().uses_all_paths)
+        {
+            let others = announcers.iter().filter(|node| **node != router.name);
+            carriers.extend(others.filter_map(|node| self.router(node)));
+        }
+        let names = few(carriers.iter().map(|router| &router.name), ", ");
+        let check = if let Some(router) = carriers.iter().find(|router| router.is_out_of_service) {
+            let detail = format!(
+                "{} has the route, and is not Ready or is stopped.",
+                router.name
+            );
             Check::new(
                 NAME,
                 Outcome::Fail,
                 detail,
                 "Bring it back, or wait for its sessions to end. BFD ends them within a second.",
             )
+        } else if carriers.len() > 1 {
+            Check::pass(NAME, &format!("{names} share the traffic."))
         } else {
-            Check::pass(NAME, &format!("{name} carries the traffic."))
+            Check::pass(NAME, &format!("{names} carries the traffic."))
         };
-        (check, vec![router])
+        (check, carriers)
     }
 
     /// Without a carrier, any router's session will do.
     fn session(&self, to: Destination, carriers: &[&'a RouterNode]) -> Check {
         const NAME: &str = "session";
-        const REMEDY: &str =
-            "See `peerkeeper status`. Check that security groups and ACLs pass TCP 179.";
+        let filter = packet_filter(self.inspection.peering.provider, Liveness::BgpKeepalive);
+        let remedy = &format!("See `peerkeeper status`. Check that {filter}.");
         if self.inspection.peering.lacks_routers {
             return routers_unseen(NAME);
         }
@@ -266,7 +283,7 @@ impl<'a> Evidence<'a> {
                 NAME,
                 Outcome::Warn,
                 format!("BGP is up from {up}, and down from {down}."),
-                REMEDY,
+                remedy,
             ),
             (None, _)
                 if !self.inspection.failed_reads.is_empty()
@@ -283,7 +300,7 @@ impl<'a> Evidence<'a> {
                 NAME,
                 Outcome::Fail,
                 format!("BGP is down from {down}."),
-                REMEDY,
+                remedy,
             ),
             (None, None) => Check::new(
                 NAME,

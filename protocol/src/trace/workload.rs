@@ -3,6 +3,7 @@
 use super::{Destination, Evidence, Target, Workload, search::noun};
 use crate::{
     api::AUTO_FORWARDING,
+    cloud::Provider,
     cluster::{Binding, Fact, NODES, NodeName, VMS},
     doctor::{Check, Outcome},
     operator::messages::ForwardingState,
@@ -199,8 +200,11 @@ impl<'a> Evidence<'a> {
             Some(ForwardingState::Disabled) => Some(Err(NotForwarding::Pending)),
             _ => self.inspection.forwarding.get(node).cloned(),
         };
+        let provider = self.inspection.peering.provider.unwrap_or(Provider::Aws);
+        let [(setting, blocking), (_, forwarding)] =
+            [false, true].map(|forwards| provider.forwarding_setting(forwards));
         let drops = format!(
-            "{node} has SourceDestCheck on, so the cloud drops the packets that it forwards."
+            "{node} has {setting} {blocking}, so the cloud drops the packets that it forwards."
         );
         let (detail, remedy) = match state {
             None if self.inspection.peering.has_cloud
@@ -212,11 +216,13 @@ impl<'a> Evidence<'a> {
                 );
             }
             None => return self.unseen_in_cloud(hop),
-            Some(Ok(())) => return Check::pass(hop, &format!("{node} has SourceDestCheck off.")),
+            Some(Ok(())) => {
+                return Check::pass(hop, &format!("{node} has {setting} {forwarding}."));
+            }
             Some(Err(NotForwarding::Pending | NotForwarding::Failed(_))) => (
                 drops,
                 format!(
-                    "The operator turns it off. See `peerkeeper history {node}` for why it has not."
+                    "The operator turns it {forwarding}. See `peerkeeper history {node}` for why it has not."
                 ),
             ),
             Some(Err(NotForwarding::NotSelected)) => (

@@ -34,7 +34,7 @@ fn reasons(diagnosis: &Diagnosis) -> Vec<(&str, Origin)> {
 /// `may` says which verbs the user is allowed.
 fn doctor(cluster: &Cluster, name: &str, may: fn(&str) -> bool) -> Check {
     let inspection = inspect(cluster, V1alpha1);
-    let rights = doctor::rights(V1alpha1, "ns").into_iter();
+    let rights = doctor::rights(V1alpha1, None, "ns").into_iter();
     let evidence = Evidence {
         api: V1alpha1,
         change: &Change::default(),
@@ -47,7 +47,7 @@ fn doctor(cluster: &Cluster, name: &str, may: fn(&str) -> bool) -> Check {
             .collect(),
         spec: None,
         inspection: &inspection,
-        cloud: None,
+        aws: None,
     };
     evidence
         .checks()
@@ -114,7 +114,7 @@ fn a_user_without_keys_or_rights_is_told_so_and_the_operator_is_not_blamed() {
     let inspection = Inspection::of(
         world,
         Settings::new(V1alpha1, cluster.world.now),
-        &mut no_keys,
+        &mut no_keys(),
     );
 
     let diagnosis = Diagnosis::of(&inspection, &OperatorState::NoLease, &Focus::Everything);

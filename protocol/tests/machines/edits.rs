@@ -7,7 +7,7 @@ use peerkeeper_protocol::{
     bgp::Liveness,
     cloud::{CloudError, aws::Action},
     cluster::NODES,
-    model::{Inspection, World},
+    model::{Inspection, Reader, World},
     operator::Settings,
 };
 use serde_json::json;
@@ -155,17 +155,14 @@ fn a_plan_that_removes_spec_aws_marks_the_peers_whose_sessions_it_ends() {
         &mut cluster,
         &manual_spec(&json!({"topology.kubernetes.io/zone": "a"}), "10.0.0.0"),
     );
-    let World { now, api, ec2, .. } = cluster.world;
+    let mut reader = Reader::of_model(&cluster.world);
+    let World { now, api, .. } = cluster.world;
     let world = World {
         now,
         api,
         ..World::default()
     };
-    let inspection = Inspection::of(
-        world,
-        Settings::new(ApiVersion::V1alpha1, now),
-        &mut |_, query, page| ec2.read(query, page, now),
-    );
+    let inspection = Inspection::of(world, Settings::new(ApiVersion::V1alpha1, now), &mut reader);
     let steps: Vec<_> = inspection
         .plan()
         .steps

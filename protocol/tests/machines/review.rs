@@ -6,7 +6,7 @@ use peerkeeper_protocol::{
     api::Resource,
     cluster::{CUDNS, Fact, NAMESPACES, NODES, PRIMARY_NAMESPACES, WORKLOADS},
     diagnosis::{self, Change, Namespace, OperatorState, Review, Verdict},
-    model::Inspection,
+    model::{Inspection, Reader},
     object::ObjectKey,
     operator::Settings,
 };
@@ -66,7 +66,7 @@ fn review(cluster: &Cluster, change: &Change) -> Review {
     let (world, current) = (&cluster.world, inspect(cluster, V1alpha1));
     let changed = current.of_cluster(
         change.applied_to(&world.api, world.now),
-        &mut |_, query, token| world.ec2.read(query, token, world.now),
+        &mut Reader::of_model(world),
     );
     diagnosis::review(change, &current, Some(&changed), &OperatorState::NoLease)
 }
@@ -173,9 +173,9 @@ fn an_outage_that_is_there_already_is_not_blamed_on_a_new_routing() {
 fn a_routing_is_planned_without_aws_keys_and_a_configuration_is_not() {
     let cluster = ready_cluster();
     let (world, now) = (&cluster.world, cluster.world.now);
-    let current = Inspection::of(world.clone(), Settings::new(V1alpha1, now), &mut no_keys);
+    let current = Inspection::of(world.clone(), Settings::new(V1alpha1, now), &mut no_keys());
     let review = |change: Change| {
-        let changed = current.of_cluster(change.applied_to(&world.api, now), &mut no_keys);
+        let changed = current.of_cluster(change.applied_to(&world.api, now), &mut no_keys());
         diagnosis::review(&change, &current, Some(&changed), &OperatorState::NoLease)
     };
 

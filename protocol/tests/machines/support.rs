@@ -6,12 +6,12 @@ use peerkeeper_protocol::{
     ApiVersion, Time,
     bgp::{Asn, Liveness},
     cloud::{
-        CloudError, InstanceDetails, Interface, PeerOptions, State,
+        CloudError, Failure, InstanceDetails, Interface, PeerOptions, State,
         aws::{EndpointRow, Page, PeerRow, Query, Region, Row, Server, Write},
     },
     cluster::{FRR_CONFIGURATIONS, Fact, INFRASTRUCTURE, NAMESPACES, NETWORK, NODES, Node, frr},
     labels::{HOSTNAME_LABEL, ZONE_LABEL},
-    model::{CallOutcome, DelayKind, Faults, Harness, Inspection, World},
+    model::{CallOutcome, DelayKind, Faults, Harness, Inspection, Reader, World},
     object::{ObjectKey, Request},
     operator::{CloudWrite, Settings},
 };
@@ -74,7 +74,9 @@ impl Faults for TestFaults {
     }
 
     fn cloud_write(&mut self, _: &mut World, order: &CloudWrite) -> CallOutcome {
-        let peerkeeper_protocol::cloud::Write::Aws(write) = &order.write;
+        let peerkeeper_protocol::cloud::Write::Aws(write) = &order.write else {
+            return CallOutcome::Answered;
+        };
         match write {
             Write::CreatePeer { address, .. } if self.over_quota.contains(address) => {
                 CallOutcome::Rejected("RouteServerPeerLimitExceeded")
@@ -268,7 +270,7 @@ pub fn inspect(cluster: &Cluster, api: ApiVersion) -> Inspection {
     Inspection::of(
         world.clone(),
         Settings::new(api, world.now),
-        &mut |_, query, token| world.ec2.read(query, token, world.now),
+        &mut Reader::of_model(world),
     )
 }
 
@@ -280,7 +282,7 @@ pub fn ready_cluster() -> Cluster {
     cluster
 }
 
-/// The user has no AWS credentials.
-pub fn no_keys(_: &Region, query: &Query, _: Option<&str>) -> Result<Page, CloudError> {
-    Err(CloudError::new(query.action(), "NoCredentials"))
+/// The user has no cloud credentials.
+pub fn no_keys() -> Reader<'static> {
+    Reader::failing(Failure::NO_CREDENTIALS)
 }

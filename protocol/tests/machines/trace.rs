@@ -5,7 +5,7 @@ use std::sync::Arc;
 use peerkeeper_protocol::{
     cluster::{Binding, Fact, VMS},
     doctor::Outcome,
-    model::Inspection,
+    model::{Inspection, Reader},
     object::ObjectKey,
     operator::Settings,
     runtime::Availability,
@@ -26,9 +26,11 @@ fn trace_of(cluster: &Cluster, target: &str, pods: Vec<Workload>) -> Trace {
     let search = Search::new(target.parse().unwrap(), &world.api, Ok(pods));
     search.add_pods_to(&mut world.api);
     let now = world.now;
-    let inspection = Inspection::of(world, Settings::new(API, now), &mut |_, query, token| {
-        cluster.world.ec2.read(query, token, now)
-    });
+    let inspection = Inspection::of(
+        world,
+        Settings::new(API, now),
+        &mut Reader::of_model(&cluster.world),
+    );
     trace(&inspection, &search)
 }
 

@@ -10,15 +10,17 @@ use std::{
 use peerkeeper_protocol::{
     ApiVersion, Time,
     api::{ConfigSpec, Platform},
-    cloud::{InstanceId, PeerSetId, State, SubnetId, aws::PeerRow},
+    cloud::{InstanceId, PeerSetId, Provider, State, SubnetId, aws::PeerRow},
     cluster::{
-        FRR_CONFIGURATIONS, Fact, Metadata, NAMESPACES, NODES, Node, NodeName, SESSIONS, VMS, Vm,
-        WORKLOADS, host_routes, ovn::NETWORK_PREFIX,
+        FRR_CONFIGURATIONS, Fact, MACHINES, Metadata, NAMESPACES, NODES, Node, NodeName, SESSIONS,
+        VMS, Vm, WORKLOADS, host_routes, ovn::NETWORK_PREFIX,
     },
     model::World,
     object::{Object, ObjectKey},
 };
 use serde_json::{Value, json};
+
+use crate::{instances, router};
 
 pub const CLUSTER: &str = "sim";
 /// The nodes that are no routers. Only the first ever runs a pod of our networks.
@@ -59,15 +61,18 @@ pub fn names_missing_server(world: &World, api: ApiVersion) -> bool {
     else {
         return false;
     };
+    if aws.location.provider() != Provider::Aws {
+        return !router::exists(world);
+    }
     aws.route_servers
         .iter()
         .any(|server| !world.ec2.servers.contains_key(server))
 }
 
-/// Whether EC2 or frr-k8s tells the operator of sessions.
+/// Whether the cloud or frr-k8s tells the operator of sessions.
 pub fn sees_sessions(world: &World, api: ApiVersion) -> bool {
-    let cloud =
-        config(world, api).is_some_and(|(_, spec)| matches!(spec.platform, Platform::Cloud(_)));
+    let provider = config(world, api).and_then(|(_, spec)| spec.provider());
+    let cloud = matches!(provider, Some(Provider::Aws | Provider::Gcp));
     cloud || !world.api.unlisted.contains_key(SESSIONS.kind)
 }
 
@@ -76,8 +81,9 @@ pub fn valid_selector() -> Value {
     json!({"spec": {"routerNodeSelector": {"router": "true"}}})
 }
 
+/// Its form suits every cloud: on Azure it begins with a resource group, and on GCP with a zone.
 pub fn instance_of(node: &ObjectKey) -> InstanceId {
-    node.name().replace("router", "i").into()
+    format!("sim/{}", node.name().replace("router", "i")).into()
 }
 
 /// The subnet that a zone's nodes are in.
@@ -128,6 +134,15 @@ pub fn routers(world: &World) -> impl Iterator<Item = (&ObjectKey, &Arc<Node>)> 
             Fact::Node(node) if node.labels.contains_key("router") => Some((key, node)),
             _ => None,
         })
+        .filter(|(key, _)| !world.api.facts.contains_key(&MACHINES.key(key.name())))
+}
+
+/// Whether the cloud has learned any route.
+pub fn has_routes(world: &World) -> bool {
+    let (azure, gcp) = (&world.rest.azure, &world.rest.gcp);
+    let of_azure = azure.peerings.values().map(|peering| &peering.learned);
+    let of_gcp = gcp.peers.iter().flat_map(|peer| &peer.learned);
+    !world.ec2.routes.is_empty() || of_azure.chain(of_gcp).any(|learned| !learned.is_empty())
 }
 
 /// The peers that the spec calls for, with each one's node. A node that has lost its address or
@@ -150,10 +165,13 @@ pub fn wanted_peers(
     let mut wanted_peers = BTreeMap::new();
     for (key, node) in routers(world) {
         let instance = node.instance.as_ref().unwrap();
-        if !world.ec2.instances.contains_key(instance) {
+        if !instances::exists(world, instance) {
             continue;
         }
         let Placement { zone, address, .. } = &placements[key];
+        if router::exists(world) {
+            wanted_peers.insert((aws.location.router_set(), *address), key.clone());
+        }
         for endpoint in world.ec2.endpoints.values().filter(|endpoint| {
             endpoint.state == State::Available && aws.route_servers.contains(&endpoint.server)
         }) {

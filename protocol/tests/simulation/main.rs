@@ -1,5 +1,5 @@
-//! Runs the real state machines in virtual time against a model of the cluster and EC2, with faults
-//! chosen by a random seed.
+//! Runs the real state machines in virtual time against a model of the cluster and a cloud, with
+//! faults chosen by a random seed.
 //!
 //! `SEED=7` reruns one seed and prints its trace, and `SEEDS=100000` runs that many, from
 //! `FIRST_SEED` on. The default is 1,000 seeds, or 100 in a debug build.
@@ -13,8 +13,10 @@
 mod chaos;
 mod end_state;
 mod expected;
+mod instances;
 mod invariants;
 mod populate;
+mod router;
 mod scenario;
 mod trials;
 

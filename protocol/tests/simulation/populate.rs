@@ -6,7 +6,7 @@ use peerkeeper_protocol::{
     ApiVersion,
     bgp::{Asn, Liveness},
     cloud::{
-        InstanceDetails, Interface, PeerOptions, PeerSetId, State,
+        PeerOptions, PeerSetId, Provider, State,
         aws::{EndpointRow, PeerRow, Row, Server},
     },
     cluster::{
@@ -21,6 +21,7 @@ use serde_json::{Value, json};
 
 use crate::{
     expected::{self, Placement},
+    router,
     scenario::{SERVERS, Scenario, ZONES},
 };
 
@@ -54,27 +55,24 @@ impl Scenario {
             &json!({"metadata": {"labels": {"advertise": "true"}}, "spec": {"network": network}}),
         );
 
-        for (number, server) in SERVERS.into_iter().enumerate() {
-            self.world().ec2.import(Row::Server(
-                server.into(),
-                Server {
-                    asn: Asn(64512 + number as u32),
-                    persists_routes: false,
-                },
-            ));
-            for zone in 0..self.zones {
-                for _ in 0..self.rng().u8(1..=2) {
-                    self.add_endpoint(server, zone);
-                }
-            }
-        }
-        if self.rng().u8(0..4) == 0 {
-            self.add_endpoint_in(SERVERS[0], 0, "subnet-without-nodes");
+        if self.provider == Provider::Aws {
+            self.add_route_servers();
+        } else {
+            self.add_cloud_router();
         }
         for zone in 0..self.zones {
             for _ in 0..self.rng().u8(1..=2) {
                 self.add_router(zone);
             }
+        }
+        // More than one spoke holds.
+        if self.provider == Provider::Gcp && self.rng().u8(0..24) == 0 {
+            for _ in 0..7 {
+                self.add_router(0);
+            }
+        }
+        if self.provider != Provider::Aws && self.rng().u8(0..4) == 0 {
+            self.leave_the_work_of_a_predecessor();
         }
         for name in expected::WORKERS {
             self.add_worker(name);
@@ -93,6 +91,26 @@ impl Scenario {
             self.churn_vms();
         }
         self.after_external_change();
+    }
+
+    fn add_route_servers(&mut self) {
+        for (number, server) in SERVERS.into_iter().enumerate() {
+            self.world().ec2.import(Row::Server(
+                server.into(),
+                Server {
+                    asn: Asn(64512 + number as u32),
+                    persists_routes: false,
+                },
+            ));
+            for zone in 0..self.zones {
+                for _ in 0..self.rng().u8(1..=2) {
+                    self.add_endpoint(server, zone);
+                }
+            }
+        }
+        if self.rng().u8(0..4) == 0 {
+            self.add_endpoint_in(SERVERS[0], 0, "subnet-without-nodes");
+        }
     }
 
     /// Gives a namespace the label by which a network of the same name selects it.
@@ -140,15 +158,7 @@ impl Scenario {
     fn add_worker(&mut self, name: &str) {
         let (key, address) = (NODES.key(name), Ipv4Addr::new(10, 0, 0, self.next_serial()));
         let instance = expected::instance_of(&key);
-        let interface = Interface {
-            id: format!("eni-{name}").into(),
-            address: Some(address),
-            blocks_forwarding: true,
-            details: InstanceDetails::default(),
-        };
-        self.world()
-            .ec2
-            .import(Row::Instance(instance.clone(), interface));
+        self.add_instance(&instance, address, None);
         let node = Node {
             addresses: vec![address],
             instance: Some(instance),
@@ -175,18 +185,8 @@ impl Scenario {
             "{key} joins {} at {}",
             placement.zone, placement.address
         ));
-        let interface = Interface {
-            id: format!("eni-{serial}").into(),
-            address: Some(placement.address),
-            blocks_forwarding: true,
-            details: InstanceDetails {
-                subnet: Some(expected::subnet_of(placement.zone)),
-                ..InstanceDetails::default()
-            },
-        };
-        self.world()
-            .ec2
-            .import(Row::Instance(expected::instance_of(&key), interface));
+        let subnet = Some(expected::subnet_of(placement.zone));
+        self.add_instance(&expected::instance_of(&key), placement.address, subnet);
         self.harness.faults.placements.insert(
             key.clone(),
             Placement {
@@ -200,6 +200,8 @@ impl Scenario {
     /// Writes the Node with its true address and zone, which a fault may have removed.
     pub fn restore_node(&mut self, key: &ObjectKey) {
         let Placement { zone, address, .. } = self.harness.faults.placements[key];
+        let now = self.now();
+        self.harness.faults.cordons_changed.insert(key.clone(), now);
         let labels = [
             ("router".into(), "true".into()),
             (ZONE_LABEL.into(), zone.into()),
@@ -211,6 +213,7 @@ impl Scenario {
             addresses: vec![address],
             instance: Some(expected::instance_of(key)),
             not_ready: expected::is_dead(&self.harness.world, key),
+            boot: Some(now.to_string().into()),
             ..Node::default()
         };
         self.world()
@@ -221,6 +224,9 @@ impl Scenario {
     /// Adds a peer that the operator did not create. It may be deleted, stale, a duplicate or
     /// someone else's.
     pub fn add_external_peer(&mut self, may_be_foreign: bool) {
+        if self.provider != Provider::Aws {
+            return self.add_external_router_peer(may_be_foreign);
+        }
         let (api, serial) = (self.api, self.next_serial());
         let available = self
             .world()
@@ -274,8 +280,22 @@ impl Scenario {
         self.world().ec2.import(Row::Peer(row));
     }
 
+    fn add_external_router_peer(&mut self, is_initial: bool) {
+        let serial = self.next_serial();
+        let placements = self.harness.faults.placements.values();
+        let of_routers: Vec<_> = placements.map(|placement| placement.address).collect();
+        match self.rng().u8(0..6) {
+            0 | 1 => self.add_peers_with_our_name([10, 9, 9, serial].into(), &"sim/gone".into()),
+            2 if is_initial => {
+                let address = self.rng().choice(of_routers).unwrap();
+                self.add_foreign_peer(address)
+            }
+            _ => self.add_foreign_peer([10, 9, 8, serial].into()),
+        }
+    }
+
     /// The part of a spec that names the neighbors: these route servers, or manual peer groups if
-    /// there are none.
+    /// there are none. Azure and GCP have one router, whatever the servers are.
     pub fn platform(&self, servers: &[&str]) -> Value {
         let group = |(index, zone): (usize, &&str)| {
             json!({
@@ -286,14 +306,20 @@ impl Scenario {
         let groups: Option<Vec<_>> = servers
             .is_empty()
             .then(|| ZONES[..self.zones].iter().enumerate().map(group).collect());
-        let aws =
-            (!servers.is_empty()).then(|| json!({"region": "here-1", "routeServerIDs": servers}));
+        let (field, block) = match self.provider {
+            Provider::Aws => (
+                "aws",
+                json!({"region": "here-1", "routeServerIDs": servers}),
+            ),
+            provider => router::spec(provider),
+        };
+        let block = (!servers.is_empty()).then_some(block);
         let platform = (self.api == ApiVersion::V1beta1).then_some(if servers.is_empty() {
             "Manual"
         } else {
-            "AWS"
+            self.provider.label()
         });
-        json!({"platform": platform, "aws": aws, "bgp": {self.api.names().groups_field: groups}})
+        json!({"platform": platform, field: block, "bgp": {self.api.names().groups_field: groups}})
     }
 
     pub fn create_config(&mut self) {

@@ -1,10 +1,11 @@
-//! One seed's cluster and AWS region, and the phases of a simulation on them.
+//! One seed's cluster and cloud, and the phases of a simulation on them.
 
 use std::{fmt::Arguments, time::Duration};
 
 use fastrand::Rng;
 use peerkeeper_protocol::{
     ApiVersion, Time,
+    cloud::Provider,
     model::{
         ApiServer, Harness, World,
         rules::{merge::Release, session_states::POLL_INTERVAL},
@@ -24,6 +25,9 @@ const MAX_JOBS: u32 = 200_000;
 pub struct Scenario {
     pub harness: Harness<InvariantChecker>,
     pub api: ApiVersion,
+    pub provider: Provider,
+    /// How long the slowest write to Azure or GCP takes.
+    pub longest_operation: Duration,
     pub zones: usize,
     pub resync: Duration,
     /// Whether there are VMs and users' own networks.
@@ -37,7 +41,12 @@ pub struct Scenario {
 impl Scenario {
     pub fn new(seed: u64, tracing: bool) -> Self {
         let mut rng = Rng::with_seed(seed);
-        let api = ApiVersion::ALL[usize::from(seed % 2 == 1)];
+        let (api, provider) = match seed % 4 {
+            0 => (ApiVersion::V1alpha1, Provider::Aws),
+            1 => (ApiVersion::V1beta1, Provider::Aws),
+            2 => (ApiVersion::V1beta1, Provider::Azure),
+            _ => (ApiVersion::V1beta1, Provider::Gcp),
+        };
         let mut world = World {
             now: Time::from_millis(1_800_000_000_000),
             ..World::default()
@@ -65,9 +74,11 @@ impl Scenario {
         let mut scenario = Self {
             harness: Harness::new(world, settings, InvariantChecker::new(rng, api, tracing)),
             api,
+            provider,
+            longest_operation: Duration::ZERO,
             zones,
             resync,
-            has_vms: api == ApiVersion::V1beta1 && seed % 8 != 1,
+            has_vms: api == ApiVersion::V1beta1 && seed % 16 > 3,
             backup: None,
             orphaning_routings: Vec::new(),
             serial: 0,
@@ -185,8 +196,11 @@ impl Scenario {
         .unwrap();
         (faults.fault_rate, faults.max_lag_ms) = (0, 20);
         // Longer than a tick and the longest wait between two steps of a rollout.
-        let quiet =
-            self.resync + Duration::from_secs(200) + self.harness.world.openshift.session_poll;
+        let ticks = if self.provider == Provider::Aws { 1 } else { 6 };
+        let quiet = self.resync * ticks
+            + self.longest_operation * 2
+            + Duration::from_secs(200)
+            + self.harness.world.openshift.session_poll;
         let deadline = began + quiet * 30;
         self.run_until(|faults| (faults.last_write.max(began) + quiet).min(deadline))?;
         if self.now() >= deadline {

@@ -13,7 +13,7 @@ use peerkeeper_protocol::{
 };
 use serde_json::json;
 
-use crate::{expected, invariants::DisruptionBudget, scenario::Scenario};
+use crate::{expected, invariants::DisruptionBudget, router, scenario::Scenario};
 
 impl Scenario {
     fn run_for(&mut self, seconds: u64) -> Result<(), String> {
@@ -60,7 +60,7 @@ impl Scenario {
         match objects.find(|(_, object)| object.status.value()["phase"] == "Ready") {
             Some((key, _)) => Err(format!(
                 "{key} is Ready, though {} cannot be read",
-                feed.unwrap_or("EC2")
+                feed.unwrap_or("the cloud")
             )),
             None => Ok(()),
         }
@@ -70,7 +70,7 @@ impl Scenario {
     pub fn try_a_silent_asn(&mut self) -> Result<(), String> {
         let world = &self.harness.world;
         if !self.is_healthy_in_cloud()
-            || world.ec2.routes.is_empty()
+            || !expected::has_routes(world)
             || expected::routers(world).count() < 2
         {
             return Ok(());
@@ -90,7 +90,7 @@ impl Scenario {
         self.edit_config(&json!({"bgp": {"localASN": silent}}));
         for _ in 0..10 {
             self.run_for(60)?;
-            if self.world().ec2.routes.is_empty() {
+            if !expected::has_routes(self.world()) {
                 return Err("a rollout went on until no route was left".into());
             }
         }
@@ -205,7 +205,7 @@ impl Scenario {
         let alive = objects.filter(|(key, object)| !object.deleting && !host_routes::is_key(key));
         (
             alive.map(|(_, object)| object.uid.clone()).collect(),
-            world.ec2.live_peers().count(),
+            world.ec2.live_peers().count() + router::names(world).count(),
         )
     }
 }

@@ -8,7 +8,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::api::{Api, LogParams};
 use peerkeeper_actors::operator::list_values;
 use peerkeeper_protocol::{
-    cluster::{EVENTS, FRR_NAMESPACE, FRR_PODS, OPERATOR_PODS, WORKLOADS},
+    cluster::{EVENTS, FRR_NAMESPACE, FRR_PODS, OPERATOR_PODS, WORKLOADS, is_of_another_cloud},
     lease::LEASES,
     operator::inputs,
     redact,
@@ -42,6 +42,7 @@ pub(super) async fn collect(live: &Live, bundle: &mut Bundle) -> Result<()> {
     // Every pod of the cluster would be too much, and says too much.
     let sources = followed
         .filter(|source| source.kind != WORKLOADS.kind)
+        .filter(|source| !is_of_another_cloud(source, live.inspection.provider()))
         .chain([LEASES, EVENTS, OPERATOR_PODS]);
     let mut logs = Vec::new();
     for source in sources {

@@ -79,7 +79,7 @@ pub(super) fn run(flags: &ClusterFlags, journal: &JournalPath, file: &Path) -> R
         output::note(format_args!("not collected: {missing}"));
     }
     output::note(format_args!(
-        "Wrote {}. It has names, addresses and AWS IDs, and no secret.",
+        "Wrote {}. It has names, addresses and cloud IDs, and no secret.",
         file.display()
     ));
     Ok(())

@@ -154,7 +154,7 @@ fn session_rows(inspection: &Inspection, router: &RouterNode) -> Vec<SessionRow>
             drain: router.drain_state(),
         }
     };
-    // Without AWS no session is expected, and frr-k8s still knows the node's side of each session.
+    // Without a cloud no session is expected, and frr-k8s still knows the node's side of each session.
     let reported = inspection
         .cluster()
         .facts_of(SESSIONS.kind)

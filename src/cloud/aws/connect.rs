@@ -65,9 +65,9 @@ struct State {
 
 impl Connector {
     /// Does nothing until it is used. `namespace` is where the Secret would be.
-    pub(crate) fn new(kube: kube::Client, namespace: String) -> Self {
+    pub(crate) fn new(kube: kube::Client, namespace: &str) -> Self {
         Self {
-            secrets: kube::Api::namespaced(kube, &namespace),
+            secrets: kube::Api::namespaced(kube, namespace),
             state: Mutex::default(),
             uses_secret: AtomicBool::new(false),
             invalidated: AtomicBool::new(false),

@@ -22,20 +22,21 @@ use aws_runtime::env_config::file::{EnvConfigFileKind, EnvConfigFiles};
 use aws_sdk_ec2::config::SharedHttpClient;
 use aws_sdk_ec2::error::ErrorMetadata;
 use k8s_openapi::api::core::v1::Secret;
+use peerkeeper_protocol::cloud::aws::CREDENTIALS_SECRET;
 use sha2::{Digest, Sha256};
 use tokio::time::timeout;
 
-const SECRET_NAME: &str = "bgp-cloud-connector-aws-credentials";
+use crate::cloud::secret::{self, Values, one_safe_line};
+
 const DEADLINE: Duration = Duration::from_secs(5);
 const MISCONFIGURED: &str = "InvalidConfiguration";
-const MAX_DETAIL_CHARS: usize = 400;
 
 /// Why there are no credentials to sign with. It never holds a secret.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum CredentialError {
     #[error(
         "no AWS credentials are configured, and Secret {} does not exist",
-        SECRET_NAME
+        CREDENTIALS_SECRET
     )]
     Missing,
     /// A source is configured but fails. `code` is STS's, where STS answered.
@@ -97,28 +98,14 @@ pub(super) struct SecretContents {
 
 impl SecretContents {
     pub(super) async fn fetch(secrets: &kube::Api<Secret>) -> Result<Self, CredentialError> {
-        let cause = match timeout(DEADLINE, secrets.get_opt(SECRET_NAME)).await {
-            Ok(Ok(Some(secret))) => return Ok(Self::of(secret)),
-            Ok(Ok(None)) => return Err(CredentialError::Missing),
-            Ok(Err(kube::Error::Api(status))) => status.message,
-            // Its text can quote the Secret.
-            Ok(Err(kube::Error::SerdeError(_))) => "the API server's reply is malformed".to_owned(),
-            Ok(Err(error)) => error.to_string(),
-            Err(_) => "the API server did not answer in time".to_owned(),
-        };
-        Err(rejected(
-            "SecretUnreadable",
-            &format!("cannot read Secret {SECRET_NAME}: {cause}"),
-        ))
+        match secret::fetch(secrets, CREDENTIALS_SECRET).await {
+            Ok(values) => values.map(Self::of).ok_or(CredentialError::Missing),
+            Err(why) => Err(rejected("SecretUnreadable", &why)),
+        }
     }
 
-    fn of(secret: Secret) -> Self {
-        let data = secret.data.unwrap_or_default();
-        let text = |key: &str| {
-            data.get(key)
-                .map(|bytes| String::from_utf8_lossy(&bytes.0).trim().to_owned())
-                .unwrap_or_default()
-        };
+    fn of(mut values: Values) -> Self {
+        let mut text = |key: &str| values.remove(key).unwrap_or_default();
         Self {
             profile: text("credentials"),
             key_id: text("aws_access_key_id"),
@@ -136,7 +123,7 @@ impl SecretContents {
     }
 
     pub(super) async fn credentials(&self, config: &ProviderConfig) -> Attempt {
-        let origin = format!("Secret {SECRET_NAME}");
+        let origin = format!("Secret {CREDENTIALS_SECRET}");
         let misconfigured = |problem: &str| rejected(MISCONFIGURED, &format!("{origin} {problem}"));
         if self.profile.is_empty() {
             if self.key_id.is_empty() || self.secret_key.is_empty() {
@@ -258,22 +245,6 @@ fn rejected(code: &str, detail: &str) -> CredentialError {
     }
 }
 
-/// Drops control characters, and any JSON web token that a server has quoted back.
-fn one_safe_line(text: &str) -> String {
-    let words: Vec<&str> = text
-        .split(|c: char| c.is_whitespace() || c.is_control())
-        .filter(|word| !word.is_empty())
-        .map(|word| {
-            if word.contains("eyJ") {
-                "[token]"
-            } else {
-                word
-            }
-        })
-        .collect();
-    words.join(" ").chars().take(MAX_DETAIL_CHARS).collect()
-}
-
 #[cfg(test)]
 mod tests {
     use std::sync::{Arc, Mutex};
@@ -311,10 +282,10 @@ mod tests {
             .iter()
             .map(|&(key, value)| (key.to_owned(), ByteString(value.into())))
             .collect();
-        let contents = SecretContents::of(Secret {
+        let contents = SecretContents::of(secret::values(Secret {
             data: Some(data),
             ..Secret::default()
-        });
+        }));
         let connector = SharedHttpConnector::new(sts.clone());
         let http = http_client_fn(move |_, _| connector.clone());
         contents
@@ -422,7 +393,7 @@ mod tests {
             let (attempt, requests) = exchange(status, reply).await;
             let expected = CredentialError::Rejected {
                 code: code.to_owned(),
-                detail: format!("Secret {SECRET_NAME}: not [token]"),
+                detail: format!("Secret {CREDENTIALS_SECRET}: not [token]"),
             };
             assert_eq!(attempt.unwrap_err(), expected);
             assert_eq!(requests.len(), 1);

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use futures::future::join_all;
-use peerkeeper_actors::operator::Ec2Api;
 use peerkeeper_protocol::{
     api::CloudSpec,
     cloud::{

@@ -19,7 +19,6 @@ use aws_sdk_ec2::{
 };
 use connect::Connector;
 use credentials::CredentialError;
-use peerkeeper_actors::operator::Ec2Api;
 use peerkeeper_protocol::{
     cloud::{
         CloudError, CredentialSource, Failure, Written,
@@ -37,7 +36,7 @@ pub(crate) struct Ec2 {
 }
 
 impl Ec2 {
-    pub fn new(kube: kube::Client, namespace: String, tags: Vec<(String, String)>) -> Self {
+    pub fn new(kube: kube::Client, namespace: &str, tags: Vec<(String, String)>) -> Self {
         Self {
             connector: Connector::new(kube, namespace),
             tags,
@@ -117,10 +116,8 @@ impl Ec2 {
             .unwrap_or_else(|| CloudError::new(action, Failure::BAD_REPLY))
             .failure
     }
-}
 
-impl Ec2Api for Ec2 {
-    async fn read(
+    pub(super) async fn read(
         &self,
         region: &Region,
         query: &Query,
@@ -132,14 +129,14 @@ impl Ec2Api for Ec2 {
         .await
     }
 
-    async fn write(&self, region: &Region, write: &Write) -> Written {
+    pub(super) async fn write(&self, region: &Region, write: &Write) -> Written {
         self.call(region, write.action(), async |client| {
             write::send(&client, write, &self.tags, None).await
         })
         .await
     }
 
-    fn credentials(&self) -> CredentialSource {
+    pub(super) fn credentials(&self) -> CredentialSource {
         self.connector.source()
     }
 }

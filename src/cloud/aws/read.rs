@@ -319,6 +319,7 @@ fn instance(found: &types::Instance) -> Option<Row> {
                 Some(InstanceStateName::Stopped | InstanceStateName::Stopping)
             ),
             usable_addresses,
+            ..InstanceDetails::default()
         },
     };
     Some(Row::Instance(id, interface))

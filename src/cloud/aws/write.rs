@@ -6,7 +6,7 @@ use aws_sdk_ec2::{
     },
 };
 use peerkeeper_protocol::cloud::{
-    PeerId,
+    Receipt,
     aws::{OWNER_TAG, Write},
 };
 
@@ -18,7 +18,7 @@ pub(super) async fn send(
     write: &Write,
     extra_tags: &[(String, String)],
     dry_run: Option<bool>,
-) -> Result<Option<PeerId>, Failed> {
+) -> Result<Option<Receipt>, Failed> {
     macro_rules! once {
         ($call:expr) => {
             $call
@@ -58,7 +58,7 @@ pub(super) async fn send(
             return Ok(reply
                 .route_server_peer()
                 .and_then(|peer| peer.route_server_peer_id())
-                .map(Into::into));
+                .map(|id| Receipt::Created(id.into())));
         }
         Write::DeletePeer { peer, .. } => {
             once!(

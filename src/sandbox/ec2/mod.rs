@@ -246,7 +246,9 @@ impl Service {
                 let first_item = reply.body.split_inclusive("</item>").next();
                 reply.body.truncate(first_item.map_or(0, str::len));
             }
-            Some(Fault::RetryAfter(seconds)) => reply.retry_after = Some(seconds),
+            Some(Fault::RetryAfter(seconds)) => {
+                reply.headers.push(("retry-after", seconds.to_string()))
+            }
             Some(Fault::Error(_)) | None => {}
         }
         Box::pin(std::future::ready(Some(reply)))

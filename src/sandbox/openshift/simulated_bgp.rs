@@ -7,7 +7,7 @@ use peerkeeper_protocol::bgp::Asn;
 use peerkeeper_protocol::cluster::NodeName;
 use peerkeeper_protocol::model::rules::merge::MergedNeighbor;
 
-use crate::sandbox::bgp::{BfdState, BgpState, NodeReport, NodeSetup, SessionStatus, Speakers};
+use crate::sandbox::bgp::{NodeReport, NodeSetup, Speakers};
 use crate::sandbox::ec2::{Peer, PeerSession, Region, State};
 
 pub(in crate::sandbox) struct SimulatedBgp;
@@ -21,60 +21,26 @@ impl Speakers for SimulatedBgp {
         let mut reports = BTreeMap::new();
         let mut peer_sessions = BTreeMap::new();
         for (name, node) in nodes {
-            let sessions = connect(node, region, &mut peer_sessions);
-            reports.insert(
-                name.clone(),
-                NodeReport {
-                    loaded: node.config.clone(),
-                    reload_error: None,
-                    sessions,
-                },
-            );
+            let report = node.simulate(|address, asn, neighbor| {
+                match far_side(region, node, asn, address, neighbor) {
+                    FarSide::Elsewhere => true,
+                    FarSide::Refuses => false,
+                    FarSide::Accepts(peer) if peer.bfd && node.faults.bfd_is_blocked => false,
+                    FarSide::Accepts(peer) => {
+                        let session = PeerSession {
+                            bfd_up: peer.bfd,
+                            prefixes: neighbor.advertised.clone(),
+                        };
+                        peer_sessions.insert(peer.id.clone(), session);
+                        true
+                    }
+                }
+            });
+            reports.insert(name.clone(), report);
         }
         region.set_sessions(&peer_sessions);
         reports
     }
-}
-
-/// Returns the node's side of its sessions, and adds the route servers' side to `peer_sessions`.
-fn connect(
-    node: &NodeSetup,
-    region: &Region,
-    peer_sessions: &mut BTreeMap<String, PeerSession>,
-) -> BTreeMap<IpAddr, SessionStatus> {
-    let mut sessions = BTreeMap::new();
-    let Some(router) = node.config.default_router() else {
-        return sessions;
-    };
-    for (&address, neighbor) in &router.neighbors {
-        let reachable = !node.faults.dead && !node.faults.unreachable.contains(&address);
-        let up = reachable
-            && match far_side(region, node, router.asn, address, neighbor) {
-                FarSide::Elsewhere => true,
-                FarSide::Refuses => false,
-                FarSide::Accepts(peer) if peer.bfd && node.faults.bfd_is_blocked => false,
-                FarSide::Accepts(peer) => {
-                    let session = PeerSession {
-                        bfd_up: peer.bfd,
-                        prefixes: neighbor.advertised.clone(),
-                    };
-                    peer_sessions.insert(peer.id.clone(), session);
-                    true
-                }
-            };
-        let bgp = if up {
-            BgpState::Established
-        } else {
-            BgpState::Active
-        };
-        let bfd = match (neighbor.uses_bfd(), up) {
-            (false, _) => BfdState::NotConfigured,
-            (true, true) => BfdState::Up,
-            (true, false) => BfdState::Down,
-        };
-        sessions.insert(address, SessionStatus { bgp, bfd });
-    }
-    sessions
 }
 
 enum FarSide<'a> {

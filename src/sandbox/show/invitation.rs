@@ -4,6 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::Result;
+use peerkeeper_protocol::cloud::Provider;
 
 use super::screen;
 use crate::sandbox::lab::{CLIENT, VM_ADDRESS};
@@ -55,10 +56,14 @@ fn environment(world: &World, launch: &Launch) -> Result<String> {
         .var("no_proxy", "127.0.0.1")
         .env;
     variables.remove("HOME");
+    // It would keep every other program in that shell from trusting any other server.
+    if world.provider == Provider::Aws {
+        variables.remove("SSL_CERT_FILE");
+    }
 
     let mut lines = vec![
         "unset AWS_PROFILE AWS_SESSION_TOKEN AWS_ENDPOINT_URL_EC2 AWS_ENDPOINT_URL_STS".to_owned(),
-        "unset AWS_IGNORE_CONFIGURED_ENDPOINT_URLS".to_owned(),
+        "unset AWS_IGNORE_CONFIGURED_ENDPOINT_URLS AZURE_FEDERATED_TOKEN_FILE".to_owned(),
     ];
     lines.extend(
         variables

@@ -13,6 +13,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail};
 use peerkeeper_protocol::ApiVersion;
 use peerkeeper_protocol::bgp::Liveness;
+use peerkeeper_protocol::cloud::Provider;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::assets;
@@ -33,6 +34,7 @@ pub struct Options {
     /// Change things for this long while measuring the operator, then clean up and exit.
     pub churn: Option<Duration>,
     pub api: ApiVersion,
+    pub provider: Provider,
 }
 
 impl Options {
@@ -70,10 +72,11 @@ async fn show(options: Options) -> Result<()> {
     };
     // A fetch says so on standard error, where a spinner would garble it.
     let assets = assets::locate().await?;
-    screen::line("A cluster and an AWS account on loopback");
+    let cloud = options.provider.label();
+    screen::line(&format!("A cluster and a simulated {cloud} on loopback"));
     let starting = ControlPlane::start_from(&assets);
     let plane = screen::step("a real etcd and kube-apiserver", starting).await?;
-    let (world, lab) = build_world(plane, options.api, system).await?;
+    let (world, lab) = build_world(plane, options, system).await?;
 
     let kubeconfig = world.plane.kubeconfig_for("peerkeeper");
     let launch = Launch::new(&world, &binary, "peerkeeper", &kubeconfig)?;
@@ -95,20 +98,28 @@ async fn show(options: Options) -> Result<()> {
 
 async fn build_world(
     plane: ControlPlane,
-    api: ApiVersion,
+    Options { api, provider, .. }: Options,
     system: Option<System>,
 ) -> Result<(World, Option<Arc<Lab>>)> {
-    const SIMULATED: &str =
-        "simulated EC2, OVN and frr-k8s: 3 zones, each with 2 endpoints and a router node";
+    let simulated = match provider {
+        Provider::Aws => {
+            "simulated EC2, OVN and frr-k8s: 3 zones, each with 2 endpoints and a router node"
+        }
+        Provider::Azure => "simulated Azure, OVN and frr-k8s: a Route Server and 3 router nodes",
+        Provider::Gcp => "simulated GCP, OVN and frr-k8s: a Cloud Router and 3 router nodes",
+    };
     let Some(system) = system else {
-        return Ok((screen::step(SIMULATED, World::on(plane, api)).await?, None));
+        return Ok((
+            screen::step(simulated, World::on(plane, api, provider)).await?,
+            None,
+        ));
     };
     let lab = screen::step(
         "real FRR and forwarding, in network namespaces",
         Lab::start(system),
     )
     .await?;
-    let world = screen::step(SIMULATED, World::with_packets(plane, api, Arc::clone(&lab))).await?;
+    let world = screen::step(simulated, World::with_packets(plane, api, Arc::clone(&lab))).await?;
     Ok((world, Some(lab)))
 }
 
@@ -181,16 +192,19 @@ async fn bring_up(world: &World, operator: &mut Operator, liveness: Liveness) ->
     operator.process.ensure_running()?;
     world.apply_example_with(liveness).await?;
 
+    let (objects, peers) = match world.provider {
+        Provider::Aws => (
+            "3 FRRConfigurations, one for each zone",
+            "6 route server peers",
+        ),
+        Provider::Azure => ("one FRRConfiguration", "3 peerings, written one at a time"),
+        Provider::Gcp => ("one FRRConfiguration", "a spoke, 6 router peers"),
+    };
+    let peers = format!("{peers}, and forwarding on 3 nodes");
     for (kind, achieved) in [
         ("FRRNamespaceReady", "FRR is enabled and running"),
-        (
-            "FRRConfigurationApplied",
-            "3 FRRConfigurations, one for each zone",
-        ),
-        (
-            names.reconciled,
-            "6 route server peers, and forwarding on 3 nodes",
-        ),
+        ("FRRConfigurationApplied", objects),
+        (names.reconciled, &peers),
         ("BGPSessionsEstablished", "6 BGP sessions are up"),
     ] {
         let what = format!("{kind} is True");
@@ -199,6 +213,11 @@ async fn bring_up(world: &World, operator: &mut Operator, liveness: Liveness) ->
         });
         screen::step(achieved, holds).await?;
     }
-    let achieved = format!("Ready: the VPC routes {SUBNET} to the network {NETWORK}");
+    let network = if world.provider == Provider::Azure {
+        "VNet"
+    } else {
+        "VPC"
+    };
+    let achieved = format!("Ready: the {network} routes {SUBNET} to the network {NETWORK}");
     screen::step(&achieved, world.await_ready()).await
 }

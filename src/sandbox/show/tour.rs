@@ -1,6 +1,7 @@
 //! `--once`: two things go wrong, and the operator mends them and explains itself.
 
 use anyhow::{Context, Result};
+use peerkeeper_protocol::cloud::Provider;
 
 use super::screen;
 use crate::count;
@@ -21,11 +22,15 @@ pub(super) async fn run(world: &World, launch: &Launch) -> Result<()> {
 
     screen::heading("Deleting a peer behind the operator's back");
     let meter = Meter::start(world);
-    let victim = world.ec2.with(|region| region.delete_peer_at(&newcomer));
+    let victim = if world.provider == Provider::Aws {
+        let peer = world.ec2.with(|region| region.delete_peer_at(&newcomer));
+        peer.map(|peer| peer.id)
+    } else {
+        let peer = world.routers.delete_peer_at(newcomer.parse()?);
+        peer.map(|name| name.to_string())
+    };
     let victim = victim.context("the new node has no peer")?;
-    meter
-        .await_repair(&format!("{} is replaced", victim.id))
-        .await?;
+    meter.await_repair(&format!("{victim} is replaced")).await?;
 
     quote(launch, &["status"]).await?;
     // The journal is written in batches.
@@ -34,7 +39,7 @@ pub(super) async fn run(world: &World, launch: &Launch) -> Result<()> {
         launch
             .run(&history)
             .await
-            .is_ok_and(|told| told.stdout.contains(&victim.id))
+            .is_ok_and(|told| told.stdout.contains(&victim))
     })
     .await?;
     quote(launch, &history).await
@@ -47,11 +52,12 @@ async fn quote(launch: &Launch, arguments: &[&str]) -> Result<()> {
     Ok(())
 }
 
-/// Counts what the operator asks of the API server and of EC2 from now on.
+/// Counts what the operator asks of the API server and of the cloud from now on.
 struct Meter<'a> {
     world: &'a World,
     requests: usize,
-    calls: usize,
+    ec2_calls: usize,
+    rest_calls: usize,
 }
 
 impl<'a> Meter<'a> {
@@ -59,7 +65,8 @@ impl<'a> Meter<'a> {
         Self {
             world,
             requests: world.plane.requests().len(),
-            calls: world.ec2.mark(),
+            ec2_calls: world.ec2.mark(),
+            rest_calls: world.routers.mark(),
         }
     }
 
@@ -75,13 +82,18 @@ impl<'a> Meter<'a> {
                 sent.is_write() && !["leases", "configmaps"].contains(&sent.resource.as_str())
             })
             .count();
-        let calls = world.ec2.calls_since(self.calls);
-        let ec2_writes = calls.iter().filter(|call| call.is_write()).count();
+        let ec2_calls = world.ec2.calls_since(self.ec2_calls).into_iter();
+        let rest_calls = world.routers.calls_since(self.rest_calls).into_iter();
+        let (writes, reads): (Vec<bool>, Vec<bool>) = ec2_calls
+            .map(|call| call.is_write())
+            .chain(rest_calls.map(|call| call.action.is_write()))
+            .partition(|is_write| *is_write);
+        let cloud = world.provider.service();
         screen::line(&format!(
             "    cost: {}, {} and {}",
             count(api_writes, "API write"),
-            count(ec2_writes, "EC2 write"),
-            count(calls.len() - ec2_writes, "EC2 read"),
+            count(writes.len(), &format!("{cloud} write")),
+            count(reads.len(), &format!("{cloud} read")),
         ));
         Ok(())
     }
@@ -90,6 +102,6 @@ impl<'a> Meter<'a> {
 pub(super) async fn repaired(world: &World) -> Result<()> {
     until("every router is peered again", async || world.is_peered()).await?;
     // Until the operator has looked, a Ready status may be the one from before.
-    world.ec2.await_listings(1).await?;
+    world.await_listings(1).await?;
     world.await_ready().await
 }

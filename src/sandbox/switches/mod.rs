@@ -1,21 +1,20 @@
 //! The practice switches: faults that a user turns on and off in a sandbox that stays up.
 
+mod action;
 mod remote;
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use anyhow::{Context, Result, bail, ensure};
-use clap::builder::{PossibleValuesParser, TypedValueParser};
 use peerkeeper_protocol::api::NetworkName;
 use peerkeeper_protocol::cluster::NodeName;
 use serde::{Deserialize, Serialize};
-use strum::VariantNames;
 
+use action::Action;
 pub(super) use remote::{ADDRESS_VARIABLE, Listener};
 pub use remote::{entrance, flip};
 
-use super::ec2::Action;
 use super::json::name_of;
 use super::paths::NODES;
 use super::world::World;
@@ -38,14 +37,14 @@ pub enum Switch {
         /// The neighbor's address [default: all of the node's neighbors]
         neighbor: Option<IpAddr>,
     },
-    /// Have IAM refuse an EC2 action
+    /// Have the cloud refuse an action
     Deny {
-        #[arg(value_parser = action_parser())]
+        #[arg(value_parser = Action::parser())]
         action: Action,
     },
     /// Undo deny
     Allow {
-        #[arg(value_parser = action_parser())]
+        #[arg(value_parser = Action::parser())]
         action: Action,
     },
     /// Start a pod on a network, which then cannot be deleted
@@ -56,10 +55,6 @@ pub enum Switch {
         #[arg(long)]
         node: Option<NodeName>,
     },
-}
-
-fn action_parser() -> impl TypedValueParser<Value = Action> {
-    PossibleValuesParser::new(Action::VARIANTS).try_map(|name| name.parse::<Action>())
 }
 
 impl Switch {
@@ -116,18 +111,13 @@ impl Switch {
                 Ok(format!("{node} can reach {} again.", list(&restored)))
             }
             Self::Deny { action } => {
-                world
-                    .ec2
-                    .with(|region| region.denied_actions.insert(action));
+                let name = action.set_denied(world, true)?;
                 Ok(format!(
-                    "ec2:{action} is denied. To undo: peerkeeper sandbox allow {action}"
+                    "{name} is denied. To undo: peerkeeper sandbox allow {action}"
                 ))
             }
             Self::Allow { action } => {
-                world
-                    .ec2
-                    .with(|region| region.denied_actions.remove(&action));
-                Ok(format!("ec2:{action} is allowed."))
+                Ok(format!("{} is allowed.", action.set_denied(world, false)?))
             }
             Self::AddPod { network, node } => {
                 let node = find_node(world, node).await?;

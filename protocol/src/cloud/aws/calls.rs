@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{ids::VpcId, topology::Server};
 use crate::cloud::{
+    Purpose,
     ids::{
         InstanceId, InterfaceId, PeerId, PeerSetId, RouteServerId, RouteTableId, SubnetId, Zone,
     },
@@ -45,6 +46,25 @@ pub enum Action {
 }
 
 impl Action {
+    pub(in crate::cloud) fn purpose(self) -> Purpose {
+        match self {
+            Self::DescribeInstances | Self::ModifyNetworkInterfaceAttribute => {
+                Purpose::NodeForwarding
+            }
+            Self::DescribeRouteServerPeers
+            | Self::CreateRouteServerPeer
+            | Self::DeleteRouteServerPeer
+            | Self::CreateTags => Purpose::Peer,
+            Self::DescribeRouteServers
+            | Self::DescribeRouteServerEndpoints
+            | Self::DescribeSubnets
+            | Self::DescribeVpcs
+            | Self::GetRouteServerRoutingDatabase
+            | Self::GetRouteServerPropagations
+            | Self::GetRouteServerAssociations => Purpose::Discover,
+        }
+    }
+
     pub fn is_write(self) -> bool {
         matches!(
             self,
@@ -213,6 +233,23 @@ impl Write {
             Self::DeletePeer { .. } => "PeerDeleted",
             Self::TagPeer { .. } => "PeerAdopted",
             Self::DisableSourceDestCheck { .. } => "SourceDestCheckDisabled",
+        }
+    }
+
+    pub(in crate::cloud) fn step(&self) -> (&'static str, String) {
+        match self {
+            Self::CreatePeer {
+                endpoint, address, ..
+            } => ("create-peer", format!("{endpoint}/{address}")),
+            Self::DeletePeer {
+                endpoint, address, ..
+            } => ("delete-peer", format!("{endpoint}/{address}")),
+            Self::TagPeer {
+                endpoint, address, ..
+            } => ("tag-peer", format!("{endpoint}/{address}")),
+            Self::DisableSourceDestCheck { interface, .. } => {
+                ("disable-source-dest-check", interface.to_string())
+            }
         }
     }
 

@@ -10,8 +10,7 @@ mod topology;
 use std::time::Duration;
 
 pub use calls::*;
-pub(super) use credentials::credentials_provider_spec;
-pub use credentials::{CREDENTIALS_REQUEST, CREDENTIALS_SECRET};
+pub use credentials::{CREDENTIALS_REQUEST, CREDENTIALS_SECRET, credentials_request};
 pub(super) use errors::{failure_kind, remedy, remedy_for_user};
 pub use ids::{Region, VpcId};
 pub use survey::Survey;
@@ -20,6 +19,7 @@ pub use topology::{Endpoint, Server, Topology};
 use super::{
     ids::InstanceId,
     peer_set::{Capabilities, SessionSource},
+    route::ROUTES_PER_SERVER,
 };
 
 /// The key of the tag that says who owns a peer.
@@ -31,6 +31,16 @@ pub const LISTING_LAG: Duration = Duration::from_secs(15);
 pub(super) const CAPABILITIES: Capabilities = Capabilities {
     zonal: true,
     sessions: SessionSource::PeerListing,
+    has_bfd: true,
+    needs_direct_link: false,
+    lists_late: true,
+    forwards_at_once: true,
+    keeps_peers_without_forwarding: false,
+    peer_per_address: false,
+    uses_all_paths: false,
+    reads_instances_slowly: false,
+    reads_routes_slowly: false,
+    routes: ROUTES_PER_SERVER,
     peers_per_set: 20,
     peers_per_prefix: 32,
 };

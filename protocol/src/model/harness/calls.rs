@@ -1,4 +1,4 @@
-//! Calls to the API server and the cloud. [`Faults`] decides the outcome of each one.
+//! Calls to the API server and EC2. [`Faults`] decides the outcome of each one.
 
 use std::time::Duration;
 
@@ -10,7 +10,7 @@ use crate::{
     operator::{CloudWrite, Event, messages::Reader},
 };
 
-const CALL_DEADLINE: Duration = Duration::from_secs(10);
+pub(super) const CALL_DEADLINE: Duration = Duration::from_secs(10);
 
 impl<F: Faults> Harness<F> {
     pub(super) fn api_call(&mut self, key: ObjectKey, request: &Request) {
@@ -63,8 +63,10 @@ impl<F: Faults> Harness<F> {
     }
 
     pub(super) fn cloud_write(&mut self, order: CloudWrite) {
+        let Write::Aws(write) = &order.write else {
+            return;
+        };
         let outcome = self.faults.cloud_write(&mut self.world, &order);
-        let Write::Aws(write) = &order.write;
         let answer = outcome
             .takes_effect()
             .then(|| self.world.ec2.write(write, self.world.now));
@@ -87,7 +89,7 @@ impl<F: Faults> Harness<F> {
             }
             _ => (Duration::ZERO, error(Failure::UNREACHABLE, true)),
         };
-        let job = Job::Deliver(Event::written(order.write, result));
+        let job = Job::Deliver(Event::written(order, result));
         self.schedule_after(DelayKind::Call, wait, job);
     }
 

@@ -2,10 +2,12 @@
 //! executes their commands and makes no decisions.
 //!
 //! Everything that happens is a `Job` in one queue, ordered by time. This file has the queue and
-//! steps the machines, `feeds` does list and watch, and `calls` does API server and cloud calls.
+//! steps the machines, `feeds` does list and watch, `calls` does calls to the API server and
+//! EC2, and `rest` those to the other clouds.
 
 mod calls;
 mod feeds;
+mod rest;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -16,7 +18,11 @@ use self::feeds::{FeedState, ListResponse};
 use super::{Change, DelayKind, Faults, World, machines::Machines, openshift::ReconcileResult};
 use crate::{
     Time,
-    cloud::aws::{Intent, Survey},
+    cloud::{
+        Location, Write,
+        aws::{Intent, Survey},
+        rest::{Gate, survey_azure, survey_gcp},
+    },
     object::{Kind, News, ObjectKey, Owner, OwnerCommand, OwnerEvent, Reply, Request},
     operator::{Actor, Address, CloudWrite, Command, Event, Settings, inputs, messages::Reader},
     runtime::{Pool, PoolEvent},
@@ -38,11 +44,13 @@ enum Job {
     CloudWrite(CloudWrite),
     Deliver(Event),
     Survey(Box<Survey>),
+    /// The next round of calls to Azure or GCP.
+    Rest(Box<rest::Round>),
     /// A list request. The three feed jobs carry the feed's index and its epoch when queued.
     List(usize, u64),
     ListResponse(usize, u64, ListResponse),
     WatchEvent(usize, u64, Change),
-    /// Runs OpenShift's controllers and EC2's state transitions.
+    /// Runs OpenShift's controllers and the clouds' state transitions.
     Reconcile,
 }
 
@@ -51,7 +59,7 @@ pub struct Harness<F> {
     pub faults: F,
     /// The unresolved intents, which the live operator keeps in its journal.
     pub intents: BTreeSet<Intent>,
-    /// Stops OpenShift's controllers and EC2's state transitions.
+    /// Stops OpenShift's controllers and the clouds' state transitions.
     pub controllers_paused: bool,
     settings: Settings,
     /// Keyed by due time and then by sequence number, so that ties run in the order queued.
@@ -59,6 +67,7 @@ pub struct Harness<F> {
     sequence: u64,
     next_reconcile: Option<Time>,
     feeds: Vec<FeedState>,
+    gate: Gate,
     owners: Machines<Owner>,
     pools: Machines<Pool>,
     actors: Machines<Actor>,
@@ -77,6 +86,7 @@ impl<F: Faults> Harness<F> {
             sequence: 0,
             next_reconcile: None,
             feeds: Vec::new(),
+            gate: Gate::default(),
             owners: Machines(BTreeMap::new()),
             pools: Machines(BTreeMap::new()),
             actors: Machines(BTreeMap::new()),
@@ -101,11 +111,13 @@ impl<F: Faults> Harness<F> {
         (self.owners.0, self.pools.0, self.actors.0) = Default::default();
         self.feeds.clear();
         for job in std::mem::take(&mut self.queue).into_values() {
-            if matches!(job, Job::ApiCall(..) | Job::CloudWrite(_)) {
+            let is_a_write = matches!(&job, Job::Rest(round) if round.is_a_write());
+            if is_a_write || matches!(job, Job::ApiCall(..) | Job::CloudWrite(_)) {
                 self.run(job);
             }
         }
         self.queue.clear();
+        self.gate = Gate::default();
         self.next_reconcile = None;
         self.notify_controllers();
     }
@@ -225,6 +237,7 @@ impl<F: Faults> Harness<F> {
             Job::CloudWrite(order) => self.cloud_write(order),
             Job::Deliver(event) => self.send_to_actor(event),
             Job::Survey(survey) => self.continue_survey(survey),
+            Job::Rest(round) => self.continue_exchange(*round),
             // The watch broke after this job was queued, so the job is lost.
             Job::List(index, epoch)
             | Job::ListResponse(index, epoch, _)
@@ -244,17 +257,18 @@ impl<F: Faults> Harness<F> {
             now,
             api,
             ec2,
+            rest,
             openshift,
         } = &mut self.world;
-        let next_transition = ec2.settle(*now);
+        let next_transitions = [ec2.settle(*now), rest.settle(*now)];
         let ReconcileResult {
             installed,
             next_poll,
-        } = openshift.reconcile(api, ec2, *now);
+        } = openshift.reconcile(api, ec2, rest, *now);
         self.next_reconcile = None;
         self.break_watches(|kind| installed.contains(&kind), Duration::ZERO);
         self.send_watch_events();
-        for next in next_transition.into_iter().chain(next_poll) {
+        for next in next_transitions.into_iter().flatten().chain(next_poll) {
             self.schedule_reconcile(next);
         }
     }
@@ -319,9 +333,16 @@ impl<F: Faults> Harness<F> {
                 self.schedule_after(DelayKind::Call, Duration::ZERO, Job::LiveRead(reader, key))
             }
             Command::Tell(event) => self.send_to_actor(event),
-            Command::Survey(plan) => {
-                let job = Job::Survey(Survey::new(plan).into());
-                self.schedule_after(DelayKind::Call, Duration::ZERO, job);
+            Command::Survey(plan) => match plan.location.clone() {
+                Location::Aws(region) => {
+                    let job = Job::Survey(Survey::new(region, plan).into());
+                    self.schedule_after(DelayKind::Call, Duration::ZERO, job);
+                }
+                Location::Azure(at) => self.begin_rest_survey(survey_azure(at, plan)),
+                Location::Gcp(at) => self.begin_rest_survey(survey_gcp(at, plan)),
+            },
+            Command::Write(order) if !matches!(order.write, Write::Aws(_)) => {
+                self.begin_rest_write(order)
             }
             Command::Write(order) => {
                 self.intents.extend(order.intent());

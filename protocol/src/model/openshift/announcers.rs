@@ -7,15 +7,20 @@ use ipnet::IpNet;
 use super::{OpenShift, labelled_nodes};
 use crate::{
     cluster::{ADVERTISEMENTS, NodeName},
-    model::{ApiServer, Ec2, rules::frr_spec::FrrSpec},
+    model::{ApiServer, Ec2, rest::RestClouds, rules::frr_spec::FrrSpec},
 };
 
 /// A prefix that no node announces is left out.
 pub type Announcers = BTreeMap<IpNet, BTreeSet<NodeName>>;
 
 impl OpenShift {
-    pub(in crate::model) fn announcers(&mut self, api: &ApiServer, ec2: &Ec2) -> Announcers {
-        let (copies, sessions) = (self.eventual_copies(api), self.sessions(api, ec2));
+    pub(in crate::model) fn announcers(
+        &mut self,
+        api: &ApiServer,
+        ec2: &Ec2,
+        rest: &RestClouds,
+    ) -> Announcers {
+        let (copies, sessions) = (self.eventual_copies(api), self.sessions(api, ec2, rest));
         let mut announcers = Announcers::new();
         for node in labelled_nodes(api) {
             let is_up =

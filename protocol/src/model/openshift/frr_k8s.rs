@@ -20,6 +20,7 @@ use crate::{
     },
     model::{
         ApiServer, Ec2,
+        rest::RestClouds,
         rules::{
             LabelledNode,
             frr_spec::FrrSpec,
@@ -76,7 +77,12 @@ impl OpenShift {
     }
 
     /// The sessions that will exist once OVN has updated its copies from their sources.
-    pub(in crate::model) fn sessions(&mut self, api: &ApiServer, ec2: &Ec2) -> Sessions {
+    pub(in crate::model) fn sessions(
+        &mut self,
+        api: &ApiServer,
+        ec2: &Ec2,
+        rest: &RestClouds,
+    ) -> Sessions {
         let mut effective = self.configurations(api);
         effective.retain(|found| {
             found
@@ -93,18 +99,19 @@ impl OpenShift {
             );
             let previous = self.daemons.get(&node.name).map(|daemon| &daemon.running);
             if let Some(config) = merged.as_ref().ok().or(previous) {
-                sessions.extend(self.sessions_of(api, ec2, &node.name, config));
+                sessions.extend(self.sessions_of(api, ec2, rest, &node.name, config));
             }
         }
         sessions
     }
 
-    /// Reloads each node, and updates EC2 and the BGPSessionStates. Returns when a stale
+    /// Reloads each node, and updates the clouds and the BGPSessionStates. Returns when a stale
     /// BGPSessionState will next be refreshed.
     pub(super) fn run_frr_k8s(
         &mut self,
         api: &mut ApiServer,
         ec2: &mut Ec2,
+        rest: &mut RestClouds,
         nodes: &[LabelledNode],
         now: Time,
     ) -> Option<Time> {
@@ -116,7 +123,7 @@ impl OpenShift {
             let Some(router) = daemon.running.default_router() else {
                 continue;
             };
-            for ((node, address), up) in self.sessions_of(api, ec2, node, &daemon.running) {
+            for ((node, address), up) in self.sessions_of(api, ec2, rest, node, &daemon.running) {
                 if let Some(Some(peer)) = &up {
                     let prefixes = if self.silent_asns.contains(&router.asn) {
                         &nothing
@@ -129,6 +136,7 @@ impl OpenShift {
             }
         }
         update_ec2_routes(ec2, &announced);
+        rest.learn(&announced);
         self.publish_running_configs(api);
         self.publish_session_states(api, &sessions, now)
     }
@@ -162,6 +170,7 @@ impl OpenShift {
         &self,
         api: &ApiServer,
         ec2: &Ec2,
+        rest: &RestClouds,
         node: &NodeName,
         config: &NodeConfig,
     ) -> Sessions {
@@ -174,7 +183,11 @@ impl OpenShift {
         let session = |(address, neighbor): (&IpAddr, &MergedNeighbor)| {
             let session = (node.clone(), *address);
             let may_use_bfd = neighbor.uses_bfd() || !self.peers_insist_on_bfd;
-            let up = accepting_peer(ec2, *address, facts, router.asn, may_use_bfd).filter(|_| {
+            let accepted = match rest.accepting_peer(*address, &facts.addresses, config) {
+                Some(peer) => peer.map(Some),
+                None => accepting_peer(ec2, *address, facts, router.asn, may_use_bfd),
+            };
+            let up = accepted.filter(|_| {
                 !self.broken_sessions.contains(&session) && !self.dead_nodes.contains(node)
             });
             (session, up)

@@ -16,15 +16,17 @@ pub use frr_k8s::Sessions;
 
 use super::{
     ApiServer, Ec2,
+    rest::RestClouds,
     rules::{LabelledNode, advertisement::Configuration, frr_spec::FrrSpec, merge::Release},
 };
 use crate::{
     Time,
     api::CONFIG_NAME,
     bgp::Asn,
+    cloud::InstanceId,
     cluster::{
         ADVERTISEMENTS, CUDNS, FRR_CONFIGURATIONS, FRR_PODS, Fact, NETWORK, NODE_STATES, NODES,
-        NodeName, SESSIONS,
+        Node, NodeName, SESSIONS,
         ovn::{Network, NetworkOperator, Verdict, advertisement_verdict},
     },
     object::{Object, ObjectKey},
@@ -88,6 +90,7 @@ impl OpenShift {
         &mut self,
         api: &mut ApiServer,
         ec2: &mut Ec2,
+        rest: &mut RestClouds,
         now: Time,
     ) -> ReconcileResult {
         let installed = if self.skips_install {
@@ -95,9 +98,12 @@ impl OpenShift {
         } else {
             install_frr(api)
         };
+        for instance in std::mem::take(&mut rest.gcp.rebooted) {
+            report_boot(api, &instance, now);
+        }
         let nodes = labelled_nodes(api);
         self.run_ovn(api, &nodes, now);
-        let next_poll = self.run_frr_k8s(api, ec2, &nodes, now);
+        let next_poll = self.run_frr_k8s(api, ec2, rest, &nodes, now);
         ReconcileResult {
             installed,
             next_poll,
@@ -106,8 +112,8 @@ impl OpenShift {
 
     /// Records what fails in a live cluster despite a correct configuration, so that it keeps
     /// failing in the model.
-    pub(super) fn copy_live_failures(&mut self, api: &ApiServer, ec2: &Ec2) {
-        for (session, up) in self.sessions(api, ec2) {
+    pub(super) fn copy_live_failures(&mut self, api: &ApiServer, ec2: &Ec2, rest: &RestClouds) {
+        for (session, up) in self.sessions(api, ec2, rest) {
             let reported_down = |(_, fact): (_, &Fact)| match fact {
                 Fact::Session(seen) => {
                     (&seen.node, seen.peer) == (&session.0, session.1) && !seen.established
@@ -115,8 +121,15 @@ impl OpenShift {
                 _ => false,
             };
             let down = match up {
-                Some(Some(peer)) => ec2.peers.get(&peer).is_some_and(|peer| !peer.row.bgp_up),
-                Some(None) => api.facts_of(SESSIONS.kind).any(reported_down),
+                Some(Some(peer)) if !rest.azure.peerings.contains_key(&peer) => {
+                    ec2.peers.get(&peer).is_some_and(|peer| !peer.row.bgp_up)
+                        || rest
+                            .gcp
+                            .peers
+                            .iter()
+                            .any(|found| found.name == peer && found.learned.is_none())
+                }
+                Some(_) => api.facts_of(SESSIONS.kind).any(reported_down),
                 None => false,
             };
             self.broken_sessions.extend(down.then_some(session));
@@ -159,6 +172,20 @@ impl OpenShift {
             configurations.extend(decoded.clone());
         }
         configurations
+    }
+}
+
+/// What the kubelet does after its instance has been restarted.
+fn report_boot(api: &mut ApiServer, instance: &InstanceId, now: Time) {
+    let rebooted = api.facts_of(NODES.kind).find_map(|(key, fact)| match fact {
+        Fact::Node(node) if node.instance.as_ref() == Some(instance) => {
+            Some((key.clone(), Node::clone(node)))
+        }
+        _ => None,
+    });
+    if let Some((key, node)) = rebooted {
+        let boot = Some(now.to_string().into());
+        api.set_fact(&key, Some(Fact::Node(Arc::new(Node { boot, ..node }))));
     }
 }
 

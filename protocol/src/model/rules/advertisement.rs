@@ -223,7 +223,7 @@ impl Advertisement<'_> {
             spec: FrrSpec {
                 node_selector,
                 bgp,
-                raw: None,
+                raw: source.spec.raw.clone(),
             },
         })
     }

@@ -1,7 +1,5 @@
-//! The machines that only AWS needs.
+//! The writer of AWS's peers.
 
 mod endpoint;
-mod throttle;
 
 pub use endpoint::Endpoint;
-pub use throttle::Throttle;

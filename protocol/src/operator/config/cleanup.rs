@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 
 use serde_json::json;
+use strum::IntoEnumIterator;
 
 use super::{observed::Observed, owners::owner_references};
 use crate::{
-    cluster::{CREDENTIALS_REQUESTS, FRR_CONFIGURATIONS, Metadata},
+    cloud::Provider,
+    cluster::{FRR_CONFIGURATIONS, Metadata, credentials_requests},
     object::{ObjectKey, Shape, Wish},
     operator::resource::Lifecycle,
 };
@@ -29,8 +31,7 @@ pub(super) fn delete_frr_objects(observed: &Observed) -> Cleanup {
 
 /// The garbage collector would leave it, since it has a second owner.
 pub(super) fn delete_credentials_request(observed: &Observed) -> Cleanup {
-    let keys = observed.ledger.keys(CREDENTIALS_REQUESTS.kind);
-    clean_up(observed, keys, |key| {
+    clean_up(observed, credentials_request_keys(observed), |key| {
         let object = observed.ledger.get(key)?;
         let is_ours = Metadata::of(object).is_managed_by(observed.names().manager);
         // Its own finalizer is the cloud credential operator's business.
@@ -43,7 +44,7 @@ pub(super) fn remove_owner_references(observed: &Observed, lifecycle: &Lifecycle
     let ledger = observed.ledger;
     let keys = ledger
         .keys(FRR_CONFIGURATIONS.kind)
-        .chain(ledger.keys(CREDENTIALS_REQUESTS.kind));
+        .chain(credentials_request_keys(observed));
     clean_up(observed, keys, |key| {
         let object = ledger.get(key)?;
         let owners = Metadata::of(object).owner_references;
@@ -61,6 +62,10 @@ pub(super) fn remove_owner_references(observed: &Observed, lifecycle: &Lifecycle
         let patch = json!({"metadata": {"ownerReferences": remaining}});
         Some(Wish::about(&object.uid).shaped(Shape::amend(&patch)))
     })
+}
+
+fn credentials_request_keys<'a>(observed: &Observed<'a>) -> impl Iterator<Item = &'a ObjectKey> {
+    Provider::iter().flat_map(|provider| observed.ledger.keys(credentials_requests(provider).kind))
 }
 
 fn clean_up<'a>(

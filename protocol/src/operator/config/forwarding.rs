@@ -83,6 +83,9 @@ fn state(node: &RouterNode, is_left_out: bool) -> Option<Result<(), NotForwardin
     }
     Some(match node.forwarding.as_ref()? {
         state if state.forwards() => Ok(()),
+        ForwardingState::Failed(failure) if !failure.action.is_write() && !failure.is_denied() => {
+            return None;
+        }
         _ if is_left_out => Err(NotForwarding::NotSelected),
         ForwardingState::Failed(failure) => Err(NotForwarding::Failed(failure.clone())),
         ForwardingState::Disabled

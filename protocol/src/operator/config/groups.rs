@@ -1,6 +1,9 @@
 //! Step 4: which FRRConfigurations are wanted, under which names, and which must be left alone.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+};
 
 use super::{
     connect_timer,
@@ -47,6 +50,7 @@ pub(super) fn plan(
         Some(capabilities) => discovered(observed, spec, capabilities, sets?, routers),
         None => declared(observed, spec, routers),
     };
+    set_direct_links(observed, spec, sets, &mut groups);
     let bfd_needs_rollout = bfd_needs_rollout(observed, &groups);
     connect_timer::set(observed, &mut groups, bfd_needs_rollout);
 
@@ -112,7 +116,8 @@ fn liveness_on_nodes(observed: &Observed, spec: &ConfigSpec) -> Liveness {
     let cloud = observed.cloud;
     let peers_may_run_bfd =
         !cloud.peers_are_known() || cloud.our_peers().any(|(_, peer)| runs_bfd(peer));
-    if spec.cloud().is_some() && nodes_run_bfd && peers_may_run_bfd {
+    if spec.capabilities().is_some_and(|cloud| cloud.has_bfd) && nodes_run_bfd && peers_may_run_bfd
+    {
         Liveness::Bfd
     } else {
         spec.liveness
@@ -133,6 +138,39 @@ fn wanted(
         neighbors,
         connect_times: BTreeMap::new(),
         except: BTreeSet::new(),
+        direct_links: Vec::new(),
+    }
+}
+
+/// Those that the cloud needs, in its order, and those that an outgoing neighbor has.
+fn set_direct_links(
+    observed: &Observed,
+    spec: &ConfigSpec,
+    sets: Option<&[PeerSet]>,
+    groups: &mut [Group],
+) {
+    let needs_them = spec
+        .capabilities()
+        .is_some_and(|cloud| cloud.needs_direct_link);
+    let addresses = || sets.into_iter().flatten().flat_map(|set| &set.addresses);
+    let mut links: Vec<IpAddr> = addresses().filter(|_| needs_them).copied().collect();
+    let declared = || {
+        spec.declared_groups()
+            .iter()
+            .flat_map(|group| &group.neighbors)
+    };
+    for address in observed
+        .our_frr_objects()
+        .flat_map(|(_, stored)| &stored.router.direct_links)
+    {
+        let is_wanted = addresses().any(|own| own == address)
+            || declared().any(|neighbor| neighbor.address == *address);
+        if !is_wanted && !links.contains(address) {
+            links.push(*address);
+        }
+    }
+    for group in groups {
+        group.wanted.direct_links = links.clone();
     }
 }
 

@@ -2,7 +2,7 @@
 
 use super::observed::Resource;
 use crate::{
-    api::{ConfigSpec, Invalid, Platform},
+    api::{ConfigSpec, Invalid},
     operator::{
         live_reads::Deletion,
         messages::{RemainingRoutings, RoutingsReport},
@@ -13,8 +13,6 @@ use crate::{
 pub(super) enum Stage<'a> {
     /// It is being deleted, and what was created for it stays.
     Orphaning,
-    /// It names this platform, so nothing is changed.
-    Unsupported(&'a str),
     /// It is being deleted, and no routing needs it any more.
     TearingDown,
     Invalid(&'a Invalid),
@@ -39,9 +37,6 @@ pub(super) fn stage<'a>(
     if lifecycle.deleting && leaves_everything {
         return Stage::Orphaning;
     }
-    if let Some(platform) = unsupported_platform(resource) {
-        return Stage::Unsupported(platform);
-    }
     let remaining = remaining_routings(resource, routings);
     let has_routings = remaining.is_none_or(|remaining| remaining.count > 0);
     let is_needed = !released && (has_routings || deletion != Some(&Deletion::Asked));
@@ -58,13 +53,6 @@ pub(super) fn stage<'a>(
             let acting = lifecycle.has_finalizer && !lifecycle.paused && !may_be_tearing_down;
             Stage::Active { spec, acting }
         }
-    }
-}
-
-pub(super) fn unsupported_platform(resource: &Resource) -> Option<&str> {
-    match &resource.spec.as_ref().ok()?.platform {
-        Platform::Unsupported(name) => Some(name),
-        Platform::Manual(_) | Platform::Cloud(_) => None,
     }
 }
 
@@ -175,21 +163,6 @@ mod tests {
         assert_eq!(
             stage(&resource, &counted("uid", 0), false),
             Stage::TearingDown
-        );
-    }
-
-    #[test]
-    fn an_unsupported_platform_can_be_orphaned_but_not_torn_down() {
-        let mut resource = deleted();
-        resource.spec.as_mut().unwrap().platform = Platform::Unsupported("Other".into());
-        assert_eq!(
-            stage(&resource, &counted("uid", 0), false),
-            Stage::Unsupported("Other")
-        );
-        resource.lifecycle.orphan = true;
-        assert_eq!(
-            stage(&resource, &counted("uid", 0), false),
-            Stage::Orphaning
         );
     }
 }

@@ -1,6 +1,6 @@
 //! What the metrics are told of the peering.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -58,6 +58,19 @@ fn counts(overview: &Overview, cloud: &CloudState) -> PeeringMetrics {
     let lacks_its_peer = |session: &&ExpectedSession| {
         session.peer_set.is_some() && session.up.is_some() && session.peer.is_none()
     };
+    let peer_per_address = cloud
+        .provider()
+        .is_some_and(|provider| provider.capabilities().peer_per_address);
+    let missing_peers = |router: &RouterNode| {
+        let lacking = router.wanted_sessions().filter(lacks_its_peer);
+        let peers = lacking.map(|session| {
+            (
+                &session.peer_set,
+                peer_per_address.then_some(session.neighbor),
+            )
+        });
+        BTreeSet::from_iter(peers).len()
+    };
     // A session cannot be up while its peer is missing or pending, and the peers have their own gauge.
     let has_a_usable_peer = |session: &ExpectedSession| {
         session.peer_set.is_none()
@@ -78,11 +91,12 @@ fn counts(overview: &Overview, cloud: &CloudState) -> PeeringMetrics {
         is_paused: overview.is_paused,
         is_deleting: overview.is_deleting,
         cloud: cloud.view().is_some(),
+        provider: cloud.provider(),
         available: peers(State::Available),
         pending: peers(State::Pending),
         deleting: peers(State::Deleting),
         failed: peers(State::Failed),
-        missing: sessions().filter(lacks_its_peer).count(),
+        missing: routers.iter().map(missing_peers).sum(),
         sessions_up: sessions()
             .filter(|session| session.up == Some(true))
             .count(),

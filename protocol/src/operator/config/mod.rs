@@ -14,7 +14,7 @@
 //! | [`peers`] | The desired peers, with [`replacement`] |
 //! | [`status`] | The conditions |
 //!
-//! [`plan`] joins the six steps in the middle and [`forwarding`]. For a configuration that is being
+//! [`plan`] joins the six steps in the middle with [`forwarding`] and [`restarts`]. For a configuration that is being
 //! deleted, it calls [`cleanup`] in their place.
 
 mod cleanup;
@@ -38,6 +38,7 @@ mod peers;
 mod plan;
 mod replacement;
 mod report;
+mod restarts;
 mod rollout;
 mod router_node;
 mod routers;
@@ -75,7 +76,7 @@ use super::{
 };
 use crate::{
     Time,
-    cloud::Topology,
+    cloud::{Provider, Topology},
     cluster::{
         FRR_CONFIGURATIONS, NETWORK, crd_of, frr::Stored, host_routes, ovn::NetworkOperator,
     },
@@ -336,6 +337,7 @@ impl Config {
         output.overview.is_paused = resource.lifecycle.paused;
         output.overview.is_deleting = resource.lifecycle.deleting;
         output.overview.has_cloud = summary.peering.cloud;
+        output.overview.provider = self.cloud.provider();
         if let (Ok(spec), Some(peering)) = (&resource.spec, &plan.peering) {
             output.overview.risks = overview::risks(&observed, spec, &peering.routers);
             output.overview.opts_out_of_draining = observed.memory.no_draining;
@@ -407,6 +409,14 @@ impl Config {
             self.reads.confirm(&resource.key, &lifecycle.uid, since);
         }
         self.abandoned = false;
+        let location = self
+            .memory
+            .location
+            .as_ref()
+            .or(resource.location_in_spec.as_ref());
+        let is_on_gcp = location.is_some_and(|location| location.provider() == Provider::Gcp);
+        let nodes = is_on_gcp.then(|| self.observed(now).lasting_instances());
+        self.cloud.note_nodes(nodes.unwrap_or_default(), now);
         if if_changed(&mut self.memory.revision, lifecycle.into()).is_some() {
             self.cloud.require_listing_from(now);
         }
@@ -415,9 +425,7 @@ impl Config {
     /// Wishes a configuration's finalizer and status. Its warnings go only with a wish that is new.
     fn publish(&mut self, resource: &Resource, report: Report, output: &mut Output) {
         let (key, uid) = (&resource.key, &resource.lifecycle.uid);
-        output
-            .commands
-            .extend(warn(key, uid, Vec::from_iter(report.quota_warning)));
+        output.commands.extend(warn(key, uid, report.notices));
         if self.ledger.wish(key, report.wish.clone()) {
             output.commands.extend(warn(key, uid, report.warnings));
         }

@@ -15,7 +15,7 @@ use super::{
 use crate::{
     api::{ConfigSpec, HOLD_TIME},
     bgp::{Liveness, Timer},
-    cloud::Peer,
+    cloud::{Peer, Provider},
     cluster::{Node, NodeName},
     object::ObjectKey,
     status::{Phase, Problem, Quota},
@@ -32,6 +32,8 @@ pub struct Overview {
     pub is_paused: bool,
     pub is_deleting: bool,
     pub has_cloud: bool,
+    /// The cloud that is being read.
+    pub provider: Option<Provider>,
     pub routers: Vec<RouterNode>,
     /// Whether the routers could not be worked out, as when the spec is invalid.
     pub lacks_routers: bool,
@@ -46,14 +48,21 @@ pub struct Overview {
 pub enum Risk {
     SingleRouter(NodeName),
     /// There is no BFD, and this is the hold time.
-    SlowFailover(Timer),
+    SlowFailover {
+        hold: Timer,
+        could_use_bfd: bool,
+    },
 }
 
 impl Risk {
     pub fn remedy(&self) -> String {
         match self {
             Self::SingleRouter(_) => "Label a second router node.".into(),
-            Self::SlowFailover(_) => format!(
+            Self::SlowFailover {
+                could_use_bfd: false,
+                ..
+            } => format!("Annotate the configuration {HOLD_TIME}=9s."),
+            Self::SlowFailover { .. } => format!(
                 "Set spec.bgp.livenessDetection to bfd, or annotate the configuration {HOLD_TIME}=9s."
             ),
         }
@@ -67,7 +76,7 @@ impl fmt::Display for Risk {
                 f,
                 "{node} is the only router node, so every network is unreachable while it is down or takes new BGP settings"
             ),
-            Self::SlowFailover(hold) => write!(
+            Self::SlowFailover { hold, .. } => write!(
                 f,
                 "without BFD, a router node that dies silently keeps its routes for up to the hold time of {hold}, and that traffic is lost"
             ),
@@ -85,8 +94,12 @@ pub(super) fn risks(observed: &Observed, spec: &ConfigSpec, routers: &Routers) -
         risks.push(Risk::SingleRouter(only.name.clone()));
     }
     let hold_time = observed.hold_time();
-    if spec.liveness != Liveness::Bfd && hold_time > LONGEST_QUICK_HOLD {
-        risks.push(Risk::SlowFailover(hold_time));
+    if spec.liveness_in_effect() != Liveness::Bfd && hold_time > LONGEST_QUICK_HOLD {
+        let could_use_bfd = spec.capabilities().is_none_or(|cloud| cloud.has_bfd);
+        risks.push(Risk::SlowFailover {
+            hold: hold_time,
+            could_use_bfd,
+        });
     }
     risks
 }
@@ -180,7 +193,10 @@ mod tests {
             risks(&cluster.observed(), &cloud_spec(), &one),
             [
                 Risk::SingleRouter("node-1".into()),
-                Risk::SlowFailover(Timer::DEFAULT_HOLD)
+                Risk::SlowFailover {
+                    hold: Timer::DEFAULT_HOLD,
+                    could_use_bfd: true
+                }
             ]
         );
 

@@ -17,9 +17,10 @@ use crate::{
     Time,
     api::ConfigSpec,
     bgp::Liveness,
-    cloud::{Capabilities, PeerId, PeerOptions, PeerSet, PeerSetId, SetState},
-    cluster::{FRR_CONFIGURATIONS, NodeName},
+    cloud::{Capabilities, PeerId, PeerOptions, PeerSet, PeerSetId, Provider, SetState},
+    cluster::{FRR_CONFIGURATIONS, MACHINES, NodeName},
     operator::messages::{DesiredPeer, DesiredPeers, ForwardingState, Prune},
+    runtime::Availability,
     status::Quota,
 };
 
@@ -165,7 +166,7 @@ impl Inputs<'_> {
             return (!group.held).then(|| self.spec.peer_options());
         };
         let liveness = if stored.uses_bfd() {
-            self.spec.liveness
+            self.spec.liveness_in_effect()
         } else {
             Liveness::BgpKeepalive
         };
@@ -249,7 +250,9 @@ impl Inputs<'_> {
                 let peer = peers.entry(address).or_insert(DesiredPeer {
                     node,
                     options,
-                    forwards: true,
+                    forwards: !self.awaits_machines(),
+                    is_refused: router.cannot_forward(),
+                    instance: router.node.instance.clone(),
                 });
                 // A new node can have the address of one that is still listed. Then both must forward.
                 peer.forwards &= router
@@ -269,11 +272,15 @@ impl Inputs<'_> {
             }
         }
 
+        let keeps_peers = self
+            .spec
+            .capabilities()
+            .is_some_and(|cloud| cloud.keeps_peers_without_forwarding);
         for router in self
             .routers
             .nodes
             .iter()
-            .filter(|router| router.cannot_forward())
+            .filter(|router| router.cannot_forward() && !keeps_peers)
         {
             if let Some(address) = router.address {
                 peers.remove(&address);
@@ -281,11 +288,21 @@ impl Inputs<'_> {
             }
         }
 
+        // GCP does not delete such a node's instance while it has a peer, whatever else is in doubt.
+        let departing = &self.routers.departing;
+        spared.retain(|address| !departing.contains(address));
         let prune = if !self.may_prune {
-            Prune::default()
+            Prune::Only(departing.clone())
         } else if has_node_without_address {
             // Any other peer might be that node's.
-            Prune::Only(shared.departed.difference(&spared).copied().collect())
+            Prune::Only(
+                shared
+                    .departed
+                    .difference(&spared)
+                    .chain(departing)
+                    .copied()
+                    .collect(),
+            )
         } else {
             Prune::AllBut(spared)
         };
@@ -300,6 +317,12 @@ impl Inputs<'_> {
             replace,
             create_from: self.observed.unrecorded_peers_listed_at(),
         }
+    }
+
+    /// Until the Machines are read, a node that lacks its peers may be one that is being deleted.
+    fn awaits_machines(&self) -> bool {
+        self.spec.provider() == Some(Provider::Gcp)
+            && *self.observed.facts.availability(&MACHINES) == Availability::Unknown
     }
 
     fn possible_addresses(&self, router: &RouterNode) -> Vec<Ipv4Addr> {
@@ -338,8 +361,13 @@ impl Inputs<'_> {
                 .iter()
                 .filter(|peer| peer.state.is_alive());
             addresses.extend(live.filter(|peer| !peer.is_ours()).map(|peer| peer.address));
-            if addresses.len() > limits.peers_per_set {
-                let (peers, limit) = (addresses.len(), limits.peers_per_set);
+            let each = if limits.peer_per_address {
+                set.addresses.len()
+            } else {
+                1
+            };
+            let (peers, limit) = (addresses.len() * each, limits.peers_per_set);
+            if peers > limit {
                 quotas.push(Quota::PeersPerSet {
                     set: set.id.clone(),
                     peers,
@@ -356,8 +384,15 @@ impl Inputs<'_> {
                 });
             }
         }
-        if self.observed.routings.over_quota {
-            quotas.push(Quota::Routes);
+        let too_many_for = &self.observed.routings.too_many_prefixes_for;
+        if self
+            .spec
+            .provider()
+            .is_some_and(|cloud| too_many_for.contains(&cloud))
+        {
+            quotas.push(Quota::Routes {
+                limit: limits.routes,
+            });
         }
         quotas
     }

@@ -9,10 +9,11 @@ use super::{
     frr::{self, FrrWrites},
     group::Group,
     groups::{self, GroupPlan},
-    lifecycle::{Stage, unsupported_platform},
+    lifecycle::Stage,
     loading,
     observed::{Memory, Observed, Resource},
     peers::{self, CloudPlan},
+    restarts,
     rollout::{self, Rollout},
     router_node::{Routers, SessionEvidence},
     routers,
@@ -21,11 +22,13 @@ use super::{
 use crate::{
     Time,
     api::{CONFIG_NAME, ConfigSpec, FoundEnabled},
-    cloud::PeerSetId,
-    cluster::{CREDENTIALS_REQUESTS, FRR_CONFIGURATIONS, NETWORK, NodeName, ovn::NetworkOperator},
+    cloud::{PeerSetId, Provider},
+    cluster::{
+        FRR_CONFIGURATIONS, MACHINES, NETWORK, NodeName, credentials_requests, ovn::NetworkOperator,
+    },
     labels::{HOSTNAME_LABEL, ZONE_LABEL},
     object::{ObjectKey, Wish},
-    operator::messages::DesiredPeers,
+    operator::messages::{DesiredPeers, if_changed},
     runtime::Availability,
     status::Quota,
 };
@@ -133,7 +136,7 @@ pub(super) fn plan(
     let mut plan = match stage {
         Stage::Orphaning => orphan(observed, resource),
         Stage::TearingDown => tear_down(observed, resource, scope),
-        Stage::Unsupported(_) | Stage::Invalid(_) => do_nothing(observed),
+        Stage::Invalid(_) => do_nothing(observed),
         Stage::Active { spec, acting } => keep_peering(observed, resource, spec, *acting, scope),
     };
     let lifecycle = &resource.lifecycle;
@@ -155,8 +158,7 @@ fn do_nothing(observed: &Observed) -> Plan {
 }
 
 fn orphan(observed: &Observed, resource: &Resource) -> Plan {
-    let may_write = resource.lifecycle.has_finalizer && unsupported_platform(resource).is_none();
-    if !may_write {
+    if !resource.lifecycle.has_finalizer {
         return Plan {
             removes_finalizer: true,
             ..do_nothing(observed)
@@ -179,6 +181,7 @@ fn tear_down(observed: &Observed, resource: &Resource, scope: &ScopePlan) -> Pla
         ..do_nothing(observed)
     };
     plan.memory.zones.clear();
+    note_writes(&mut plan.memory, observed);
     if !cleanup.is_done || !peers_are_gone {
         return with_credentials(plan, observed, resource);
     }
@@ -211,7 +214,7 @@ fn keep_peering(
             plan.wishes.append(&mut peering.frr.wishes);
         }
         // No peer is created before the annotation says where to find it again.
-        if resource.noted_location.as_ref() == scope.peering_location() {
+        if resource.notes(scope.peering_location()) {
             plan.peers = peering.cloud.peers.clone().unwrap_or_default();
         }
         // Until their new groups are applied, the nodes may depend on the peers that are left over.
@@ -228,6 +231,15 @@ fn keep_peering(
     {
         plan.forwarding = forwarding::plan(observed, &peering.routers, acting.then_some(location));
         plan.memory.workload_nodes = plan.forwarding.workload_nodes.clone();
+        let lacking = restarts::lacking(observed, spec, &peering.routers);
+        plan.memory.lack_nested_virtualization = restarts::names(&lacking);
+        if acting {
+            plan.forwarding.desired.restarts =
+                restarts::plan(observed, &lacking, &peering.routers, &peering.rollout.nodes);
+        }
+    }
+    if spec.provider() == Some(Provider::Gcp) {
+        plan.watches.push(MACHINES.kind);
     }
     plan.peering = Some(peering);
     plan
@@ -326,7 +338,7 @@ fn frr_has_started(observed: &Observed) -> bool {
 
 fn with_credentials(mut plan: Plan, observed: &Observed, resource: &Resource) -> Plan {
     if let Some(provider) = credentials::needed_for(observed) {
-        plan.watches.push(CREDENTIALS_REQUESTS.kind);
+        plan.watches.push(credentials_requests(provider).kind);
         plan.wishes.extend(credentials::request(
             observed,
             &resource.lifecycle,
@@ -375,7 +387,16 @@ fn next_memory(observed: &Observed, scope: &ScopePlan, peering: &Peering) -> Mem
         memory.timers.progressed_at = observed.now;
     }
     memory.routers = peering.cloud.addresses.clone();
+    note_writes(&mut memory, observed);
     memory
+}
+
+/// A cloud that takes minutes for each write is making progress as long as it moves on to the next.
+fn note_writes(memory: &mut Memory, observed: &Observed) {
+    let notes = observed.cloud.writer_notes().cloned().collect();
+    if if_changed(&mut memory.writer_notes, notes).is_some() {
+        memory.timers.progressed_at = observed.now;
+    }
 }
 
 fn label_keys(observed: &Observed, spec: &ConfigSpec, groups: &[Group]) -> BTreeSet<String> {

@@ -74,7 +74,7 @@ fn cost_of_replacing(peer: &Peer, wanted: PeerOptions, routers: &Routers) -> Opt
         // The node has the new ASN already, so this peer can have no session.
         return Some(Cost::Nothing);
     }
-    if routers.evidence != (SessionEvidence::PeerListing { is_current: true }) {
+    if routers.evidence == SessionEvidence::Unknown || routers.listing_is_current != Some(true) {
         return routers
             .being_replaced
             .contains(&peer.id)
@@ -277,7 +277,7 @@ mod tests {
         ]);
         routers.being_replaced.insert("1-1".into());
         assert_eq!(due_for(&routers, WITH_BFD), ["1-1", "2-0"]);
-        routers.evidence = SessionEvidence::PeerListing { is_current: false };
+        routers.listing_is_current = Some(false);
         assert_eq!(due_for(&routers, WITH_BFD), ["1-1"]);
     }
 

@@ -3,13 +3,14 @@
 use serde_json::json;
 
 use super::{
-    lifecycle::{Stage, unsupported_platform},
+    lifecycle::Stage,
     observed::{Observed, Resource},
     plan::Plan,
 };
 use crate::{
     ApiVersion, Time,
     api::{Details, REGION},
+    cloud::Location,
     object::{Shape, Wish},
     status::{Assessment, Cause, Finding, Phase, Problem, Timers, Topic, assess},
 };
@@ -20,8 +21,8 @@ pub(super) struct Report {
     pub problems: Vec<Problem>,
     /// The problems that the stored status does not show yet.
     pub warnings: Vec<Problem>,
-    /// Set when a quota is first exceeded.
-    pub quota_warning: Option<Problem>,
+    /// Warnings that no condition fails for, when they first apply.
+    pub notices: Vec<Problem>,
     /// When the status changes though nothing else does.
     pub overdue_at: Option<Time>,
     pub timers: Timers,
@@ -45,7 +46,7 @@ impl Report {
             phase,
             problems,
             warnings,
-            quota_warning: None,
+            notices: Vec::new(),
             overdue_at,
             timers,
         }
@@ -75,18 +76,17 @@ pub(super) fn served(
     let lifecycle = &resource.lifecycle;
     let mut wish = Wish::about(&lifecycle.uid);
     if matches!(stage, Stage::Active { .. }) && !lifecycle.paused {
-        let location = plan.memory.location.as_ref().map(ToString::to_string);
+        let location = plan.memory.location.as_ref().map(Location::annotation);
         let annotation = Shape::amend(&json!({"metadata": {"annotations": {REGION: location}}}));
         wish = wish
             .finalizer(api.names().config_finalizer, true)
             .shaped(annotation);
     }
 
-    let is_manual = unsupported_platform(resource).is_none()
-        && resource
-            .spec
-            .as_ref()
-            .is_ok_and(|spec| spec.cloud().is_none());
+    let is_manual = resource
+        .spec
+        .as_ref()
+        .is_ok_and(|spec| spec.cloud().is_none());
     let details = Details {
         may_have_cloud: !is_manual,
         topology: observed
@@ -109,23 +109,29 @@ pub(super) fn served(
         assessment.warnings.clear();
     }
     Report {
-        quota_warning: quota_warning(observed, resource, plan),
+        notices: notices(observed, resource, plan),
         ..Report::new(wish, assessment)
     }
 }
 
-fn quota_warning(observed: &Observed, resource: &Resource, plan: &Plan) -> Option<Problem> {
-    if plan.quotas().is_empty() || observed.memory.over_quota {
-        return None;
-    }
-    let message = Cause::Quota(plan.quotas().to_vec()).to_string();
-    // An earlier run has given the warning already.
-    if resource.object.status.as_str().contains(&message) {
-        return None;
-    }
-    Some(Problem {
-        condition: observed.names().reconciled.into(),
-        reason: "QuotaExceeded".into(),
-        message,
-    })
+fn notices(observed: &Observed, resource: &Resource, plan: &Plan) -> Vec<Problem> {
+    let memory = observed.memory;
+    let quotas = Cause::naming(plan.quotas().to_vec(), Cause::Quota).filter(|_| !memory.over_quota);
+    let lacking = &plan.memory.lack_nested_virtualization;
+    let nested = Cause::naming(lacking.iter().cloned(), Cause::LacksNestedVirtualization)
+        .filter(|_| !lacking.is_subset(&memory.lack_nested_virtualization));
+    let notice = |(reason, cause): (&str, Option<Cause>)| {
+        let message = cause?.to_string();
+        // An earlier run may have given the warning already.
+        (!resource.object.status.as_str().contains(&message)).then(|| Problem {
+            condition: observed.names().reconciled.into(),
+            reason: reason.into(),
+            message,
+        })
+    };
+    let causes = [
+        ("QuotaExceeded", quotas),
+        ("NestedVirtualizationPending", nested),
+    ];
+    causes.into_iter().filter_map(notice).collect()
 }

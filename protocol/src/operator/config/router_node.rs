@@ -6,8 +6,9 @@ use std::{
     sync::Arc,
 };
 
-use super::observed::DrainStage;
+use super::observed::{DrainStage, Observed};
 use crate::{
+    Time,
     cloud::{Peer, PeerId, PeerSetId, RouteServerId, Zone},
     cluster::{Node, NodeName, SessionSettings},
     operator::messages::{DrainState, ForwardingState},
@@ -21,7 +22,12 @@ pub(super) struct Routers {
     pub nodes: Vec<RouterNode>,
     /// The nodes that forward without peering.
     pub forwarders: Vec<RouterNode>,
+    /// The addresses of the nodes that would be routers, were their Machines not being deleted.
+    pub departing: BTreeSet<Ipv4Addr>,
     pub evidence: SessionEvidence,
+    /// Whether the cloud's listing began after our last change, has the routes if they can be seen,
+    /// and has been taken in by the writers. `None` without a cloud.
+    pub listing_is_current: Option<bool>,
     /// There are networks to announce, and the cloud has learned none of them from any node.
     pub nothing_is_announced: bool,
     /// The peers that a writer has been told to replace. They may go at any moment.
@@ -33,11 +39,7 @@ pub(super) struct Routers {
 pub(super) enum SessionEvidence {
     #[default]
     Unknown,
-    PeerListing {
-        /// It began after our last change, it has the routes if they can be seen, and the writers
-        /// have taken in what is desired.
-        is_current: bool,
-    },
+    PeerListing,
     SessionStates,
     /// Nothing reports on sessions, and nothing will.
     NoSource,
@@ -153,6 +155,19 @@ impl Routers {
                     && !session.over_quota
             })
         })
+    }
+
+    /// The time that the sessions and routes are known as of. `None` while they are not current.
+    pub fn known_as_of(&self, observed: &Observed) -> Option<Time> {
+        match self.listing_is_current {
+            _ if self.evidence == SessionEvidence::Unknown => None,
+            Some(is_current) => observed
+                .cloud
+                .view()?
+                .listed
+                .filter(|_| is_current && self.instances_are_read()),
+            None => Some(observed.now),
+        }
     }
 
     /// Whether the cloud has been asked about every node's instance.

@@ -43,6 +43,7 @@ pub fn cloud_spec() -> ConfigSpec {
     let cloud = CloudSpec {
         location: location("here"),
         route_servers: vec!["server".into()],
+        nested_virtualization: false,
     };
     ConfigSpec {
         platform: Platform::Cloud(cloud),
@@ -136,11 +137,11 @@ pub fn router(number: u8, zone: &str, up: &[bool]) -> RouterNode {
 
 /// As a current listing shows them.
 pub fn routers(nodes: Vec<RouterNode>) -> Routers {
-    let evidence = SessionEvidence::PeerListing { is_current: true };
     Routers {
         are_listed: true,
         nodes,
-        evidence,
+        evidence: SessionEvidence::PeerListing,
+        listing_is_current: Some(true),
         ..Routers::default()
     }
 }
@@ -159,6 +160,7 @@ pub fn group(zone: &str) -> Group {
         neighbors,
         connect_times: BTreeMap::new(),
         except: BTreeSet::new(),
+        direct_links: Vec::new(),
     };
     Group {
         name: zone.into(),
@@ -261,6 +263,7 @@ impl Cluster {
             credentials: CredentialSource::Ambient,
             topology: LastRead::default(),
             peers_failure: None,
+            sessions_failure: None,
             instances_failure: None,
             announcements: LastRead::default(),
             listed: Some(self.now),

@@ -7,8 +7,8 @@ use super::{
 use crate::{
     Time,
     api::CloudSpec,
-    cloud::{Location, RouteServerId},
-    cluster::INFRASTRUCTURE,
+    cloud::{Location, Provider, RouteServerId},
+    cluster::{INFRASTRUCTURE, NODES},
     operator::messages::{DesiredPeers, Scope},
     runtime::Availability,
 };
@@ -66,7 +66,10 @@ impl ScopePlan {
                 .get(set)
                 .is_some_and(|writer| writer.desired == desired)
         };
+        // Only the nodes show whose a spoke without a label is.
+        let needs_nodes = cloud.provider() == Some(Provider::Gcp);
         cloud.scope() == self.scope.as_ref()
+            && (!needs_nodes || observed.facts.is_listed(&NODES))
             && cloud.has_no_peers(self.listing_from)
             && cloud.our_peers().all(|(set, _)| was_told(set))
     }
@@ -74,7 +77,7 @@ impl ScopePlan {
 
 pub(super) fn plan(observed: &Observed, resource: &Resource, stage: &Stage) -> ScopePlan {
     match stage {
-        Stage::Orphaning | Stage::Unsupported(_) => ScopePlan::default(),
+        Stage::Orphaning => ScopePlan::default(),
         // The peers are still read, so that the routings can tell whether their traffic flows.
         Stage::Invalid(_) => match &observed.memory.location {
             Some(location) => look_for_peers(observed, location, CloudTask::None),
@@ -104,7 +107,7 @@ fn plan_active(
 ) -> ScopePlan {
     let mut plan = ScopePlan::default();
     if let Some(old) = &observed.memory.location
-        && wanted.is_none_or(|wanted| wanted.location != *old)
+        && wanted.is_none_or(|wanted| !wanted.location.is_same_place(old))
     {
         let task = match wanted {
             Some(_) => CloudTask::LocationChanged(old.clone()),

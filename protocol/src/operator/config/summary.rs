@@ -7,16 +7,16 @@ use std::{
 };
 
 use super::{
-    lifecycle::{Stage, unsupported_platform},
+    lifecycle::Stage,
     observed::{Observed, Resource},
     ovn_restart,
     plan::{Peering, Plan},
-    router_node::ExpectedSession,
+    router_node::{ExpectedSession, Routers, SessionEvidence},
     scope::{self, ScopePlan},
 };
 use crate::{
     ApiVersion, Time,
-    cloud::Peer,
+    cloud::{Peer, SessionSource},
     cluster::{FRR_CONFIGURATIONS, NETWORK, NODES, Node, SESSIONS, Session, ovn::Reserved},
     operator::messages::{ConfigReadiness, Families, PeeringSummary},
     runtime::Availability,
@@ -50,7 +50,6 @@ pub(super) fn for_networks(
     let lifecycle = &resource.lifecycle;
     let mut summary = PeeringSummary {
         deleting: lifecycle.deleting.then(|| lifecycle.uid.clone()),
-        unsupported: unsupported_platform(resource).map(str::to_owned),
         foreign_sources: foreign_sources(observed),
         ..PeeringSummary::default()
     };
@@ -59,7 +58,6 @@ pub(super) fn for_networks(
         (is_discovering(observed, scope) && observed.now < gives_up_at).then_some(gives_up_at);
     match stage {
         Stage::Orphaning => summary.readiness = ConfigReadiness::NoConfiguration,
-        Stage::Unsupported(_) => summary.readiness = ConfigReadiness::Unknown,
         Stage::TearingDown => summary.readiness = ConfigReadiness::NotApplied,
         Stage::Invalid(_) | Stage::Active { .. } => {
             if wake.is_none() {
@@ -70,14 +68,15 @@ pub(super) fn for_networks(
             summary.ovn_is_restarting = ovn_restart::is_pending(observed);
             summary.cloud = match stage {
                 Stage::Active { spec, .. } => spec.cloud().is_some(),
-                Stage::Invalid(_)
-                | Stage::Orphaning
-                | Stage::Unsupported(_)
-                | Stage::TearingDown => scope.scope.is_some(),
+                Stage::Invalid(_) | Stage::Orphaning | Stage::TearingDown => scope.scope.is_some(),
             };
             if summary.cloud {
                 summary.sessions = any_peer_is_up(observed, plan.peering.as_ref());
-                summary.cloud_failure = observed.cloud.listing_failure().cloned();
+                summary.cloud_failure = observed
+                    .cloud
+                    .listing_failure()
+                    .or(observed.cloud.sessions_failure())
+                    .cloned();
             } else {
                 summary.sessions = any_session_is_reported_up(observed);
             }
@@ -188,6 +187,16 @@ fn any_peer_is_up(observed: &Observed, peering: Option<&Peering>) -> Option<bool
     }
     let routers = peering.map(|peering| &peering.routers);
     let nodes = routers.iter().flat_map(|routers| &routers.nodes);
+    let has_sessions = |routers: &&Routers| {
+        routers.evidence == SessionEvidence::SessionStates
+            && routers
+                .nodes
+                .iter()
+                .any(|router| !router.sessions.is_empty())
+    };
+    if cloud.session_source() == SessionSource::FrrK8s && routers.filter(has_sessions).is_none() {
+        return any_session_is_reported_up(observed);
+    }
     let (drained, others): (Vec<_>, Vec<_>) = nodes.partition(|router| router.is_withdrawn);
     let announces = |peer: &Peer| {
         peer.is_up()
@@ -203,7 +212,10 @@ fn any_peer_is_up(observed: &Observed, peering: Option<&Peering>) -> Option<bool
         return None;
     }
     let mut sessions = others.iter().flat_map(|router| &router.sessions);
-    Some(sessions.any(ExpectedSession::is_up))
+    let is_up = sessions.any(ExpectedSession::is_up);
+    let is_unread = cloud.session_source() == SessionSource::PeerListing
+        && cloud.our_peers().any(|(_, peer)| peer.bgp_up.is_none());
+    (is_up || !is_unread).then_some(is_up)
 }
 
 /// It goes by the FRRConfigurations as they are, so that a mistake in the spec hides no session.

@@ -11,9 +11,10 @@ use super::entry::{Entry, EntryKind};
 use crate::{
     cloud::{
         Failure, Instance, InstanceId, Instances, Ownership, Peer, PeerId, PeerSet, PeerSetId,
-        Route, Routes, State, SurveyResult, Topology, Written,
+        Provider, Receipt, Route, Routes, SetDetails, State, SurveyResult, Write, Written,
+        gcp::{Claim, SpokeName},
     },
-    operator::messages::LastRead,
+    operator::messages::{CloudView, LastRead},
     status::Cause,
     text::few,
 };
@@ -26,13 +27,17 @@ pub(super) struct CloudHistory {
     blocks_forwarding: BTreeMap<InstanceId, bool>,
     /// `None` until they are first read.
     routes: Option<Arc<Routes>>,
+    provider: Option<Provider>,
     sets: Vec<PeerSet>,
+    /// What was last said of each spoke.
+    spokes: Option<BTreeMap<SpokeName, String>>,
     failures: Vec<Failure>,
 }
 
 impl CloudHistory {
-    pub fn topology(&mut self, topology: &LastRead<Topology>) {
-        if let Some(topology) = &topology.value {
+    pub fn view(&mut self, view: &CloudView) {
+        self.provider = Some(view.scope.location.provider());
+        if let Some(topology) = &view.topology.value {
             self.sets = topology.peer_sets();
         }
     }
@@ -107,6 +112,49 @@ impl CloudHistory {
         entries
     }
 
+    pub fn spokes(&mut self, details: Option<&SetDetails>) -> Vec<Entry> {
+        let Some(SetDetails::Gcp(details)) = details else {
+            return Vec::new();
+        };
+        let is_first_sight = self.spokes.is_none();
+        let mut before = self.spokes.take().unwrap_or_default();
+        let (mut entries, mut texts) = (Vec::new(), BTreeMap::new());
+        for spoke in details
+            .spokes
+            .iter()
+            .filter(|spoke| spoke.claim != Claim::Foreign)
+        {
+            let mut subjects: Vec<String> = spoke
+                .members
+                .iter()
+                .map(|member| member.address.to_string())
+                .collect();
+            let text = format!(
+                "spoke {} is {}, with {}",
+                spoke.name,
+                spoke.state,
+                subjects.join(", ")
+            );
+            subjects.push(spoke.name.to_string());
+            if before.remove(&spoke.name).as_ref() != Some(&text) {
+                entries.push(
+                    Entry::new(EntryKind::Saw, text.clone(), subjects).found_if(is_first_sight),
+                );
+            }
+            texts.insert(spoke.name.clone(), text);
+        }
+        let gone = |name: SpokeName| {
+            Entry::new(
+                EntryKind::Saw,
+                format!("spoke {name} is deleted"),
+                vec![name.to_string()],
+            )
+        };
+        entries.extend(before.into_keys().map(gone));
+        self.spokes = Some(texts);
+        entries
+    }
+
     pub fn instances(&mut self, instances: &Instances) -> Vec<Entry> {
         let mut entries = Vec::new();
         for (id, instance) in instances {
@@ -116,10 +164,9 @@ impl CloudHistory {
             let blocks = interface.blocks_forwarding;
             let before = self.blocks_forwarding.insert(id.clone(), blocks);
             if before != Some(blocks) {
-                let text = format!(
-                    "SourceDestCheck of {id} is {}",
-                    if blocks { "on" } else { "off" }
-                );
+                let provider = self.provider.unwrap_or(Provider::Aws);
+                let (setting, value) = provider.forwarding_setting(!blocks);
+                let text = format!("{setting} of {id} is {value}");
                 let mut subjects = vec![id.to_string(), interface.id.to_string()];
                 subjects.extend(interface.address.map(|address| address.to_string()));
                 entries.push(Entry::new(EntryKind::Saw, text, subjects).found_if(before.is_none()));
@@ -219,25 +266,41 @@ fn places_of(route: &Route) -> Vec<String> {
     }
 }
 
+pub(super) fn written(write: &Write, written: &Written) -> Entry {
+    outcome(
+        write.action().provider(),
+        &write.to_string(),
+        written,
+        write.subjects(),
+    )
+}
+
 /// `write` says what was asked, as in "delete peer X".
-pub(super) fn outcome(write: &str, outcome: &Written, mut subjects: Vec<String>) -> Entry {
+pub(super) fn outcome(
+    provider: Provider,
+    write: &str,
+    outcome: &Written,
+    mut subjects: Vec<String>,
+) -> Entry {
+    let service = provider.service();
     let text = match outcome {
-        Ok(Some(id)) => {
+        Ok(Some(Receipt::Created(id))) => {
             subjects.push(id.to_string());
             format!(
                 "created peer {id} {}",
                 write.trim_start_matches("create a peer ")
             )
         }
-        Ok(None) => format!("EC2 accepted the call to {write}"),
+        Ok(Some(Receipt::Skipped)) => format!("a last read showed no need to {write} just now"),
+        Ok(Some(Receipt::Running(_)) | None) => format!("{service} accepted the call to {write}"),
         Err(error) => {
             let verdict = if error.uncertain {
-                "EC2 gave no clear answer to"
+                "gave no clear answer to"
             } else {
-                "EC2 refused"
+                "refused"
             };
             format!(
-                "{verdict} the call to {write}: {} {}",
+                "{service} {verdict} the call to {write}: {} {}",
                 error.failure.code, error.detail
             )
         }

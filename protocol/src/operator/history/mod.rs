@@ -30,6 +30,7 @@ use super::messages::{
 };
 use crate::{
     Time,
+    cloud::Provider,
     cluster::Fact,
     object::{ObjectKey, OwnerCommand, OwnerEvent},
     runtime::Observed,
@@ -126,7 +127,7 @@ impl History {
                     self.mark_first_sight(observed, entry)
                 }
                 ConfigEvent::Cloud(view) => {
-                    self.cloud.topology(&view.topology);
+                    self.cloud.view(view);
                     Vec::new()
                 }
                 ConfigEvent::News(_)
@@ -157,13 +158,13 @@ impl History {
                 | PeerSyncEvent::SessionChanged => Vec::new(),
             },
             Event::PeerWriter(set, event) => match event {
-                PeerWriterEvent::Listing(Some(listing)) => self.cloud.peers(set, &listing.peers),
+                PeerWriterEvent::Listing(Some(listing)) => {
+                    let mut entries = self.cloud.peers(set, &listing.peers);
+                    entries.extend(self.cloud.spokes(listing.details.as_deref()));
+                    entries
+                }
                 PeerWriterEvent::Written(write, outcome) => {
-                    vec![cloud::outcome(
-                        &write.to_string(),
-                        outcome,
-                        write.subjects(),
-                    )]
+                    vec![cloud::written(write, outcome)]
                 }
                 PeerWriterEvent::Listing(None)
                 | PeerWriterEvent::Desired(..)
@@ -171,9 +172,17 @@ impl History {
             },
             Event::Forwarding(event) => match event {
                 ForwardingEvent::Listing(listing) => self.cloud.instances(&listing.instances),
-                ForwardingEvent::Written(instance, outcome) => {
+                ForwardingEvent::Written(_, outcome, Some(write)) => {
+                    vec![cloud::written(write, outcome)]
+                }
+                ForwardingEvent::Written(instance, outcome, None) => {
                     let write = format!("turn off SourceDestCheck on {instance}");
-                    vec![cloud::outcome(&write, outcome, vec![instance.to_string()])]
+                    vec![cloud::outcome(
+                        Provider::Aws,
+                        &write,
+                        outcome,
+                        vec![instance.to_string()],
+                    )]
                 }
                 ForwardingEvent::Desired(_) | ForwardingEvent::Turn => Vec::new(),
             },

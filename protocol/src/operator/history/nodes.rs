@@ -54,6 +54,14 @@ impl NodeHistory {
                 let text = format!("frr-k8s on {node}: the session to {peer} is {state}");
                 (text, vec![node.to_string(), peer.to_string()])
             }
+            Some(Fact::DeletingMachine(machine)) => {
+                let instance = machine.instance.iter().map(ToString::to_string);
+                let subjects = instance.chain(machine.node.iter().map(ToString::to_string));
+                (
+                    format!("Machine {name} is being deleted"),
+                    subjects.collect(),
+                )
+            }
             Some(Fact::ReloadFailed(why)) => (
                 format!("FRR on {name} did not take its configuration: {why}"),
                 vec![name],
@@ -122,6 +130,24 @@ impl NodeHistory {
             }),
             Some(before) if before.bad_drain_value != node.bad_drain_value => {
                 Some(format!("node {name} changed its annotation {DRAIN}"))
+            }
+            Some(before) if before.is_cordoned != node.is_cordoned => {
+                let state = if node.is_cordoned {
+                    "cordoned"
+                } else {
+                    "uncordoned"
+                };
+                Some(format!("node {name} is {state}"))
+            }
+            Some(before)
+                if before.boot != node.boot
+                    && before.labels == node.labels
+                    && identifiers(&before) == identifiers(node) =>
+            {
+                before
+                    .boot
+                    .as_ref()
+                    .map(|_| format!("node {name} has rebooted"))
             }
             Some(before) if identifiers(&before) == identifiers(node) => {
                 let mut keys: BTreeSet<_> =

@@ -32,6 +32,7 @@ fn speakers(silent: &str) -> HostRoutesEvent {
         asn: Asn(65001),
         liveness: Liveness::Bfd,
         hold_time: None,
+        direct_links: Vec::new(),
         neighbors: vec![Neighbor {
             address: "10.0.0.1".parse().unwrap(),
             asn: Asn(64512),

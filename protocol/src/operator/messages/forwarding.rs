@@ -10,8 +10,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Time,
-    cloud::{Failure, InstanceDetails, InstanceId, Instances, Location, Written},
-    cluster::NodeName,
+    cloud::{
+        Failure, InstanceDetails, InstanceId, Instances, Location, Operations, Write, Written,
+    },
+    cluster::{BootId, NodeName},
     runtime::Slot,
 };
 
@@ -22,7 +24,8 @@ pub enum ForwardingEvent {
     Listing(InstanceListing),
     /// The throttle allows one write.
     Turn,
-    Written(InstanceId, Written),
+    /// Journals of format 1 may lack the write, which then turned SourceDestCheck off.
+    Written(InstanceId, Written, #[serde(default)] Option<Write>),
 }
 
 impl ForwardingEvent {
@@ -45,12 +48,25 @@ pub struct DesiredForwarding {
     /// Those of them that are only read.
     #[serde(default)]
     pub read_only: BTreeSet<InstanceId>,
+    #[serde(default)]
+    pub restarts: Restarts,
+}
+
+/// What is needed to restart instances for nested virtualization. It is empty unless that is wanted.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Restarts {
+    /// Their nodes are cordoned, and have given up their routes.
+    pub allowed: BTreeSet<InstanceId>,
+    /// The instances whose nodes are Ready, each with the boot that its node reports.
+    pub ready: BTreeMap<InstanceId, Option<BootId>>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct InstanceListing {
     pub began: Time,
     pub instances: Arc<Instances>,
+    #[serde(default, skip_serializing_if = "Operations::is_empty")]
+    pub operations: Operations,
 }
 
 /// Whether the cloud lets an instance forward packets. The stored names are those of
@@ -61,7 +77,7 @@ pub enum ForwardingState {
     Terminated,
     #[serde(rename = "On")]
     Disabled,
-    /// The write that enables it fails.
+    /// The write that enables it fails, or the read of its instance.
     #[serde(rename = "Stuck")]
     Failed(Failure),
     /// The cloud accepted that write, and no listing has shown it yet.
@@ -84,6 +100,9 @@ pub struct InstanceReport {
     pub address: Option<Ipv4Addr>,
     #[serde(default)]
     pub details: InstanceDetails,
+    /// Why its restart for nested virtualization fails.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub restart_failure: Option<Failure>,
 }
 
 impl From<ForwardingState> for InstanceReport {
@@ -92,6 +111,7 @@ impl From<ForwardingState> for InstanceReport {
             state,
             address: None,
             details: InstanceDetails::default(),
+            restart_failure: None,
         }
     }
 }

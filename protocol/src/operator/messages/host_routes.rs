@@ -20,7 +20,7 @@ pub enum HostRoutesEvent {
     News(News),
     /// A VM or a namespace.
     Observed(Observed<Fact>),
-    /// `None`: nothing may be changed.
+    /// Only journals of format 1 have `None`, which forbade every change.
     Routings(Option<HostRoutings>),
     Speakers(Speakers),
     /// `None`: it is not known.

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, net::IpAddr};
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use crate::{cluster::NodeName, object::ObjectKey, status::Phase};
+use crate::{cloud::Provider, cluster::NodeName, object::ObjectKey, status::Phase};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Metrics {
@@ -41,6 +41,8 @@ pub struct PeeringMetrics {
     pub phase: Option<Phase>,
     /// Whether a cloud is being read.
     pub cloud: bool,
+    #[serde(default)]
+    pub provider: Option<Provider>,
     // Peers of ours.
     pub available: usize,
     pub pending: usize,

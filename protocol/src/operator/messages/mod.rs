@@ -23,7 +23,7 @@ pub use config::ConfigEvent;
 pub use drain::{DrainDecision, DrainState};
 pub use forwarding::{
     DesiredForwarding, ForwardingEvent, ForwardingReport, ForwardingState, InstanceListing,
-    InstanceReport,
+    InstanceReport, Restarts,
 };
 pub use host_routes::{
     HostRouteMode, HostRoutesEvent, HostRouting, HostRoutings, Room, RoomTaken, Speaker, Speakers,
@@ -42,7 +42,7 @@ pub use workloads::WorkloadsEvent;
 pub use write::{CloudWrite, WriteReason};
 
 use crate::{
-    cloud::{PeerSetId, SurveyPlan, SurveyResult, Write, Written, aws},
+    cloud::{PeerSetId, SurveyPlan, SurveyResult, Write, Written, aws, azure, gcp},
     object::{Contribution, Kind, ObjectKey, Reply},
     runtime::Slot,
 };
@@ -109,16 +109,28 @@ impl Event {
     }
 
     /// The outcome of [`Command::Write`], for the machine that made the write.
-    pub fn written(write: Write, outcome: Written) -> Self {
+    pub fn written(order: CloudWrite, outcome: Written) -> Self {
+        let CloudWrite {
+            location, write, ..
+        } = order;
         match &write {
-            Write::Aws(aws::Write::DisableSourceDestCheck { instance, .. }) => {
-                ForwardingEvent::Written(instance.clone(), outcome).into()
-            }
+            Write::Aws(aws::Write::DisableSourceDestCheck { instance, .. })
+            | Write::Azure(azure::Write::EnableForwarding { instance, .. })
+            | Write::Gcp(gcp::Write {
+                change:
+                    gcp::Change::EnableForwarding(instance)
+                    | gcp::Change::EnableNestedVirtualization(instance),
+                ..
+            }) => ForwardingEvent::Written(instance.clone(), outcome, Some(write)).into(),
             Write::Aws(
                 aws::Write::CreatePeer { endpoint, .. }
                 | aws::Write::DeletePeer { endpoint, .. }
                 | aws::Write::TagPeer { endpoint, .. },
             ) => Self::PeerWriter(endpoint.clone(), PeerWriterEvent::Written(write, outcome)),
+            Write::Azure(_) | Write::Gcp(_) => Self::PeerWriter(
+                location.router_set(),
+                PeerWriterEvent::Written(write, outcome),
+            ),
         }
     }
 }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{host_routes::RoomTaken, peer_sync::LastRead, read::ReadResult};
 use crate::{
-    cloud::{Failure, Routes},
+    cloud::{Failure, Provider, Routes},
     cluster::{Fact, NodeName, ovn::Reserved},
     object::{News, ObjectKey, Uid},
     runtime::{Availability, Observed, Slot},
@@ -94,8 +94,6 @@ impl Families {
 pub struct PeeringSummary {
     #[serde(rename = "gate")]
     pub readiness: ConfigReadiness,
-    /// The configuration names this platform, so nothing may be changed.
-    pub unsupported: Option<String>,
     /// Whether there is a cloud whose routes can be read.
     pub cloud: bool,
     /// Whether any session may be up. `None`: not known yet.
@@ -132,8 +130,9 @@ pub enum ConfigReadiness {
 #[serde(default)]
 pub struct RoutingsReport {
     pub remaining: Option<RemainingRoutings>,
-    /// Whether the networks have more prefixes than a route server takes.
-    pub over_quota: bool,
+    /// The clouds whose routers take fewer prefixes than the networks have.
+    #[serde(default)]
+    pub too_many_prefixes_for: BTreeSet<Provider>,
     /// The IPv4 prefixes that every router node should announce, as far as a route server takes
     /// them. `None` until they are known.
     pub prefixes: Option<BTreeSet<IpNet>>,

@@ -11,8 +11,8 @@ use super::address::Address;
 use crate::{
     Time,
     cloud::{
-        Announcements, CredentialSource, Failure, InstanceId, Location, OwnerTag, PeerId,
-        PeerSetId, RouteServerId, SurveyResult, Topology,
+        Announcements, CredentialSource, Failure, InstanceId, Location, Operation, OwnerTag,
+        PeerId, PeerSetId, RouteServerId, SurveyResult, Topology,
     },
     runtime::Slot,
 };
@@ -63,6 +63,14 @@ pub struct ListingRequest {
     /// The peers to report even if they are deleted.
     pub peers: BTreeSet<PeerId>,
     pub instances: Vec<InstanceId>,
+    /// The instances to read at every tick, where the others are read only every few.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub recheck: BTreeSet<InstanceId>,
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub operations: BTreeSet<Operation>,
+    /// The instances of all nodes. Only the config machine sets it, on GCP.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub nodes: BTreeSet<InstanceId>,
 }
 
 /// Whether the routes should be read, and how urgently.
@@ -99,9 +107,13 @@ pub struct CloudView {
     pub topology: LastRead<Topology>,
     pub peers_failure: Option<Failure>,
     pub instances_failure: Option<Failure>,
+    /// The peers are listed, and the call that reports on their sessions fails.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sessions_failure: Option<Failure>,
     #[serde(default)]
     pub announcements: LastRead<Announcements>,
-    /// When the last listing began that changed anything, or that somebody had asked for.
+    /// When the last listing began that changed anything, or that somebody had asked for. Where
+    /// the routes are read more seldom than the peers, it is the time of the routes.
     pub listed: Option<Time>,
     /// Each set that has a writer, with the start of the last listing that the writer was sent.
     #[serde(rename = "slices")]

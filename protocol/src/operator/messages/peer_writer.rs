@@ -6,15 +6,21 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     net::Ipv4Addr,
+    ops::Not,
+    sync::Arc,
 };
 
 use serde::{Deserialize, Serialize};
 
 use crate::{
     Time,
-    cloud::{Failure, Location, Peer, PeerId, PeerOptions, Write, Written},
+    cloud::{
+        Failure, InstanceId, Location, Operations, Peer, PeerId, PeerOptions, SetDetails, Write,
+        Written,
+    },
     cluster::NodeName,
     runtime::Slot,
+    status::WriterNote,
 };
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -78,6 +84,11 @@ pub struct DesiredPeer {
     pub options: PeerOptions,
     /// The node can forward, so the peer may be created.
     pub forwards: bool,
+    /// Its forwarding is refused, so nothing should wait for this peer.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub is_refused: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub instance: Option<InstanceId>,
 }
 
 /// Which peers of ours may be deleted, of those that are not desired.
@@ -104,6 +115,13 @@ pub struct PeerListing {
     /// No more listings come unless the writer asks for one.
     pub last: bool,
     pub peers: Vec<Peer>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub details: Option<Arc<SetDetails>>,
+    #[serde(default, skip_serializing_if = "Operations::is_empty")]
+    pub operations: Operations,
+    /// Those of the instances that the writer asked to have rechecked that do not forward.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub not_forwarding: BTreeSet<InstanceId>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -120,4 +138,9 @@ pub struct PeerReport {
     pub backing_off: BTreeSet<Ipv4Addr>,
     /// A write is due or in flight, or no listing has shown its outcome yet.
     pub busy: bool,
+    /// Something of ours remains that `peers` does not show as alive, such as a spoke.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub has_remains: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<WriterNote>,
 }

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     cloud::{Location, PeerId, PeerOptions, Write, aws::Intent},
     cluster::NodeName,
+    text::few,
 };
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -22,6 +23,8 @@ impl CloudWrite {
     pub fn intent(&self) -> Option<Intent> {
         match &self.write {
             Write::Aws(write) => write.intent(),
+            // A name or a request ID makes these safe to repeat.
+            Write::Azure(_) | Write::Gcp(_) => None,
         }
     }
 }
@@ -43,6 +46,23 @@ pub enum WriteReason {
         from: PeerOptions,
         to: PeerOptions,
     },
+    NeedsSeat(NodeName),
+    LeavesSpoke(Option<NodeName>),
+    KeepsClaim,
+    NestedVirtualization(NodeName),
+    /// One write does the work of several.
+    Several(Vec<WriteReason>),
+}
+
+impl FromIterator<Self> for WriteReason {
+    fn from_iter<I: IntoIterator<Item = Self>>(reasons: I) -> Self {
+        let mut reasons: Vec<Self> = reasons.into_iter().collect();
+        reasons.dedup();
+        match <[Self; 1]>::try_from(reasons) {
+            Ok([only]) => only,
+            Err(reasons) => Self::Several(reasons),
+        }
+    }
 }
 
 impl fmt::Display for WriteReason {
@@ -61,17 +81,13 @@ impl fmt::Display for WriteReason {
                 )
             }
             Self::Unwanted(Some(node)) => {
-                write!(f, "{node} should no longer peer with that endpoint")
+                write!(f, "{node} should no longer peer there")
             }
-            Self::Unwanted(None) => f.write_str("no router node of that endpoint has this address"),
-            Self::Failed(node) => write!(f, "AWS marked this peer of {node} as failed"),
+            Self::Unwanted(None) => f.write_str("no router node that peers there has this address"),
+            Self::Failed(node) => write!(f, "the cloud marked this peer of {node} as failed"),
             Self::Duplicate(kept) => write!(f, "it duplicates {kept}"),
             Self::Replaced { node, from, to } if from.asn != to.asn => {
-                write!(
-                    f,
-                    "{node} moves from ASN {} to {}, and peers cannot be edited",
-                    from.asn, to.asn
-                )
+                write!(f, "{node} moves from ASN {} to {}", from.asn, to.asn)
             }
             Self::Replaced { node, from, to } => {
                 write!(
@@ -80,6 +96,16 @@ impl fmt::Display for WriteReason {
                     from.liveness, to.liveness
                 )
             }
+            Self::NeedsSeat(node) => write!(f, "{node} must be in a spoke before it can peer"),
+            Self::LeavesSpoke(Some(node)) => write!(f, "{node} has no peer that needs its seat"),
+            Self::LeavesSpoke(None) => f.write_str("no router node has that seat"),
+            Self::KeepsClaim => {
+                f.write_str("once its peers are gone, nothing else shows that it is ours")
+            }
+            Self::NestedVirtualization(node) => {
+                write!(f, "{node} is cordoned, and lacks nested virtualization")
+            }
+            Self::Several(reasons) => f.write_str(&few(reasons, "; ")),
         }
     }
 }

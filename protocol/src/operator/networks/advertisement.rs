@@ -72,9 +72,7 @@ fn shape(observed: &Observed, is_wide: bool) -> Shape {
 /// It exists while a routing keeps a network, and goes with the last network of ours.
 pub(super) fn wish(observed: &Observed, networks: Tally) -> Wish {
     let manager = observed.api.names().manager;
-    let may_write = kinds_are_known(observed)
-        && observed.ledger.is_listed(ADVERTISEMENTS.kind)
-        && observed.peering.unsupported.is_none();
+    let may_write = kinds_are_known(observed) && observed.ledger.is_listed(ADVERTISEMENTS.kind);
     if !may_write {
         return Wish::default();
     }
@@ -125,8 +123,7 @@ pub(super) struct Inherited {
 pub(super) fn inherited(observed: &Observed, ours: &AdvertisementState) -> Option<Inherited> {
     let previous = observed.api.names().predecessor?;
     let key = ADVERTISEMENTS.key(previous.advertisement);
-    let ours_works =
-        ours.verdict == Some(ovn::Verdict::Accepted) && observed.peering.unsupported.is_none();
+    let ours_works = ours.verdict == Some(ovn::Verdict::Accepted);
     let replaced = uid_if_managed(observed.ledger, &key, previous.manager).filter(|_| ours_works);
     let is_unwanted =
         observed.other_version.availability.is_known() && observed.other_version.is_empty();

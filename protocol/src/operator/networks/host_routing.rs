@@ -23,7 +23,7 @@ use crate::{
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct HostRouted {
     pub routings: HostRoutings,
-    /// Whether the host-routes machine has been told that it may act. `None` if it has to be told again.
+    /// `None` if the host-routes machine has to be told the routings again.
     sent: Option<bool>,
     pub reports: BTreeMap<ObjectKey, Vec<HostRouteCause>>,
 }
@@ -103,9 +103,8 @@ impl Networks {
         }
         // The room goes first, so that no route is added on the strength of an old one.
         self.send_room(peering, now);
-        let may_act = peering.unsupported.is_none();
-        if self.host_routed.sent.replace(may_act) != Some(may_act) {
-            let routings = may_act.then(|| self.host_routed.routings.clone());
+        if self.host_routed.sent.replace(true).is_none() {
+            let routings = Some(self.host_routed.routings.clone());
             self.commands
                 .push(Command::tell(HostRoutesEvent::Routings(routings)));
         }

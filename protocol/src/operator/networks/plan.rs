@@ -69,7 +69,6 @@ pub(super) fn plan(observed: &Observed, key: &ObjectKey) -> Option<NetworkPlan> 
 
 pub(super) fn may_write(observed: &Observed, routing: &Routing) -> bool {
     !routing.lifecycle.paused
-        && observed.peering.unsupported.is_none()
         && observed.ledger.is_listed(CUDNS.kind)
         && observed.routings_availability().is_known()
 }

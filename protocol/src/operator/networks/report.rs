@@ -47,8 +47,7 @@ pub(super) fn report(observed: &Observed, key: &ObjectKey, wait: &Wait) -> Optio
     };
     let conditions = conditions(&subject, wait);
     let finalizer = observed.api.names().routing_finalizer;
-    let is_served =
-        !lifecycle.paused && observed.peering.unsupported.is_none() && routing.spec.is_ok();
+    let is_served = !lifecycle.paused && routing.spec.is_ok();
     let mut wish = Wish::about(&lifecycle.uid);
     if lifecycle.deleting && (conditions.is_none() || !lifecycle.has_finalizer) {
         wish = wish.finalizer(finalizer, false);

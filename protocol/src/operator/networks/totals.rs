@@ -6,7 +6,10 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 use super::{Networks, advertisement, entry::Tally};
+use strum::IntoEnumIterator;
+
 use crate::{
+    cloud::Provider,
     cloud::ROUTES_PER_SERVER,
     cluster::{ADVERTISEMENTS, CUDNS, NodeName},
     object::ObjectKey,
@@ -64,7 +67,9 @@ impl Networks {
         });
         let mut report = RoutingsReport {
             remaining,
-            over_quota: networks.prefixes > ROUTES_PER_SERVER,
+            too_many_prefixes_for: Provider::iter()
+                .filter(|cloud| networks.prefixes > cloud.capabilities().routes)
+                .collect(),
             prefixes: self.announced_prefixes(),
             needs_routers: networks.layer3 > 0 || !self.host_routed.routings.is_empty(),
             ..RoutingsReport::default()

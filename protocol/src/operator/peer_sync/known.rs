@@ -8,8 +8,9 @@ use serde::{Deserialize, Serialize};
 use crate::{
     Time,
     cloud::{
-        Announcements, CloudError, CredentialSource, Instances, Peer, PeerId, PeerSet, Peers,
-        Routes, SetState, SurveyResult, Topology,
+        Announcements, CloudError, CredentialSource, Failure, Instance, InstanceId, Instances,
+        Operations, Peer, PeerId, PeerSet, Peers, Provider, Routes, SetDetails, SetState,
+        SurveyResult, Topology,
     },
     operator::messages::LastRead,
 };
@@ -35,6 +36,20 @@ pub(super) struct Known {
     /// Live peers of ours that the last listing left out, without showing them as deleted. One such
     /// listing may merely be inconsistent, so they are kept until a second agrees.
     pub missing_once: BTreeSet<PeerId>,
+    #[serde(default)]
+    pub details: Option<Arc<SetDetails>>,
+    #[serde(default)]
+    pub sessions_failure: Option<Failure>,
+    /// The operations, as they were read just before those peers and those instances.
+    #[serde(default)]
+    pub peer_operations: Operations,
+    #[serde(default)]
+    pub instance_operations: Operations,
+    /// When the last surveys began that read every instance, and that asked for the routes.
+    #[serde(default)]
+    pub all_instances_at: Option<Time>,
+    #[serde(default)]
+    pub routes_at: Option<Time>,
 }
 
 impl Known {
@@ -44,20 +59,29 @@ impl Known {
         self.full_survey_at.get_or_insert(now);
 
         let peers = result.peers.map(|peers| self.keep_missing_once(peers));
+        let mut changed = false;
         if peers.is_ok() {
             self.listed_at = Some(began);
+            changed = self.details.as_deref() != result.details.as_ref();
+            if changed {
+                self.details = result.details.map(Arc::new);
+            }
+            self.sessions_failure = result.sessions_error.map(|error| error.failure);
+            self.peer_operations = result.operations.clone();
         }
-        let mut changed = update(&mut self.peers, peers);
+        changed |= update(&mut self.peers, peers);
         if let Some(topology) = result.topology {
             changed |= update(&mut self.topology, topology);
         }
         if let Some(instances) = result.instances {
             if instances.is_ok() {
                 self.instances_at = Some(began);
+                self.instance_operations = result.operations;
             }
             changed |= update(&mut self.instances, instances);
         }
         if let Some(routes) = result.routes {
+            self.routes_at = Some(began);
             let announcements = routes
                 .as_ref()
                 .map(|_| result.announcements)
@@ -70,7 +94,12 @@ impl Known {
 
     /// Whether the result says nothing that is not known already.
     pub fn agrees_with(&self, result: &SurveyResult) -> bool {
+        let sessions_failure = result.sessions_error.as_ref().map(|error| &error.failure);
+        let has_same_details = result.details.as_ref() == self.details.as_deref()
+            && sessions_failure == self.sessions_failure.as_ref();
         result.credentials == self.credentials
+            && result.operations == self.peer_operations
+            && (has_same_details || result.peers.is_err())
             && agrees(&self.peers, &result.peers)
             && result
                 .topology
@@ -84,6 +113,35 @@ impl Known {
                 let same_paths = self.announcements.value.as_deref() == Some(&result.announcements);
                 agrees(&self.routes, read) && (read.is_err() || same_paths)
             })
+    }
+
+    /// Fills in what the survey did not read: the `wanted` instances that it left out, and the
+    /// sessions if their call failed. Only a denial ends the last word on those.
+    pub fn complete(&self, result: &mut SurveyResult, wanted: &[InstanceId]) {
+        if let (Some(Ok(read)), Some(known)) = (&mut result.instances, &self.instances.value) {
+            for (id, instance) in wanted.iter().filter_map(|id| known.get_key_value(id)) {
+                read.entry(id.clone()).or_insert_with(|| instance.clone());
+            }
+        }
+        if let (Ok(peers), Some(error)) = (&mut result.peers, &result.sessions_error)
+            && !error.failure.is_denied()
+        {
+            for peer in peers.values_mut().flatten() {
+                let known = self
+                    .all_peers()
+                    .find(|known| known.id == peer.id && known.options == peer.options);
+                peer.bgp_up = known.and_then(|known| known.bgp_up);
+            }
+        }
+    }
+
+    /// Whether the instance was last seen running and forwarding.
+    pub fn is_settled(&self, id: &InstanceId) -> bool {
+        self.instance(id).is_some_and(Instance::is_settled)
+    }
+
+    pub fn instance(&self, id: &InstanceId) -> Option<&Instance> {
+        self.instances.value.as_ref()?.get(id)?.as_ref()
     }
 
     /// The network's address blocks, unless it is time to read them again.
@@ -125,13 +183,18 @@ impl Known {
     pub fn instances_are_unsettled(&self) -> bool {
         let instances = self.instances.value.as_deref();
         self.instances.failure.is_some()
-            || instances.is_some_and(|found| found.values().any(Option::is_none))
+            || instances.is_some_and(|found| {
+                found
+                    .values()
+                    .any(|found| matches!(found, None | Some(Instance::Unreadable(_))))
+            })
     }
 
     fn keep_missing_once(&mut self, mut listed: Peers) -> Peers {
         let missing_before = mem::take(&mut self.missing_once);
         for (set, known) in self.peers.value.iter().flat_map(|peers| peers.iter()) {
-            for peer in known {
+            let may_lag = Provider::of_peer_set(set).capabilities().lists_late;
+            for peer in known.iter().filter(|_| may_lag) {
                 if !peer.state.is_alive() || !peer.is_ours() || missing_before.contains(&peer.id) {
                     continue;
                 }
@@ -184,6 +247,9 @@ mod tests {
             peers: Ok([("set".into(), peers)].into()),
             instances: None,
             routes: None,
+            details: None,
+            sessions_error: None,
+            operations: Default::default(),
         };
         known.update(result, Time::default(), Time::default());
     }

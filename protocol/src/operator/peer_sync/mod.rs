@@ -2,6 +2,7 @@
 
 mod known;
 mod publish;
+mod reads;
 
 use std::{collections::BTreeMap, mem, sync::Arc, time::Duration};
 
@@ -15,7 +16,8 @@ use super::messages::{
 use crate::{
     Backoff, Time,
     cloud::{
-        Failure, InstanceId, Instances, Peer, PeerSetId, Routes, State, SurveyPlan, SurveyResult,
+        Capabilities, InstanceId, Instances, Operations, Peer, PeerSetId, Routes, State,
+        SurveyPlan, SurveyResult,
     },
 };
 
@@ -58,6 +60,11 @@ pub struct PeerSync {
     sent_listings: BTreeMap<PeerSetId, PeerListing>,
     sent_instances: Option<Arc<Instances>>,
     sent_routes: LastRead<Routes>,
+    #[serde(default)]
+    sent_operations: Operations,
+    /// A session, a peer or a network has changed since the routes were last asked for.
+    #[serde(default)]
+    routes_may_have_changed: bool,
 }
 
 impl PeerSync {
@@ -77,6 +84,7 @@ impl PeerSync {
                 if !interest.wanted {
                     self.known.routes = LastRead::default();
                     self.known.announcements = LastRead::default();
+                    self.known.routes_at = None;
                 } else if interest.revision != last.revision || !last.wanted {
                     self.tick_soon();
                 }
@@ -93,7 +101,7 @@ impl PeerSync {
         if let Some(routes) = if_changed(&mut self.sent_routes, self.known.routes.clone()) {
             commands.push(Command::tell(NetworksEvent::Routes(routes)));
         }
-        if self.answer_request(&Address::Networks, self.known.listed_at) {
+        if self.answer_request(&Address::Networks, self.listed_with_routes_at()) {
             commands.push(Command::tell(NetworksEvent::RoutesAreFresh));
         }
         if self.deadline().is_some_and(|due| due <= now) {
@@ -140,17 +148,28 @@ impl PeerSync {
         };
         let answers_a_request =
             result.peers.is_ok() && self.requested_times().any(|after| after <= self.began);
-        !answers_a_request && self.known.agrees_with(result)
+        if answers_a_request {
+            return false;
+        }
+        if result.details.is_none() {
+            return self.known.agrees_with(result);
+        }
+        let mut result = result.clone();
+        self.known.complete(&mut result, self.requested_instances());
+        self.known.agrees_with(&result)
     }
 
     fn change_scope(&mut self, scope: Option<Scope>) {
         let has_same_peers = match (&self.scope, &scope) {
-            (Some(old), Some(new)) => old.location == new.location && old.tag == new.tag,
+            (Some(old), Some(new)) => {
+                old.location.is_same_place(&new.location) && old.tag == new.tag
+            }
             _ => false,
         };
         if has_same_peers {
             self.known.topology = LastRead::default();
             self.known.full_survey_at = None;
+            self.known.all_instances_at = None;
         } else {
             self.known = Known::default();
         }
@@ -179,8 +198,13 @@ impl PeerSync {
         }
     }
 
+    fn capabilities(&self) -> Option<Capabilities> {
+        Some(self.scope.as_ref()?.location.provider().capabilities())
+    }
+
     fn tick_soon(&mut self) {
         self.tick_is_urgent = true;
+        self.routes_may_have_changed = true;
         self.idle_ticks = 0;
     }
 
@@ -191,11 +215,13 @@ impl PeerSync {
     }
 
     fn requested_instances(&self) -> &[InstanceId] {
-        let request = self
-            .requests
-            .iter()
-            .find(|(who, _)| *who == Address::Forwarding);
-        request.map_or(&[], |(_, request)| &request.instances)
+        let request = self.request_of(&Address::Forwarding);
+        request.map_or(&[], |request| &request.instances)
+    }
+
+    fn request_of(&self, who: &Address) -> Option<&ListingRequest> {
+        let found = self.requests.iter().find(|(other, _)| other == who);
+        found.map(|(_, request)| request)
     }
 
     /// Whether a listing that began at `began` answers the request of `who`. If so, the request is
@@ -229,6 +255,11 @@ impl PeerSync {
             None => self.route_interest.missing,
         };
         lacks_routes
+            || self
+                .known
+                .sessions_failure
+                .as_ref()
+                .is_some_and(|failure| !failure.is_denied())
             || self.known.peers.failure.is_some()
             || self.known.topology_is_unsettled()
             || (self.known.instances_are_unsettled() && !self.requested_instances().is_empty())
@@ -250,53 +281,9 @@ impl PeerSync {
         }
         self.began = now;
         self.tick_is_urgent = false;
+        self.routes_may_have_changed &= !plan.routes;
         self.in_flight = Some(plan.clone());
         Some(plan)
-    }
-
-    /// A survey that is not full reads only the parts that are in doubt.
-    fn plan_survey(&self, scope: Scope, is_full: bool, now: Time) -> SurveyPlan {
-        let known = &self.known;
-        let has_servers = !scope.servers.is_empty();
-        let topology_in_doubt = known.topology.value.is_none()
-            || known.peers.failure.is_some()
-            || known.topology_is_unsettled();
-        let is_requested = self.requested_times().any(|after| after <= now);
-        let reads_instances = is_full || is_requested || known.instances_are_unsettled();
-        let routes_are_denied = known
-            .routes
-            .failure
-            .as_ref()
-            .is_some_and(Failure::is_denied);
-
-        let requested_peers = self.requests.iter().flat_map(|(_, request)| &request.peers);
-        let live_peers = known
-            .all_peers()
-            .filter(|peer| peer.state.is_alive())
-            .map(|peer| &peer.id);
-        let instances = known
-            .instances
-            .value
-            .iter()
-            .flat_map(|found| found.values().flatten());
-        SurveyPlan {
-            began: now,
-            topology: has_servers && (is_full || topology_in_doubt),
-            known_blocks: known.recent_blocks(now),
-            instances: if reads_instances {
-                self.requested_instances().to_vec()
-            } else {
-                Vec::new()
-            },
-            routes: self.route_interest.wanted && (is_full || !routes_are_denied),
-            expected: requested_peers.chain(live_peers).cloned().collect(),
-            routers: instances
-                .filter_map(|instance| instance.interface()?.address)
-                .collect(),
-            location: scope.location,
-            tag: scope.tag,
-            servers: scope.servers,
-        }
     }
 
     fn finish_survey(&mut self, mut result: SurveyResult, now: Time) {
@@ -307,6 +294,7 @@ impl PeerSync {
             tag,
             servers,
             known_blocks,
+            instances,
             ..
         }) = self.in_flight.take()
         else {
@@ -327,7 +315,21 @@ impl PeerSync {
         if known_blocks.is_none() && matches!(result.topology, Some(Ok(_))) {
             self.known.blocks_at = Some(began);
         }
+        let wanted = self.requested_instances();
+        if matches!(result.instances, Some(Ok(_)))
+            && wanted.iter().all(|id| instances.binary_search(id).is_ok())
+        {
+            self.known.all_instances_at = Some(began);
+        }
+        if self
+            .capabilities()
+            .is_some_and(|cloud| cloud.reads_instances_slowly)
+        {
+            self.known.complete(&mut result, self.requested_instances());
+        }
+        let peers_before = self.known.peers.value.clone();
         let changed = self.known.update(result, began, now);
+        self.routes_may_have_changed |= peers_before != self.known.peers.value;
         self.idle_ticks = if changed {
             1
         } else {

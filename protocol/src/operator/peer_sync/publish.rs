@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, mem};
 
 use super::PeerSync;
 use crate::{
-    cloud::{Peer, PeerSet, PeerSetId, Peers},
+    cloud::{Instance, InstanceId, Peer, PeerSet, PeerSetId, Peers},
     operator::messages::{
         Address, CloudView, Command, ConfigEvent, Event, ForwardingEvent, InstanceListing,
         PeerListing, PeerWriterEvent, if_changed,
@@ -21,7 +21,8 @@ impl PeerSync {
             .filter(PeerSet::is_available);
         let mut sets: BTreeSet<PeerSetId> = available.map(|set| set.id).collect();
         for (id, peers) in peers {
-            if peers.iter().any(Peer::is_ours) {
+            // A router can have spokes of ours and no peer.
+            if self.known.details.is_some() || peers.iter().any(Peer::is_ours) {
                 sets.insert(id.clone());
             }
         }
@@ -59,12 +60,19 @@ impl PeerSync {
                 tag: scope.tag.current.clone(),
                 last: !current.contains(&id),
                 peers: peers.get(&id).cloned().unwrap_or_default(),
+                details: self.known.details.clone(),
+                operations: self.known.peer_operations.clone(),
+                not_forwarding: self.not_forwarding(&Address::PeerWriter(id.clone())),
             };
             let is_requested = self.answer_request(&Address::PeerWriter(id.clone()), Some(began));
-            let has_changed = self
-                .sent_listings
-                .get(&id)
-                .is_none_or(|sent| sent.peers != listing.peers);
+            let has_changed = self.sent_listings.get(&id).is_none_or(|sent| {
+                sent.peers != listing.peers
+                    || sent.details != listing.details
+                    || sent.operations != listing.operations
+                    || sent.location != listing.location
+                    || (sent.not_forwarding != listing.not_forwarding
+                        && sent.began != listing.began)
+            });
             if is_requested || has_changed || listing.last {
                 commands.push(send(id.clone(), Some(listing.clone())));
                 self.sent_listings.insert(id, listing);
@@ -74,19 +82,39 @@ impl PeerSync {
         commands
     }
 
+    /// Those of the instances that `who` has had rechecked that do not forward.
+    fn not_forwarding(&self, who: &Address) -> BTreeSet<InstanceId> {
+        let blocks = |id: &&InstanceId| {
+            let interface = self.known.instance(id).and_then(Instance::interface);
+            interface.is_none_or(|interface| interface.blocks_forwarding)
+        };
+        let recheck = self
+            .request_of(who)
+            .into_iter()
+            .flat_map(|request| &request.recheck);
+        recheck.filter(blocks).cloned().collect()
+    }
+
     pub(super) fn publish_instances(&mut self) -> Option<Command> {
         let is_requested = self.answer_request(&Address::Forwarding, self.known.instances_at);
         let has_changed =
             if_changed(&mut self.sent_instances, self.known.instances.value.clone()).is_some();
+        let has_news = if_changed(
+            &mut self.sent_operations,
+            self.known.instance_operations.clone(),
+        )
+        .is_some();
         let listing = InstanceListing {
             began: self.known.instances_at?,
             instances: self.known.instances.value.clone()?,
+            operations: self.known.instance_operations.clone(),
         };
-        (is_requested || has_changed).then(|| Command::tell(ForwardingEvent::Listing(listing)))
+        (is_requested || has_changed || has_news)
+            .then(|| Command::tell(ForwardingEvent::Listing(listing)))
     }
 
     pub(super) fn publish_view(&mut self) -> Option<Command> {
-        let listed = self.known.listed_at;
+        let listed = self.listed_with_routes_at();
         let is_requested = self.answer_request(&Address::Config, listed);
         let Some(scope) = self.scope.clone() else {
             self.sent_view = None;
@@ -104,6 +132,7 @@ impl PeerSync {
                 .failure
                 .clone()
                 .filter(|_| wants_instances),
+            sessions_failure: self.known.sessions_failure.clone(),
             announcements: self.known.announcements.clone(),
             listed,
             listings: self

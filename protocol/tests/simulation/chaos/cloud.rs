@@ -1,20 +1,40 @@
 //! Changes that AWS and its other users make to the region.
 
-use std::time::Duration;
+use std::{net::IpAddr, time::Duration};
 
 use peerkeeper_protocol::{
     api::Platform,
-    cloud::{PeerSetId, State, aws::EndpointRow},
+    cloud::{InstanceId, PeerSetId, State, aws::EndpointRow},
+    cluster::NodeName,
 };
 
 use crate::{
-    expected,
+    expected, instances,
     scenario::{SERVERS, Scenario},
 };
 
 impl Scenario {
+    /// Whether the operator knows where to look for peers of ours.
+    pub(super) fn is_serving(&self) -> bool {
+        expected::config(&self.harness.world, self.api).is_some_and(|(config, spec)| {
+            !config.deleting
+                && matches!(spec.platform, Platform::Cloud(_))
+                && config.content.as_str().contains("peerkeeper.io/region")
+        })
+    }
+
+    pub(super) fn turn_forwarding_off(&mut self, id: &InstanceId) {
+        self.log(format_args!("someone turns forwarding off on {id}"));
+        instances::set_forwarding(self.world(), id, false);
+    }
+
+    pub(super) fn break_session(&mut self, session: (NodeName, IpAddr)) {
+        self.log(format_args!("{session:?} breaks"));
+        self.world().openshift.broken_sessions.insert(session);
+    }
+
     pub(super) fn drift_cloud(&mut self) {
-        let (now, api) = (self.now(), self.api);
+        let now = self.now();
         let peers: Vec<_> = self
             .harness
             .world
@@ -24,11 +44,7 @@ impl Scenario {
             .collect();
         let instances: Vec<_> = self.harness.world.ec2.instances.keys().cloned().collect();
         let sessions: Vec<_> = self.world().sessions().into_keys().collect();
-        let serving = expected::config(&self.harness.world, api).is_some_and(|(config, spec)| {
-            !config.deleting
-                && matches!(spec.platform, Platform::Cloud(_))
-                && config.content.as_str().contains("peerkeeper.io/region")
-        });
+        let serving = self.is_serving();
         match (
             self.rng().u8(0..6),
             self.rng().choice(peers),
@@ -44,19 +60,8 @@ impl Scenario {
                 let peer = self.world().ec2.peers.get_mut(&id).unwrap();
                 (peer.row.state, peer.settles_at) = (state, now + Duration::from_secs(4));
             }
-            (3, _, Some(id), _) => {
-                self.log(format_args!("someone enables SourceDestCheck on {id}"));
-                self.world()
-                    .ec2
-                    .instances
-                    .get_mut(&id)
-                    .unwrap()
-                    .blocks_forwarding = true;
-            }
-            (4, .., Some(session)) => {
-                self.log(format_args!("{session:?} breaks"));
-                self.world().openshift.broken_sessions.insert(session);
-            }
+            (3, _, Some(id), _) => self.turn_forwarding_off(&id),
+            (4, .., Some(session)) => self.break_session(session),
             (5, ..) if serving => self.add_external_peer(false),
             _ => {}
         }

@@ -3,6 +3,7 @@
 use peerkeeper_protocol::{
     api::{HOLD_TIME, ORPHAN, PAUSED, Platform},
     bgp::Liveness,
+    cloud::Provider,
     object::{ObjectKey, Uid},
 };
 use serde_json::json;
@@ -10,6 +11,7 @@ use serde_json::json;
 use crate::{
     expected,
     invariants::DisruptionBudget,
+    router,
     scenario::{SERVERS, Scenario},
 };
 
@@ -130,7 +132,7 @@ impl Scenario {
         self.put(&key, &json!({"spec": spec}));
     }
 
-    /// Whether the configuration is Ready on AWS, and nothing there stands in the way of a change.
+    /// Whether the configuration is Ready in a cloud, and nothing there stands in the way of a change.
     pub fn is_healthy_in_cloud(&self) -> bool {
         let (world, tag) = (&self.harness.world, expected::tag(self.api));
         let Some((config, spec)) = expected::config(world, self.api) else {
@@ -139,7 +141,7 @@ impl Scenario {
         matches!(spec.platform, Platform::Cloud(_))
             && !config.deleting
             && config.status.value()["phase"] == "Ready"
-            && world.ec2.servers.len() == SERVERS.len()
+            && (world.ec2.servers.len() == SERVERS.len() || router::exists(world))
             && self.harness.faults.persistent_faults.is_empty()
             && world
                 .ec2
@@ -165,6 +167,10 @@ impl Scenario {
                 self.annotate_config(HOLD_TIME, Some("12s"));
                 (DisruptionBudget::OneNode, json!({}))
             }
+            0 if self.provider == Provider::Azure => (
+                DisruptionBudget::OneNode,
+                json!({"bgp": {"localASN": 65100}}),
+            ),
             0 => (
                 DisruptionBudget::OneNode,
                 json!({"bgp": {"localASN": 4_200_000_000_u32}}),

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use peerkeeper_protocol::{
     api::{DRAIN, HOLD_TIME},
+    cloud::Provider,
     cluster::{DrainMark, Fact},
     object::ObjectKey,
 };
@@ -18,6 +19,9 @@ impl Scenario {
         };
         self.log(format_args!("{key} is cordoned: {is_cordoned}"));
         Arc::make_mut(&mut node).drain_mark = is_cordoned.then_some(DrainMark::Cordoned);
+        Arc::make_mut(&mut node).is_cordoned = is_cordoned;
+        let now = self.now();
+        self.harness.faults.cordons_changed.insert(key.clone(), now);
         self.world().api.set_fact(key, Some(Fact::Node(node)));
     }
 
@@ -54,6 +58,9 @@ impl Scenario {
             2 => {
                 let value = self.rng().bool().then_some("false");
                 self.annotate_config(DRAIN, value);
+                if self.provider == Provider::Gcp {
+                    self.harness.faults.disturbed = self.now();
+                }
             }
             _ => self.toggle_a_cordon(),
         }

@@ -1,4 +1,4 @@
-//! Fault injection: outages, and changes made by users, other controllers and AWS.
+//! Fault injection: outages, and changes made by users, other controllers and the cloud.
 
 mod cloud;
 mod cluster;
@@ -8,11 +8,12 @@ mod nodes;
 mod outages;
 mod pods;
 mod references;
+mod router;
 mod vms;
 
 use std::time::Duration;
 
-use peerkeeper_protocol::{api::PAUSED, object::ObjectKey};
+use peerkeeper_protocol::{api::PAUSED, cloud::Provider, object::ObjectKey};
 use serde_json::json;
 
 use crate::{expected, scenario::Scenario};
@@ -49,6 +50,7 @@ impl Scenario {
             13..=16 => self.churn_routings(),
             17..=20 => self.churn_config(),
             21..=23 => self.disturb(Self::drift_cluster),
+            24..=27 if self.provider != Provider::Aws => self.disturb(Self::drift_router),
             24..=26 => self.disturb(Self::drift_cloud),
             27 => self.disturb(Self::change_topology),
             28 => self.disturb(Self::remove_or_restore_a_crd),
@@ -101,6 +103,7 @@ impl Scenario {
         }
         self.mend_feeds();
         self.repair_nodes();
+        self.repair_router();
         if self.rng().bool() {
             self.remove_all_pods();
         }

@@ -1,15 +1,15 @@
-//! Router nodes that join, leave, die, lose their address or labels, or are rejected by AWS.
+//! Router nodes that join, leave, die, lose their address or labels, or are rejected by the cloud.
 
 use std::sync::Arc;
 
 use peerkeeper_protocol::{
-    cluster::{Fact, Node},
+    cloud::Provider,
+    cluster::{Fact, MACHINES, Machine, NODES, Node},
     labels::ZONE_LABEL,
-    model::World,
     object::ObjectKey,
 };
 
-use crate::{expected, invariants::PersistentFault, scenario::Scenario};
+use crate::{expected, instances, invariants::PersistentFault, scenario::Scenario};
 
 impl Scenario {
     fn routers(&self) -> Vec<(ObjectKey, Node)> {
@@ -30,15 +30,17 @@ impl Scenario {
                 self.add_router(zone);
                 return self.add_fault_to_newest_router();
             }
+            3 if self.provider == Provider::Gcp => return self.delete_machine(&key),
             3 | 4 => return self.remove_router(&key),
             5 => {
                 self.remove_router(&key);
                 let placement = self.harness.faults.placements[&key].clone();
                 // After a restore, an instance that has no Node may hold the address.
-                self.world()
-                    .ec2
-                    .instances
-                    .retain(|_, interface| interface.address != Some(placement.address));
+                for (id, address) in instances::all(self.world()) {
+                    if address == placement.address {
+                        instances::remove(self.world(), &id);
+                    }
+                }
                 return self.add_router_at(placement);
             }
             6 => {
@@ -46,21 +48,14 @@ impl Scenario {
                     "the instance of {key} is terminated, and the Node stays"
                 ));
                 let instance = expected::instance_of(&key);
-                self.world().ec2.instances.remove(&instance);
+                instances::remove(self.world(), &instance);
                 self.world().ec2.terminated.insert(instance);
                 self.world().openshift.dead_nodes.insert(key.name().into());
                 node.not_ready = true;
             }
             10 | 11 => {
                 let is_stopped = self.rng().bool();
-                if let Some(interface) = self
-                    .world()
-                    .ec2
-                    .instances
-                    .get_mut(&expected::instance_of(&key))
-                {
-                    interface.details.is_stopped = is_stopped;
-                }
+                instances::set_stopped(self.world(), &expected::instance_of(&key), is_stopped);
                 self.world().openshift.dead_nodes.insert(key.name().into());
                 node.not_ready = true;
             }
@@ -76,16 +71,24 @@ impl Scenario {
 
     fn remove_router(&mut self, key: &ObjectKey) {
         self.log(format_args!("{key} is terminated"));
-        self.world()
-            .ec2
-            .instances
-            .remove(&expected::instance_of(key));
+        instances::remove(self.world(), &expected::instance_of(key));
         self.world().api.set_fact(key, None);
+    }
+
+    /// The Node and the instance stay until [`Self::repair_nodes`].
+    fn delete_machine(&mut self, key: &ObjectKey) {
+        self.log(format_args!("the Machine of {key} is deleted"));
+        let machine = Fact::DeletingMachine(Machine {
+            instance: Some(expected::instance_of(key)),
+            node: Some(key.name().into()),
+        });
+        let api = &mut self.world().api;
+        api.set_fact(&MACHINES.key(key.name()), Some(machine));
     }
 
     fn add_fault_to_newest_router(&mut self) {
         let fault = if self.rng().bool() {
-            PersistentFault::SourceDestCheckDenied
+            PersistentFault::ForwardingDenied
         } else {
             PersistentFault::OverQuota
         };
@@ -99,21 +102,20 @@ impl Scenario {
     }
 
     pub(super) fn repair_nodes(&mut self) {
+        let machines = self.harness.world.api.facts_of(MACHINES.kind);
+        for machine in machines.map(|(key, _)| key.clone()).collect::<Vec<_>>() {
+            self.remove_router(&NODES.key(machine.name()));
+            self.world().api.set_fact(&machine, None);
+        }
         let dead_nodes_stay = self.rng().u8(0..3) == 0;
         for (key, _) in self.routers() {
-            let World { ec2, openshift, .. } = self.world();
-            let instance = expected::instance_of(&key);
-            if let Some(interface) = ec2
-                .instances
-                .get_mut(&instance)
-                .filter(|_| !dead_nodes_stay)
-            {
-                interface.details.is_stopped = false;
-                openshift.dead_nodes.remove(&key.name().into());
+            let (world, instance) = (self.world(), expected::instance_of(&key));
+            let exists = instances::exists(world, &instance);
+            if exists && !dead_nodes_stay {
+                instances::set_stopped(world, &instance, false);
+                world.openshift.dead_nodes.remove(&key.name().into());
             }
-            if ec2.instances.contains_key(&instance)
-                || (dead_nodes_stay && ec2.terminated.contains(&instance))
-            {
+            if exists || (dead_nodes_stay && world.ec2.terminated.contains(&instance)) {
                 self.restore_node(&key);
             } else {
                 self.world().api.set_fact(&key, None);

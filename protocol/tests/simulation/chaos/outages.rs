@@ -13,7 +13,7 @@ impl Scenario {
         match self.rng().u8(0..7) {
             0..=2 => self.crash(),
             3 => {
-                self.log(format_args!("AWS is out of reach for {duration:?}"));
+                self.log(format_args!("the cloud is out of reach for {duration:?}"));
                 self.harness.faults.cloud_down_until = now + duration;
             }
             4 => {

@@ -4,13 +4,13 @@ use std::collections::BTreeSet;
 
 use peerkeeper_protocol::{
     api::{ConfigSpec, Platform, RoutingSpec},
-    cloud::{PeerOptions, State, aws::PeerRow},
+    cloud::{PeerOptions, Provider, State, aws::PeerRow},
     cluster::{ADVERTISEMENTS, CUDNS, FRR_CONFIGURATIONS, Fact, NAMESPACES, NODES, SESSIONS, ovn},
     model::Sessions,
     object::{Object, ObjectKey},
 };
 
-use crate::{expected, invariants::PersistentFault, scenario::Scenario};
+use crate::{expected, instances, invariants::PersistentFault, scenario::Scenario};
 
 macro_rules! require {
     ($holds:expr, $($rule:tt)+) => {
@@ -23,6 +23,7 @@ macro_rules! require {
 // They use the macro, so they come after it.
 mod host_routes;
 mod references;
+mod router;
 
 fn is_ready(object: &Object) -> Result<bool, String> {
     let status = object.status.value();
@@ -38,6 +39,12 @@ impl Scenario {
         let (api, world) = (self.api, &self.harness.world);
         let routings = world.api.objects_of(api.names().routing_kind).count();
         match expected::config(world, api).map(|(object, spec)| (object.clone(), spec)) {
+            Some((config, spec))
+                if (!config.deleting || routings > 0)
+                    && spec.provider().is_some_and(|cloud| cloud != Provider::Aws) =>
+            {
+                self.check_router(&config, &spec)?
+            }
             Some((config, spec)) if !config.deleting || routings > 0 => {
                 self.check_peering(&config, &spec)?
             }
@@ -48,6 +55,8 @@ impl Scenario {
                     expected::is_ours(peer, api) && peer.id.as_str().starts_with("rsp-new")
                 });
                 require!(peer.is_none() || may_leak, "{peer:?} was leaked");
+                let made = self.remains();
+                require!(made.is_none() || may_leak, "{made:?} was leaked");
                 require!(
                     expected::managed_objects(world, FRR_CONFIGURATIONS.kind, api)
                         .next()
@@ -156,7 +165,7 @@ impl Scenario {
                     continue;
                 };
                 let denied = persistent_faults.get(&interface.address.unwrap())
-                    == Some(&PersistentFault::SourceDestCheckDenied);
+                    == Some(&PersistentFault::ForwardingDenied);
                 require!(
                     !interface.blocks_forwarding || denied,
                     "{key} cannot forward"
@@ -165,12 +174,13 @@ impl Scenario {
             }
         } else {
             let leaked = ours().find(|peer| peer.id.as_str().starts_with("rsp-new"));
+            let leaked = leaked.map(|peer| peer.id.to_string()).or(self.remains());
             require!(
                 leaked.is_none()
                     || self.harness.faults.restored
                     || (status_says("are kept until")
                         && (has_broken_session || lacks_cover || lacks_session_states)),
-                "{leaked:?} outlived spec.aws"
+                "{leaked:?} outlived its cloud in the spec"
             );
         }
         let objects = expected::managed_objects(world, FRR_CONFIGURATIONS.kind, api).count();
@@ -252,12 +262,10 @@ impl Scenario {
             .is_some_and(|(_, spec)| matches!(spec.platform, Platform::Cloud(_)));
         let nodes = expected::pods_of(world, network)
             .filter_map(|(_, node)| Some(NODES.key(node?.as_str())));
-        let mut instances = nodes
+        let mut forwarding = nodes
             .filter(|node| world.api.facts.contains_key(node))
-            .map(|node| world.ec2.instances.get(&expected::instance_of(&node)));
-        !has_cloud
-            || instances
-                .all(|interface| interface.is_some_and(|interface| !interface.blocks_forwarding))
+            .map(|node| instances::forwards(world, &expected::instance_of(&node)));
+        !has_cloud || forwarding.all(|forwards| forwards == Some(true))
     }
 
     fn check_networks(&mut self) -> Result<(), String> {
@@ -284,6 +292,7 @@ impl Scenario {
         let wanted_peers = expected::wanted_peers(world, api, &self.harness.faults.placements);
         let mut established = world.ec2.live_peers().filter(|peer| peer.bgp_up);
         let only_stale_sessions = !wanted_peers.is_empty()
+            && (self.provider == Provider::Aws || sessions.values().flatten().all(Option::is_none))
             && established
                 .all(|peer| !wanted_peers.contains_key(&(peer.endpoint.clone(), peer.address)));
         let (mut holders, configured) = (BTreeSet::new(), expected::config(world, api).is_some());
@@ -363,7 +372,7 @@ impl Scenario {
                 routing.status
             );
         }
-        let busy = &world.ec2.instances[&expected::instance_of(&NODES.key(expected::WORKERS[0]))];
+        let busy = expected::instance_of(&NODES.key(expected::WORKERS[0]));
         let is_peering = expected::config(world, api)
             .is_some_and(|(_, spec)| matches!(spec.platform, Platform::Cloud(_)));
         for (key, _) in networks
@@ -372,7 +381,8 @@ impl Scenario {
         {
             let mut nodes = expected::pods_of(world, key).filter_map(|(_, node)| node);
             require!(
-                !busy.blocks_forwarding || nodes.all(|node| node.as_str() != expected::WORKERS[0]),
+                instances::forwards(world, &busy) == Some(true)
+                    || nodes.all(|node| node.as_str() != expected::WORKERS[0]),
                 "{key} has a pod on a node that does not forward"
             );
         }

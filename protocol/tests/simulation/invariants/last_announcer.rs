@@ -9,7 +9,7 @@ use peerkeeper_protocol::{
 };
 
 use super::InvariantChecker;
-use crate::expected;
+use crate::{expected, router};
 
 impl InvariantChecker {
     pub fn note_announcers(&mut self, announcers: &Announcers, now: Time) {
@@ -56,7 +56,9 @@ impl InvariantChecker {
         let address = self.placements[key].address;
         let can_have_a_peer = |(endpoint, at): &expected::PeerKey| {
             let mut peers = world.ec2.live_peers();
+            let is_held = |peer: &router::Peer| peer.address == address && !peer.is_ours();
             *at == address
+                && !router::peers(world).iter().any(is_held)
                 && !peers.any(|peer| {
                     (&peer.endpoint, peer.address) == (endpoint, address)
                         && peer.tag.is_some()

@@ -1,6 +1,7 @@
 //! Picks the outcome of each call in a run, and checks the invariants as calls take effect.
 
 mod last_announcer;
+mod router;
 mod rules;
 
 use std::{
@@ -15,18 +16,27 @@ use ipnet::IpNet;
 use peerkeeper_protocol::{
     ApiVersion, Time,
     cloud::{
-        CloudError, Failure, InstanceId,
+        self, CloudError, Failure, InstanceId,
         aws::{Page, Query, Region, Write},
+        azure, gcp, rest,
     },
     cluster::{ADVERTISEMENTS, FRR_CONFIGURATIONS, host_routes},
-    model::{Announcers, CallOutcome, DelayKind, Faults, World},
+    model::{
+        Announcers, CallOutcome, DelayKind, Faults, World,
+        rest::{Call, Refusal},
+    },
     object::{ObjectKey, Request, Uid, Version},
     operator::{CloudWrite, explain},
     runtime::Machine,
 };
 pub use rules::DisruptionBudget;
 
-use crate::expected::{PeerKey, Placement, USERS_PREFIX};
+use serde_json::Value;
+
+use crate::{
+    expected::{PeerKey, Placement, USERS_PREFIX},
+    instances,
+};
 
 const INJECTED_ERRORS: [&str; 3] = [
     "RequestLimitExceeded",
@@ -34,10 +44,10 @@ const INJECTED_ERRORS: [&str; 3] = [
     "UnauthorizedOperation",
 ];
 
-/// A reason why AWS rejects a call for one node on every retry.
+/// A reason why the cloud rejects a call for one node on every retry.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum PersistentFault {
-    SourceDestCheckDenied,
+    ForwardingDenied,
     OverQuota,
 }
 
@@ -86,8 +96,14 @@ pub struct InvariantChecker {
     pub restored: bool,
     /// Whether the resources are being deleted in a way that must leave everything in place.
     pub is_orphaning: bool,
-    /// The instances whose source/destination check the operator has disabled at some time.
+    /// The instances whose forwarding the operator has enabled at some time.
     pub forwarding_enabled: BTreeSet<InstanceId>,
+    /// The names of the peers and spokes that the operator has made on Azure or GCP.
+    pub made: BTreeSet<String>,
+    /// What others have put on a Cloud Router's list, and when.
+    pub foreign_entries: Vec<(Value, Time)>,
+    /// When each node's cordon last changed.
+    pub cordons_changed: BTreeMap<ObjectKey, Time>,
     pub deleted_routings: BTreeSet<Uid>,
     /// During a disruptive edit: its budget, and the nodes that had a session before it.
     pub disruption_budget: Option<(DisruptionBudget, BTreeSet<String>)>,
@@ -130,6 +146,9 @@ impl InvariantChecker {
             restored: false,
             is_orphaning: false,
             forwarding_enabled: BTreeSet::new(),
+            made: BTreeSet::new(),
+            foreign_entries: Vec::new(),
+            cordons_changed: BTreeMap::new(),
             deleted_routings: BTreeSet::new(),
             disruption_budget: None,
             in_flight: BTreeSet::new(),
@@ -165,21 +184,21 @@ impl InvariantChecker {
     }
 
     /// The error code, if a persistent fault applies to this write.
-    fn persistent_error(&self, world: &World, write: &Write) -> Option<&'static str> {
-        let (address, fault, code) = match write {
-            Write::CreatePeer { address, .. } => (
-                *address,
+    fn persistent_error(&self, world: &World, write: &cloud::Write) -> Option<&'static str> {
+        let (addresses, fault, code) = match made_to_forward(write) {
+            Some(instance) => (
+                vec![instances::address(world, instance)?],
+                PersistentFault::ForwardingDenied,
+                "UnauthorizedOperation",
+            ),
+            None => (
+                newly_peered(world, write),
                 PersistentFault::OverQuota,
                 "RouteServerPeerLimitExceeded",
             ),
-            Write::DisableSourceDestCheck { instance, .. } => (
-                world.ec2.instances.get(instance)?.address?,
-                PersistentFault::SourceDestCheckDenied,
-                "UnauthorizedOperation",
-            ),
-            _ => return None,
         };
-        (self.persistent_faults.get(&address) == Some(&fault)).then_some(code)
+        let applies = |address| self.persistent_faults.get(address) == Some(&fault);
+        addresses.iter().any(applies).then_some(code)
     }
 
     fn pick_outcome(&mut self, down: bool) -> CallOutcome {
@@ -193,6 +212,34 @@ impl InvariantChecker {
             }
         }
     }
+}
+
+fn made_to_forward(write: &cloud::Write) -> Option<&InstanceId> {
+    match write {
+        cloud::Write::Aws(Write::DisableSourceDestCheck { instance, .. })
+        | cloud::Write::Azure(azure::Write::EnableForwarding { instance, .. })
+        | cloud::Write::Gcp(gcp::Write {
+            change: gcp::Change::EnableForwarding(instance),
+            ..
+        }) => Some(instance),
+        _ => None,
+    }
+}
+
+/// The addresses that the write would give a peer that they do not have.
+fn newly_peered(world: &World, write: &cloud::Write) -> Vec<Ipv4Addr> {
+    let mut addresses = match write {
+        cloud::Write::Aws(Write::CreatePeer { address, .. })
+        | cloud::Write::Azure(azure::Write::PutPeering { address, .. }) => vec![*address],
+        cloud::Write::Gcp(gcp::Write {
+            change: gcp::Change::SetPeers { put, .. },
+            ..
+        }) => put.iter().map(|entry| entry.address).collect(),
+        _ => Vec::new(),
+    };
+    let peers = crate::router::peers(world);
+    addresses.retain(|address| peers.iter().all(|peer| peer.address != *address));
+    addresses
 }
 
 impl Faults for InvariantChecker {
@@ -290,7 +337,7 @@ impl Faults for InvariantChecker {
     }
 
     fn cloud_write(&mut self, world: &mut World, order: &CloudWrite) -> CallOutcome {
-        let peerkeeper_protocol::cloud::Write::Aws(write) = &order.write;
+        let write = &order.write;
         let persistent_error = self.persistent_error(world, write);
         let outcome = persistent_error.map_or_else(
             || self.pick_outcome(world.now < self.cloud_down_until),
@@ -305,10 +352,14 @@ impl Faults for InvariantChecker {
             self.last_write = world.now;
         }
         if outcome.takes_effect() {
-            self.check_cloud_write(world, write);
-            self.announcers = matches!(write, Write::DeletePeer { .. }).then(|| world.announcers());
-            if let Write::DisableSourceDestCheck { instance, .. } = write {
-                self.forwarding_enabled.insert(instance.clone());
+            match write {
+                cloud::Write::Aws(write) => self.check_aws_write(world, write),
+                cloud::Write::Azure(write) => self.check_azure_write(world, write),
+                cloud::Write::Gcp(write) => self.check_gcp_write(world, &write.change),
+            }
+            self.announcers = write.can_drop_sessions().then(|| world.announcers());
+            if let Some(instance) = made_to_forward(write) {
+                self.note_forwarding(instance);
             }
         }
         outcome
@@ -342,6 +393,7 @@ impl Faults for InvariantChecker {
             );
         }
         self.check_disruption_budget(world);
+        self.check_foreign_entries(world);
         if let Some(before) = self.announcers.take() {
             self.check_last_announcer(world, &before);
         }
@@ -367,5 +419,30 @@ impl Faults for InvariantChecker {
             format_args!("  {} failed with {code}", query.action()),
         );
         Err(CloudError::new(query.action(), code))
+    }
+
+    fn rest_read(
+        &mut self,
+        world: &mut World,
+        request: &rest::Request,
+    ) -> Result<rest::Response, CloudError> {
+        let (now, action) = (world.now, request.action);
+        let is_later_page = || {
+            let url = Call::of(request).unwrap().url;
+            url.query_pairs()
+                .any(|(name, _)| name == "pageToken" || name == "$skiptoken")
+        };
+        let down =
+            now < self.cloud_down_until || (now < self.later_pages_fail_until && is_later_page());
+        let outcome = self.pick_outcome(down);
+        if outcome != CallOutcome::Answered {
+            self.log(now, format_args!("  {action} [{outcome:?}]"));
+        }
+        match outcome {
+            CallOutcome::Answered => world.rest.send(request, now),
+            CallOutcome::Rejected(code) => Ok(Refusal::like_ec2(code).response(Some(action))),
+            CallOutcome::Hung | CallOutcome::ReplyTimedOut => Err(CloudError::timeout(action)),
+            _ => Err(CloudError::new(action, Failure::UNREACHABLE)),
+        }
     }
 }

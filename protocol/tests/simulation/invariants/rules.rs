@@ -1,12 +1,12 @@
 //! The invariants that are checked on every write.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{collections::BTreeSet, net::Ipv4Addr, time::Duration};
 
 use peerkeeper_protocol::{
     Time,
     api::{ORPHAN, REGION, ROUTING_UID},
     cloud::{
-        PeerOptions, ROUTES_PER_SERVER, State,
+        InstanceId, PeerOptions, Provider, State,
         aws::{PeerRow, Write},
     },
     cluster::{ADVERTISEMENTS, CUDNS, FRR_CONFIGURATIONS, Metadata, NODES, frr, network_ref},
@@ -15,7 +15,10 @@ use peerkeeper_protocol::{
 };
 
 use super::InvariantChecker;
-use crate::expected::{self, PeerKey};
+use crate::{
+    expected::{self, PeerKey},
+    instances, router,
+};
 
 /// How stale the operator's view may be while its watches work: watch lag plus one hung call.
 const MAX_STALENESS: Duration = Duration::from_secs(30);
@@ -78,14 +81,12 @@ impl InvariantChecker {
         {
             let router = frr::Stored::read(stored).router;
             let serves = |(endpoint, _): &PeerKey| {
-                world.ec2.endpoints[endpoint]
-                    .address
-                    .is_some_and(|address| {
-                        router
-                            .neighbors
-                            .iter()
-                            .any(|neighbor| neighbor.address == address)
-                    })
+                let address = match world.ec2.endpoints.get(endpoint) {
+                    Some(endpoint) => endpoint.address,
+                    None => Some(router::ADDRESSES[0]),
+                };
+                let mut neighbors = router.neighbors.iter();
+                neighbors.any(|neighbor| address.is_some_and(|address| neighbor.address == address))
             };
             let is_temporary = ["-next-", "-drained-", "-vm-"]
                 .iter()
@@ -130,6 +131,11 @@ impl InvariantChecker {
                 peer.is_none(),
                 format_args!("the finalizer went before {peer:?}"),
             );
+            let made = router::names(world).find(|name| self.made.contains(name));
+            self.require(
+                made.is_none(),
+                format_args!("the finalizer went before {made:?}"),
+            );
             let object = expected::managed_objects(world, FRR_CONFIGURATIONS.kind, api)
                 .next()
                 .map(|(key, _)| key);
@@ -156,30 +162,13 @@ impl InvariantChecker {
         }
     }
 
-    pub(super) fn check_cloud_write(&mut self, world: &World, write: &Write) {
+    pub(super) fn check_aws_write(&mut self, world: &World, write: &Write) {
         let (api, now) = (self.api, world.now);
         match write {
             Write::CreatePeer {
                 endpoint, address, ..
             } => {
-                // A node that has just taken over an address may get the peer that was meant for
-                // the last one.
-                let at_address = || {
-                    self.placements
-                        .iter()
-                        .filter(|(_, placement)| placement.address == *address)
-                };
-                let unready = at_address().find(|(key, placement)| {
-                    let instance = expected::instance_of(key);
-                    world.ec2.instances.contains_key(&instance)
-                        && !self.forwarding_enabled.contains(&instance)
-                        && (at_address().count() == 1 || self.must_have_seen(placement.joined, now))
-                });
-                let unready = unready.map(|(key, _)| key.clone());
-                self.require(
-                    unready.is_none(),
-                    format_args!("a peer came before the SourceDestCheck of {unready:?}"),
-                );
+                self.check_forwards_first(world, *address);
                 let duplicate = world.ec2.live_peers().find(|peer| {
                     (&peer.endpoint, peer.address) == (endpoint, *address)
                         && peer.id.as_str().starts_with("rsp-new")
@@ -238,14 +227,37 @@ impl InvariantChecker {
                     format_args!("{peer} is someone else's, and was retagged"),
                 );
             }
-            Write::DisableSourceDestCheck { instance, .. } => {
-                let is_idle = *instance == expected::instance_of(&NODES.key(expected::WORKERS[1]));
-                self.require(
-                    !is_idle,
-                    format_args!("{instance} runs no pod of ours, and was changed"),
-                );
-            }
+            Write::DisableSourceDestCheck { .. } => {}
         }
+    }
+
+    pub(super) fn note_forwarding(&mut self, instance: &InstanceId) {
+        let is_idle = *instance == expected::instance_of(&NODES.key(expected::WORKERS[1]));
+        self.require(
+            !is_idle,
+            format_args!("{instance} runs no pod of ours, and was changed"),
+        );
+        self.forwarding_enabled.insert(instance.clone());
+    }
+
+    pub(super) fn check_forwards_first(&mut self, world: &World, address: Ipv4Addr) {
+        // A node that has just taken over an address may get the peer that was meant for the last one.
+        let at_address = || {
+            self.placements
+                .iter()
+                .filter(|(_, placement)| placement.address == address)
+        };
+        let unready = at_address().find(|(key, placement)| {
+            let instance = expected::instance_of(key);
+            instances::exists(world, &instance)
+                && !self.forwarding_enabled.contains(&instance)
+                && (at_address().count() == 1 || self.must_have_seen(placement.joined, world.now))
+        });
+        let unready = unready.map(|(key, _)| key.clone());
+        self.require(
+            unready.is_none(),
+            format_args!("a peer came before the forwarding of {unready:?}"),
+        );
     }
 
     pub(super) fn check_route_budget(&mut self, world: &World) {
@@ -253,8 +265,13 @@ impl InvariantChecker {
             .flat_map(|object| object.addresses)
             .collect();
         let routes = addresses.len() + world.api.objects_of(CUDNS.kind).count();
+        let provider = expected::config(world, self.api).and_then(|(_, spec)| spec.provider());
+        // A budget that has only just shrunk may still be exceeded.
+        let is_new = !self.must_have_seen(self.plan_changed, world.now) && router::exists(world);
         self.require(
-            routes <= ROUTES_PER_SERVER,
+            routes <= provider.unwrap_or(Provider::Aws).capabilities().routes
+                || is_new
+                || (provider.is_none() && router::exists(world)),
             format_args!("the networks and their VMs have {routes} routes"),
         );
     }

@@ -19,7 +19,7 @@ use super::{
 use crate::{
     Time,
     cloud::{
-        self, CloudError, CredentialSource, Failure, Instance, InstanceId, Instances, Location,
+        self, CloudError, CredentialSource, Failure, Instance, InstanceId, Instances, Operations,
         Peer, PeerId, PeerSetId, Peers, RouteServerId, State, SubnetId, SurveyPlan, SurveyResult,
         Zone,
     },
@@ -33,6 +33,7 @@ const FILTER_VALUES: usize = 200;
 /// **Guarantees** that no part of the result lacks a page.
 #[derive(Debug)]
 pub struct Survey {
+    region: Region,
     plan: SurveyPlan,
     queue: VecDeque<Query>,
     /// Of the first query in the queue.
@@ -49,7 +50,7 @@ pub struct Survey {
 }
 
 impl Survey {
-    pub fn new(plan: SurveyPlan) -> Self {
+    pub fn new(region: Region, plan: SurveyPlan) -> Self {
         let mut queue = VecDeque::new();
         if plan.topology {
             queue.extend([Query::Servers, Query::Endpoints]);
@@ -72,13 +73,13 @@ impl Survey {
             servers_in_use: BTreeSet::new(),
             blocks: Vec::new(),
             routes: Ok(RouteRows::default()),
+            region,
             plan,
         }
     }
 
     pub fn region(&self) -> &Region {
-        let Location::Aws(region) = &self.plan.location;
-        region
+        &self.region
     }
 
     /// The next call and its page token, or `None` when it is time to finish.
@@ -170,6 +171,7 @@ impl Survey {
             ownership: self.plan.tag.ownership(row.tag.as_deref()),
             bgp_up: Some(row.bgp_up),
             bfd_up: row.bfd_up,
+            neighbor: None,
         };
         if peer.is_ours() && peer.is_up() {
             self.servers_in_use.extend(row.server);
@@ -291,6 +293,9 @@ impl Survey {
             instances,
             routes,
             announcements,
+            details: None,
+            sessions_error: None,
+            operations: Operations::default(),
         }
     }
 

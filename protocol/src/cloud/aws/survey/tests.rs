@@ -1,25 +1,30 @@
 use super::*;
 use crate::{
     Time,
-    cloud::{OwnerTag, Route, aws::RouteRow},
+    cloud::{Location, OwnerTag, Route, aws::RouteRow},
 };
 
 fn survey_of_peers_and_routes() -> Survey {
-    Survey::new(SurveyPlan {
-        began: Time::default(),
-        location: Location::Aws("here-1".into()),
-        tag: OwnerTag {
-            current: "us".into(),
-            inherited: None,
+    Survey::new(
+        "here-1".into(),
+        SurveyPlan {
+            began: Time::default(),
+            location: Location::Aws("here-1".into()),
+            tag: OwnerTag {
+                current: "us".into(),
+                inherited: None,
+            },
+            servers: vec!["rs-1".into()],
+            topology: false,
+            known_blocks: None,
+            instances: Vec::new(),
+            routes: true,
+            routers: BTreeSet::new(),
+            expected: BTreeSet::new(),
+            operations: BTreeSet::new(),
+            nodes: BTreeSet::new(),
         },
-        servers: vec!["rs-1".into()],
-        topology: false,
-        known_blocks: None,
-        instances: Vec::new(),
-        routes: true,
-        routers: BTreeSet::new(),
-        expected: BTreeSet::new(),
-    })
+    )
 }
 
 fn page(rows: Vec<Row>, next: Option<&str>) -> Result<Page, CloudError> {

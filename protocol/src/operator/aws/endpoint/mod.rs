@@ -12,11 +12,13 @@ use unconfirmed::Unconfirmed;
 use crate::{
     Backoff, Time,
     cloud::{
-        self, Failure, FailureKind, Location, Ownership, Peer, PeerId, PeerSetId, State, Written,
+        self, Failure, FailureKind, Location, Ownership, Peer, PeerId, PeerSetId, Receipt, State,
+        Written,
         aws::{Intent, LISTING_LAG, Write},
     },
     cluster::NodeName,
     operator::{
+        attempts::RETRY,
         messages::{
             Address, CloudWrite, Command, ConfigEvent, DesiredPeers, Event, ListingRequest,
             PeerListing, PeerReport, PeerSyncEvent, PeerWriterEvent, RecorderEvent, WriteReason,
@@ -26,10 +28,6 @@ use crate::{
     },
 };
 
-const RETRY: Backoff = Backoff {
-    first: Duration::from_secs(1),
-    most: Duration::from_secs(60),
-};
 /// AWS may never let a failed peer be deleted, and its replacement may fail as well.
 const RETRY_FAILED_PEER: Backoff = Backoff {
     first: Duration::from_secs(2),
@@ -364,9 +362,12 @@ impl Endpoint {
         let Some((task, call)) = self.in_flight.take() else {
             return;
         };
-        let cloud::Write::Aws(write) = &call.write;
+        let cloud::Write::Aws(write) = &call.write else {
+            return;
+        };
         match outcome {
-            Ok(created) => {
+            Ok(receipt) => {
+                let created = receipt.and_then(Receipt::into_peer);
                 self.commands.push(Command::tell(RecorderEvent::Wrote(
                     call.clone(),
                     created.clone(),
@@ -424,6 +425,7 @@ impl Endpoint {
                     ownership: Ownership::Ours,
                     bgp_up: Some(false),
                     bfd_up: None,
+                    neighbor: None,
                 })
             }
             Write::DeletePeer { ref peer, .. } => known(peer).map(|peer| Peer {
@@ -460,7 +462,7 @@ impl Endpoint {
             after,
             busy: self.has_unconfirmed_writes() || peers.iter().any(holds_a_desired_address),
             peers: self.unconfirmed.peer_ids().cloned().collect(),
-            instances: Vec::new(),
+            ..ListingRequest::default()
         }
     }
 
@@ -499,6 +501,7 @@ impl Endpoint {
             backing_off: backing_off.collect(),
             busy: self.has_unconfirmed_writes() || has_new_tasks,
             peers,
+            ..PeerReport::default()
         }
     }
 }

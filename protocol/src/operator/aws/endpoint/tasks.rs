@@ -162,6 +162,8 @@ mod tests {
             node: "node-1".into(),
             options: OPTIONS,
             forwards: true,
+            is_refused: false,
+            instance: None,
         };
         DesiredPeers {
             peers: [(address(1), desired)].into(),

@@ -168,7 +168,7 @@ impl<'a> Step<'a> {
     fn may_be_covered(&self, router: &RouterNode, silence_is_allowed: bool) -> bool {
         let routers = self.routers;
         let can_tell = match routers.evidence {
-            SessionEvidence::PeerListing { .. } | SessionEvidence::SessionStates => true,
+            SessionEvidence::PeerListing | SessionEvidence::SessionStates => true,
             SessionEvidence::Unknown | SessionEvidence::NoSource => false,
         };
         let mut served = BTreeSet::new();
@@ -199,16 +199,8 @@ impl<'a> Step<'a> {
 
     /// The time that the sessions and routes are known as of. `None` while they are not current.
     fn known_as_of(&self) -> Option<Time> {
-        let observed = self.observed;
-        observed.routings.prefixes.as_ref()?;
-        match self.routers.evidence {
-            SessionEvidence::PeerListing { is_current } => {
-                let is_complete = is_current && self.routers.instances_are_read();
-                observed.cloud.view()?.listed.filter(|_| is_complete)
-            }
-            SessionEvidence::SessionStates | SessionEvidence::NoSource => Some(observed.now),
-            SessionEvidence::Unknown => None,
-        }
+        self.observed.routings.prefixes.as_ref()?;
+        self.routers.known_as_of(self.observed)
     }
 
     fn try_to_drain(&mut self, router: &'a RouterNode, since: Time) {

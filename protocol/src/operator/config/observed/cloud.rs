@@ -1,17 +1,25 @@
 //! What the config machine has heard from peer-sync and the writers, and what it has told them.
 
-use std::{collections::BTreeMap, net::Ipv4Addr};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::Ipv4Addr,
+    time::Duration,
+};
 
 use serde::{Deserialize, Serialize};
 
 use crate::{
     Time,
-    cloud::{Failure, FailureKind, InstanceId, Peer, PeerSet, PeerSetId, State, Topology},
+    cloud::{
+        Failure, FailureKind, InstanceId, Peer, PeerSet, PeerSetId, Provider, SessionSource, State,
+        Topology,
+    },
     operator::messages::{
         Address, CloudView, Command, DesiredForwarding, DesiredPeers, Event, ForwardingEvent,
         ForwardingReport, InstanceReport, ListingRequest, PeerReport, PeerSyncEvent,
         PeerWriterEvent, Scope, if_changed,
     },
+    status::WriterNote,
 };
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -26,6 +34,9 @@ pub struct CloudState {
     /// A step that drops sessions needs a listing that began at this time or later.
     listing_from: Time,
     sent_request: ListingRequest,
+    /// The nodes' instances, where the survey needs them.
+    #[serde(default)]
+    nodes: BTreeSet<InstanceId>,
 }
 
 /// What one peer set's writer was last told, and what it last reported.
@@ -52,6 +63,34 @@ impl CloudState {
         self.view
             .as_ref()
             .filter(|view| Some(&view.scope) == self.scope())
+    }
+
+    pub fn provider(&self) -> Option<Provider> {
+        Some(self.scope()?.location.provider())
+    }
+
+    /// frr-k8s stands in for a cloud that we may not ask.
+    pub fn session_source(&self) -> SessionSource {
+        let failure = self.view().and_then(|view| view.sessions_failure.as_ref());
+        match self.provider() {
+            Some(_) if failure.is_some_and(Failure::is_denied) => SessionSource::FrrK8s,
+            Some(provider) => provider.capabilities().sessions,
+            None => SessionSource::PeerListing,
+        }
+    }
+
+    /// Why the listing's word on the sessions is an old one, if it is.
+    pub fn sessions_failure(&self) -> Option<&Failure> {
+        self.view()?
+            .sessions_failure
+            .as_ref()
+            .filter(|failure| !failure.is_denied())
+    }
+
+    pub fn writer_notes(&self) -> impl Iterator<Item = &WriterNote> {
+        self.writers
+            .values()
+            .flat_map(|writer| &writer.report.notes)
     }
 
     pub fn topology(&self) -> Option<&Topology> {
@@ -104,6 +143,8 @@ impl CloudState {
             .filter(|peer| peer.state.is_alive())
             .count()
             >= limit;
+        // Azure has no one limit.
+        let is_full = is_full || self.provider() == Some(Provider::Azure);
         let means_no_room = |failure: &Failure| {
             failure.kind() == FailureKind::PeerQuota
                 || (is_full && failure.is_about_the_request() && !failure.is_denied())
@@ -139,6 +180,7 @@ impl CloudState {
             |(set, sent): (&PeerSetId, &Time)| self.reported_as_of(set) >= Some(*sent);
         view.listed >= Some(self.listing_from)
             && view.peers_failure.is_none()
+            && self.sessions_failure().is_none()
             && view.listings.iter().all(is_reported)
     }
 
@@ -150,7 +192,9 @@ impl CloudState {
     /// Whether a listing that began at `since` or later shows no live peer of ours, and no writer
     /// can still create one.
     pub fn has_no_peers(&self, since: Time) -> bool {
-        let is_idle = |writer: &WriterState| writer.desired.peers.is_empty() && !writer.report.busy;
+        let is_idle = |writer: &WriterState| {
+            writer.desired.peers.is_empty() && !writer.report.busy && !writer.report.has_remains
+        };
         self.is_current()
             && self.view().is_some_and(|view| view.listed >= Some(since))
             && self.writers.values().all(is_idle)
@@ -166,6 +210,13 @@ impl CloudState {
             .after
             .take_if(|after| Some(*after) <= view.listed);
         self.view = Some(view);
+    }
+
+    pub fn note_nodes(&mut self, nodes: BTreeSet<InstanceId>, now: Time) {
+        if self.nodes != nodes {
+            self.nodes = nodes;
+            self.require_listing_from(now + Duration::from_millis(1));
+        }
     }
 
     pub fn require_listing_from(&mut self, time: Time) {
@@ -234,6 +285,7 @@ impl CloudState {
             ListingRequest {
                 after,
                 busy: busy && self.scope.is_some(),
+                nodes: self.nodes.clone(),
                 ..ListingRequest::default()
             },
         )?;

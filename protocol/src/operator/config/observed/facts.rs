@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     cloud::ClusterId,
-    cluster::{Fact, NODE_STATES, NODES, Node, NodeName, Running, Session},
+    cluster::{Fact, Machine, NODE_STATES, NODES, Node, NodeName, Running, Session},
     object::ObjectKey,
     runtime::{Availability, Observed, Source},
 };
@@ -26,6 +26,8 @@ pub struct ClusterFacts {
     /// It is kept if its object goes, since without it no peer could be recognised as ours.
     pub cluster: Option<ClusterId>,
     pub other_version_configs: BTreeSet<ObjectKey>,
+    #[serde(default)]
+    pub deleting_machines: BTreeMap<ObjectKey, Machine>,
 }
 
 impl ClusterFacts {
@@ -73,12 +75,16 @@ impl ClusterFacts {
             not_ready,
             drain_mark,
             bad_drain_value,
+            is_cordoned,
+            boot,
         } = new.as_ref();
         *addresses == old.addresses
             && *instance == old.instance
             && *not_ready == old.not_ready
             && *drain_mark == old.drain_mark
             && *bad_drain_value == old.bad_drain_value
+            && *is_cordoned == old.is_cordoned
+            && *boot == old.boot
             && label_keys
                 .iter()
                 .all(|key| labels.get(key) == old.labels.get(key))
@@ -99,6 +105,7 @@ impl ClusterFacts {
             Fact::Cluster(id) => self.cluster = Some(id),
             Fact::OtherVersion(_) => _ = self.other_version_configs.insert(key),
             Fact::Running(running) => _ = self.running.insert(key.name().into(), running),
+            Fact::DeletingMachine(machine) => _ = self.deleting_machines.insert(key, machine),
             Fact::Namespace(_) | Fact::NamespaceLabels(_) | Fact::Workload(_) | Fact::Vm(_) => {}
         }
     }
@@ -114,6 +121,7 @@ impl ClusterFacts {
             failed_reloads,
             running,
             other_version_configs,
+            deleting_machines,
         } = self;
         if key.kind() == NODES.kind {
             nodes.remove(&key.name().into());
@@ -125,5 +133,6 @@ impl ClusterFacts {
         running_pods.remove(key);
         sessions.remove(key);
         other_version_configs.remove(key);
+        deleting_machines.remove(key);
     }
 }

@@ -16,7 +16,7 @@ use crate::{
     cluster::{NodeName, SessionSettings},
     object::Uid,
     operator::{finalizer_grace::FinalizerGrace, resource::Lifecycle},
-    status::Timers,
+    status::{Timers, WriterNote},
 };
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -56,6 +56,11 @@ pub struct Memory {
     pub routers: BTreeMap<Ipv4Addr, NodeName>,
     /// Whether the last decision found a quota exceeded.
     pub over_quota: bool,
+    #[serde(default)]
+    pub lack_nested_virtualization: BTreeSet<NodeName>,
+    /// What the writers last said that they were working on.
+    #[serde(default)]
+    pub writer_notes: Vec<WriterNote>,
     pub grace: FinalizerGrace,
     /// The finalizer may be off already, so nothing may be created again, whatever routings come.
     pub released: bool,

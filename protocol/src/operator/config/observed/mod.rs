@@ -16,6 +16,7 @@ use crate::{
     Time,
     api::{ApiVersion, Names},
     bgp::Timer,
+    cloud::{InstanceId, Provider},
     cluster::{Node, NodeName, frr::Stored, network_ref, ovn::NetworkOperator},
     object::{Ledger, ObjectKey},
     operator::{
@@ -144,6 +145,25 @@ impl Observed<'_> {
             .journal_lost_at
             .filter(|_| self.memory.predates_this_run);
         lost_at.map_or(Time::default(), |at| at + Settings::LISTING_LAG)
+    }
+
+    /// Whether the node's Machine is being deleted, on the cloud where its peers would prevent that.
+    pub fn is_departing(&self, name: &NodeName, node: &Node) -> bool {
+        let mut machines = self.facts.deleting_machines.values();
+        machines.any(|machine| machine.is_of(name, node))
+            && self.cloud.provider() == Some(Provider::Gcp)
+    }
+
+    /// The instances of all nodes but those that are departing.
+    pub fn lasting_instances(&self) -> BTreeSet<InstanceId> {
+        let lasting = self
+            .facts
+            .nodes
+            .iter()
+            .filter(|(name, node)| !self.is_departing(name, node));
+        lasting
+            .filter_map(|(_, node)| node.instance.clone())
+            .collect()
     }
 
     pub fn has_our_frr_objects(&self) -> bool {

@@ -46,7 +46,12 @@ impl Resource {
     pub fn own_noted_location(&self) -> Option<&Location> {
         let may_differ = self.lifecycle.has_finalizer && self.lifecycle.generation > 1;
         let noted = self.noted_location.as_ref();
-        noted.filter(|_| may_differ || self.noted_location == self.location_in_spec)
+        noted.filter(|_| may_differ || self.notes(self.location_in_spec.as_ref()))
+    }
+
+    /// Whether the annotation names this location, or both name none.
+    pub fn notes(&self, location: Option<&Location>) -> bool {
+        self.noted_location.as_ref().map(Location::annotation) == location.map(Location::annotation)
     }
 
     pub fn read(api: ApiVersion, key: &ObjectKey, object: &Arc<Object>) -> Self {

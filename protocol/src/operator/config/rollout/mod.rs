@@ -114,7 +114,7 @@ pub(super) fn plan(
         } else {
             rollout.listing_from = believable_from;
         }
-        let is_fresh = is_fresh(observed, routers, believable_from);
+        let is_fresh = routers.known_as_of(observed) >= Some(believable_from);
         let candidates: Vec<Candidate> = nodes
             .iter()
             .map(|node| candidate(observed, routers, node, &nodes))
@@ -174,19 +174,6 @@ fn believable_from(nodes: &[Node]) -> Time {
         .map(|node| node.memory.believable_from())
         .max()
         .unwrap_or_default()
-}
-
-fn is_fresh(observed: &Observed, routers: &Routers, believable_from: Time) -> bool {
-    match routers.evidence {
-        SessionEvidence::Unknown => false,
-        SessionEvidence::PeerListing { is_current } => {
-            let listed = observed.cloud.view().and_then(|view| view.listed);
-            is_current && listed >= Some(believable_from) && routers.instances_are_read()
-        }
-        SessionEvidence::SessionStates | SessionEvidence::NoSource => {
-            observed.now >= believable_from
-        }
-    }
 }
 
 fn candidate(observed: &Observed, routers: &Routers, node: &Node, all: &[Node]) -> Candidate {

@@ -19,7 +19,7 @@ use crate::{
     operator::{
         config::{
             observed::Observed,
-            router_node::{ExpectedSession, RouterNode, SessionEvidence},
+            router_node::{ExpectedSession, RouterNode, Routers, SessionEvidence},
         },
         messages::InstanceReport,
     },
@@ -50,29 +50,37 @@ impl<'a> CloudRouters<'a> {
         }
     }
 
-    pub fn nothing_is_announced(&self) -> bool {
-        self.routes.shows_no_route()
-    }
-
-    pub fn evidence(&self) -> SessionEvidence {
+    fn evidence(&self) -> SessionEvidence {
         let cloud = self.observed.cloud;
         if self.sets.is_none() || !cloud.peers_are_known() {
             return SessionEvidence::Unknown;
         }
-        match self.capabilities.sessions {
-            SessionSource::PeerListing => SessionEvidence::PeerListing {
-                is_current: cloud.is_current() && self.routes.is_read(),
-            },
+        match cloud.session_source() {
+            SessionSource::PeerListing => SessionEvidence::PeerListing,
             SessionSource::FrrK8s => frr_k8s_evidence(self.observed.facts),
         }
     }
 
-    pub fn routers(&self, spec: &ConfigSpec) -> Vec<RouterNode> {
+    pub fn routers(&self, spec: &ConfigSpec) -> Routers {
         let nodes = self.observed.facts.nodes.iter();
-        let selected = nodes.filter(|(_, node)| selects(&spec.routers, &node.labels));
-        selected
-            .map(|(name, node)| self.router(name, node))
-            .collect()
+        let (departing, selected): (Vec<_>, Vec<_>) = nodes
+            .filter(|(_, node)| selects(&spec.routers, &node.labels))
+            .partition(|(name, node)| self.observed.is_departing(name, node));
+        Routers {
+            nodes: selected
+                .into_iter()
+                .map(|(name, node)| self.router(name, node))
+                .collect(),
+            departing: departing
+                .into_iter()
+                .flat_map(|(_, node)| &node.addresses)
+                .copied()
+                .collect(),
+            evidence: self.evidence(),
+            listing_is_current: Some(self.observed.cloud.is_current() && self.routes.is_read()),
+            nothing_is_announced: self.routes.shows_no_route(),
+            ..Routers::default()
+        }
     }
 
     fn router(&self, name: &NodeName, node: &Arc<Node>) -> RouterNode {
@@ -202,24 +210,35 @@ impl<'a> CloudRouters<'a> {
         address: Ipv4Addr,
     ) -> Vec<ExpectedSession> {
         let cloud = self.observed.cloud;
-        // The session is the node's, even if someone else's peer at its address carries it.
-        let own_peers: Vec<&Peer> = cloud
-            .peers(&set.id)
-            .iter()
-            .filter(|peer| peer.address == address)
-            .collect();
-        let peer = preferred_peer(own_peers.iter().copied(), None);
         let session = |&neighbor: &IpAddr| {
+            // The session is the node's, even if someone else's peer at its address carries it.
+            let carries = |peer: &&Peer| {
+                peer.address == address && peer.neighbor.is_none_or(|own| own == neighbor)
+            };
+            let own_peers: Vec<&Peer> = cloud.peers(&set.id).iter().filter(carries).collect();
+            let peer = preferred_peer(own_peers.iter().copied(), None);
             let reported = reported_session(&self.reported, router, neighbor);
-            let status = match self.capabilities.sessions {
+            let status = match cloud.session_source() {
+                // frr-k8s may take two minutes to notice that the peer has gone.
+                SessionSource::FrrK8s
+                    if cloud.peers_are_known()
+                        && !own_peers.iter().any(|peer| peer.may_be_up()) =>
+                {
+                    ExpectedSession {
+                        up: Some(false),
+                        ..reported
+                    }
+                }
                 SessionSource::FrrK8s => reported,
                 SessionSource::PeerListing => {
                     // While the cloud cannot be read, the node's own word is the newer.
                     let is_reported_down =
                         cloud.listing_failure().is_some() && reported.up == Some(false);
                     let is_up = own_peers.iter().any(|peer| peer.is_up()) && !is_reported_down;
+                    let is_read =
+                        cloud.peers_are_known() && peer.is_none_or(|peer| peer.bgp_up.is_some());
                     ExpectedSession {
-                        up: cloud.peers_are_known().then_some(is_up),
+                        up: is_read.then_some(is_up),
                         bfd_up: peer.and_then(|peer| peer.bfd_up),
                         ..ExpectedSession::new(neighbor)
                     }

@@ -49,17 +49,15 @@ pub(super) fn routers(
         };
     }
     let reported = reported_sessions(observed.facts);
-    let mut nothing_is_announced = false;
-    let (nodes, evidence) = match spec.capabilities() {
+    let routers = match spec.capabilities() {
         Some(capabilities) => {
-            let cloud = CloudRouters::new(observed, capabilities, sets, reported);
-            nothing_is_announced = cloud.nothing_is_announced();
-            (cloud.routers(spec), cloud.evidence())
+            CloudRouters::new(observed, capabilities, sets, reported).routers(spec)
         }
-        None => (
-            declared_routers(observed, spec, &reported),
-            frr_k8s_evidence(observed.facts),
-        ),
+        None => Routers {
+            nodes: declared_routers(observed, spec, &reported),
+            evidence: frr_k8s_evidence(observed.facts),
+            ..Routers::default()
+        },
     };
     let forwarders = if with_forwarders {
         forwarders(observed, spec)
@@ -68,11 +66,9 @@ pub(super) fn routers(
     };
     Routers {
         are_listed: true,
-        nodes,
         forwarders,
-        evidence,
-        nothing_is_announced,
         being_replaced,
+        ..routers
     }
 }
 

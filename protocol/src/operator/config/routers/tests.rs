@@ -111,7 +111,7 @@ fn a_cloud_may_have_no_zones_two_neighbors_in_a_set_and_sessions_from_frr_k8s() 
     }];
     let (observed, reported) = (cluster.observed(), [((&name, second), &session)].into());
     let cloud = CloudRouters::new(&observed, capabilities, Some(&sets), reported);
-    let router = cloud.routers(&cloud_spec()).remove(0);
+    let router = cloud.routers(&cloud_spec()).nodes.remove(0);
     assert_eq!(router.ineligible, None);
     assert_eq!(
         Vec::from_iter(router.sessions.iter().map(|session| session.up)),

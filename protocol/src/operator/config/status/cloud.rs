@@ -7,12 +7,13 @@ use std::{
 
 use crate::{
     api::ConfigSpec,
-    cloud::{Failure, Ownership, Peer, PeerOptions, PeerSetId, State},
+    cloud::{Failure, Ownership, Peer, PeerOptions, PeerSetId, Provider, Router, State, Topology},
     cluster::{INFRASTRUCTURE, NodeName},
     operator::{
         config::{
             observed::{CloudState, Observed},
             plan::Peering,
+            restarts,
             router_node::{ExpectedSession, RouterNode, Routers},
             scope::{CloudTask, ScopePlan, infrastructure_was_read},
         },
@@ -20,7 +21,7 @@ use crate::{
         resource::not_read,
     },
     status::{Cause, Finding, Reason},
-    text::clip,
+    text::{FEW, clip},
 };
 
 /// `None` without a cloud.
@@ -36,6 +37,15 @@ pub(super) fn discovered(observed: &Observed, scope: &ScopePlan) -> Option<Findi
 fn topology(cloud: &CloudState) -> Finding {
     if let Some(failure) = cloud.view().and_then(|view| view.topology.failure.clone()) {
         return Cause::Discovery(failure).into();
+    }
+    if let Some(Topology::Router(Router {
+        set,
+        name,
+        speaker: Err(defect),
+    })) = cloud.topology()
+    {
+        return Cause::RouterUnusable(Provider::of_peer_set(set), name.clone(), defect.clone())
+            .into();
     }
     match cloud.topology().map(|topology| topology.missing_servers()) {
         None => Finding::Unknown(Cause::NotRead("the route servers", None)),
@@ -78,8 +88,46 @@ pub(super) fn reconciled(
         // Until the spec is corrected, nobody can say which peers are wanted.
         CloudTask::Peer(_) if observed.cloud.lacks_a_server() => None,
         CloudTask::LocationChanged(_) => None,
-        CloudTask::Peer(_) => Some(peers_and_forwarding(observed.cloud, spec, peering, paused)),
+        CloudTask::Peer(ref at) => Some(peers_and_forwarding(
+            observed.cloud,
+            at.provider(),
+            spec,
+            peering,
+            paused,
+        )),
     }
+}
+
+/// What the writers are doing, or waiting for.
+fn progress(cloud: &CloudState) -> impl Iterator<Item = Cause> {
+    let notes = cloud.writer_notes().filter(|note| !note.is_a_warning());
+    notes.take(FEW).cloned().map(Cause::Writer)
+}
+
+/// Settings that are not in effect, and that keep no traffic from flowing.
+pub(super) fn warnings(observed: &Observed, spec: &ConfigSpec, routers: &Routers) -> Vec<Cause> {
+    let notes = observed
+        .cloud
+        .writer_notes()
+        .filter(|note| note.is_a_warning());
+    let mut causes: Vec<Cause> = notes.cloned().map(Cause::Writer).collect();
+    if spec.liveness != spec.liveness_in_effect() {
+        causes.extend(spec.provider().map(Cause::NoBfd));
+    }
+    let lacking = restarts::lacking(observed, spec, routers);
+    causes.extend(Cause::naming(
+        restarts::names(&lacking),
+        Cause::LacksNestedVirtualization,
+    ));
+    causes.extend(lacking.iter().find_map(|router| {
+        let failure = observed
+            .cloud
+            .instance(router.node.instance.as_ref())?
+            .restart_failure
+            .clone()?;
+        Some(Cause::RestartFailed(router.name.clone(), failure))
+    }));
+    causes
 }
 
 /// What is left in a location where no peer is wanted.
@@ -94,6 +142,7 @@ pub(super) fn peers_to_remove(observed: &Observed, scope: &ScopePlan) -> Finding
     let addresses: BTreeSet<_> = live.map(|(_, peer)| peer.address).collect();
     let mut causes = failed_calls(observed.cloud, &Routers::default());
     causes.extend(Cause::naming(addresses, Cause::Removing));
+    causes.extend(progress(observed.cloud));
     if causes.is_empty() {
         Finding::Unknown(Cause::NotRead("the peers", None))
     } else {
@@ -103,6 +152,7 @@ pub(super) fn peers_to_remove(observed: &Observed, scope: &ScopePlan) -> Finding
 
 fn peers_and_forwarding(
     cloud: &CloudState,
+    provider: Provider,
     spec: &ConfigSpec,
     peering: &Peering,
     paused: bool,
@@ -110,7 +160,14 @@ fn peers_and_forwarding(
     let routers = &peering.routers;
     let mut causes = failed_calls(cloud, routers);
     if let Some(desired) = &peering.cloud.peers {
-        causes.extend(differences(cloud, routers, spec.peer_options(), desired));
+        causes.extend(differences(
+            cloud,
+            provider,
+            routers,
+            spec.peer_options(),
+            desired,
+        ));
+        causes.extend(progress(cloud));
         if paused && !causes.is_empty() {
             causes.push(Cause::Paused);
         }
@@ -160,6 +217,7 @@ fn failed_calls(cloud: &CloudState, routers: &Routers) -> Vec<Cause> {
 /// How the peers and the instances differ from the spec.
 fn differences(
     cloud: &CloudState,
+    provider: Provider,
     routers: &Routers,
     wanted: PeerOptions,
     desired: &BTreeMap<PeerSetId, DesiredPeers>,
@@ -191,14 +249,13 @@ fn differences(
             )
     });
     let causes = [
-        owned_elsewhere(routers),
-        Cause::naming(failed, Cause::PeersFailed),
+        owned_elsewhere(provider, routers),
+        Cause::naming(failed, |nodes| Cause::PeersFailed(provider, nodes)),
         Cause::naming(outdated, Cause::Replacing),
         Cause::naming(pending, Cause::PeersPending),
-        Cause::naming(
-            not_forwarding.map(|router| router.name.clone()),
-            Cause::ForwardingPending,
-        ),
+        Cause::naming(not_forwarding.map(|router| router.name.clone()), |nodes| {
+            Cause::ForwardingPending(provider, nodes)
+        }),
         Cause::naming(
             addresses_to_remove(cloud, routers, desired),
             Cause::Removing,
@@ -225,7 +282,7 @@ fn nodes_with(
         .collect()
 }
 
-fn owned_elsewhere(routers: &Routers) -> Option<Cause> {
+fn owned_elsewhere(provider: Provider, routers: &Routers) -> Option<Cause> {
     let mut peers = Vec::new();
     for router in &routers.nodes {
         for peer in router
@@ -237,7 +294,9 @@ fn owned_elsewhere(routers: &Routers) -> Option<Cause> {
             }
         }
     }
-    Cause::naming(peers, Cause::PeersOwnedElsewhere)
+    // One peering of Azure's carries two sessions.
+    peers.dedup();
+    Cause::naming(peers, |peers| Cause::PeersOwnedElsewhere(provider, peers))
 }
 
 fn addresses_to_remove(

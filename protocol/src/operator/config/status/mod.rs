@@ -32,10 +32,6 @@ pub(super) fn conditions(
         (Stage::Active { spec, .. }, Some(peering)) => {
             of_peering(observed, resource, spec, scope, peering)
         }
-        (Stage::Unsupported(platform), _) => vec![(
-            Topic::Patched,
-            Cause::Unsupported((*platform).into()).into(),
-        )],
         (Stage::Invalid(invalid), _) => vec![(
             Topic::Applied,
             Cause::InvalidSpec((*invalid).clone()).into(),
@@ -81,7 +77,9 @@ fn of_peering(
         (
             Topic::Reconciled,
             cloud::reconciled(observed, spec, scope, peering, paused).map(|finding| {
-                finding.with_notes(bad_flag(AUTO_FORWARDING, &resource.auto_forwarding))
+                finding
+                    .with_notes(cloud::warnings(observed, spec, &peering.routers))
+                    .with_notes(bad_flag(AUTO_FORWARDING, &resource.auto_forwarding))
             }),
         ),
         (
@@ -107,7 +105,6 @@ fn deletion_blocked(
 ) -> Finding {
     match stage {
         Stage::Orphaning => Cause::CleaningUp.into(),
-        Stage::Unsupported(platform) => Cause::Unsupported((*platform).into()).into(),
         Stage::TearingDown => {
             let mut causes = vec![Cause::CleaningUp];
             for key in observed.ledger.keys(FRR_CONFIGURATIONS.kind) {

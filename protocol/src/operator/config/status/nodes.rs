@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::{
     api::ConfigSpec,
-    cloud::State,
+    cloud::{SessionSource, State},
     cluster::{NODES, NodeName, SESSIONS},
     operator::{
         config::{
@@ -84,7 +84,9 @@ pub(super) fn sessions(
         .filter(|_| spec.cloud().is_some());
     let unknown = || {
         let nodes = observed.facts.availability(&NODES);
-        let source = if nodes.is_known() && spec.cloud().is_none() {
+        let source = if nodes.is_known()
+            && (spec.cloud().is_none() || observed.cloud.session_source() == SessionSource::FrrK8s)
+        {
             observed.facts.availability(&SESSIONS)
         } else {
             nodes
@@ -102,14 +104,14 @@ pub(super) fn sessions(
             let dead = Cause::naming(dead.map(|router| router.name.clone()), Cause::NodesNotReady);
             return Some(dead.unwrap_or(Cause::NoSessionSource).into());
         }
-        SessionEvidence::PeerListing { .. } | SessionEvidence::SessionStates => {}
+        SessionEvidence::PeerListing | SessionEvidence::SessionStates => {}
     }
     if routers
         .nodes
         .iter()
         .all(|router| router.wanted_sessions().next().is_none())
     {
-        let has_old_sessions = observed.cloud.our_peers().any(|(_, peer)| peer.is_up());
+        let has_old_sessions = observed.cloud.our_peers().any(|(_, peer)| peer.may_be_up());
         return (!has_old_sessions).then(|| Cause::NoSessionExpected.into());
     }
     let causes = missing_sessions(observed, spec, peering);
@@ -174,6 +176,7 @@ fn missing_sessions(observed: &Observed, spec: &ConfigSpec, peering: &Peering) -
             let should_be_up = match &session.peer {
                 Some(peer) => {
                     peer.state == State::Available
+                        && session.up.is_some()
                         && !options.is_some_and(|wanted| peer.differs_from(*wanted))
                 }
                 None => session.peer_set.is_none() && session.up.is_some(),
@@ -190,11 +193,23 @@ fn missing_sessions(observed: &Observed, spec: &ConfigSpec, peering: &Peering) -
     let causes = [
         Cause::naming(down, |down| Cause::SessionsDown {
             down,
-            liveness: spec.liveness,
+            provider: spec.provider(),
+            liveness: spec.liveness_in_effect(),
             reloading,
         }),
         Cause::naming(not_ready, Cause::NodesNotReady),
         Cause::naming(awaited, Cause::SessionsAwaited),
     ];
-    causes.into_iter().flatten().collect()
+    let mut causes: Vec<Cause> = causes.into_iter().flatten().collect();
+    if let Some(failure) = observed
+        .cloud
+        .sessions_failure()
+        .filter(|_| !causes.is_empty())
+    {
+        causes.push(Cause::NotRead(
+            "the sessions just now",
+            Some(failure.to_string()),
+        ));
+    }
+    causes
 }

@@ -5,7 +5,7 @@ use crate::{
     cluster::ovn::Verdict,
     object::ObjectKey,
     operator::{
-        networks::{advertisement, observed::Observed, plan::Wait},
+        networks::{advertisement, plan::Wait},
         resource::write_failure,
     },
     status::{Cause, Reason},
@@ -14,9 +14,7 @@ use crate::{
 impl Subject<'_> {
     /// What a routing that is being deleted waits for, if anything.
     pub(super) fn deletion_blocked(&self, wait: &Wait) -> Option<Cause> {
-        let Observed {
-            ledger, peering, ..
-        } = self.observed;
+        let ledger = &self.observed.ledger;
         if self.routing.is_reference() {
             return self.release_blocked();
         }
@@ -29,8 +27,6 @@ impl Subject<'_> {
         }
         if self.observed.is_orphaning(self.routing) {
             None
-        } else if let Some(platform) = &peering.unsupported {
-            Some(Cause::Unsupported(platform.clone()))
         } else if self.routing.lifecycle.paused {
             Some(Cause::Paused)
         } else if let Some(cause) = self.unread_kind() {

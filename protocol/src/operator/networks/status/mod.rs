@@ -96,9 +96,6 @@ impl Subject<'_> {
     fn of_live_routing(&self) -> Vec<(Topic, Finding)> {
         let [network, advertised] = self.topics();
         let only = |finding: Finding| vec![(network, finding)];
-        if let Some(platform) = &self.observed.peering.unsupported {
-            return only(Cause::Unsupported(platform.clone()).into());
-        }
         let spec = match &self.routing.spec {
             Ok(spec) => spec,
             Err(invalid) => return only(Cause::InvalidNetwork(invalid.clone()).into()),

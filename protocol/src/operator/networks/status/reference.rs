@@ -99,9 +99,7 @@ impl Subject<'_> {
 
     /// What a routing that is being deleted waits for, if anything.
     pub(super) fn release_blocked(&self) -> Option<Cause> {
-        let Observed {
-            ledger, peering, ..
-        } = self.observed;
+        let ledger = &self.observed.ledger;
         let availability = ledger.availability(ADVERTISEMENTS.kind);
         if !availability.is_known() {
             return Some(not_read("the advertisements", availability));
@@ -114,9 +112,7 @@ impl Subject<'_> {
         if !is_held && (ledger.is_settled(&key) || (successor.is_some() && failure.is_some())) {
             return None;
         }
-        let wait = if let Some(platform) = &peering.unsupported {
-            Cause::Unsupported(platform.clone())
-        } else if let Some((successor, _)) = successor {
+        let wait = if let Some((successor, _)) = successor {
             Cause::HandingOver(successor.name().to_owned())
         } else if self.routing.lifecycle.paused {
             Cause::Paused

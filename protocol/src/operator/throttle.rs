@@ -1,4 +1,4 @@
-//! Paces the writes to EC2.
+//! Paces the writes that can come in bursts: those to EC2, and to any cloud's instances.
 
 use std::{collections::VecDeque, time::Duration};
 
@@ -11,12 +11,13 @@ use crate::{
 };
 
 /// A little under EC2's 50 at once and 5 a second, since calls arrive less evenly than they leave.
+/// The other clouds allow more.
 const WRITES: Rate = Rate {
     burst: 45,
     interval: Duration::from_millis(205),
 };
 
-/// Hands out the turns to write to EC2, first come, first served.
+/// Hands out the turns to write, first come, first served.
 ///
 /// **Guarantees** that all writes together stay under the account's token bucket.
 /// **Assumes** that a turn is used for one write at most.
@@ -27,13 +28,13 @@ pub struct Throttle {
 }
 
 impl Throttle {
-    pub(in crate::operator) fn fold(&mut self, writer: Writer) {
+    pub(super) fn fold(&mut self, writer: Writer) {
         if !self.waiting.contains(&writer) {
             self.waiting.push_back(writer);
         }
     }
 
-    pub(in crate::operator) fn decide(&mut self, now: Time) -> Vec<Command> {
+    pub(super) fn decide(&mut self, now: Time) -> Vec<Command> {
         let mut turns = Vec::new();
         while let Some(writer) = self.waiting.pop_front_if(|_| self.bucket.take(WRITES, now)) {
             turns.push(Command::Tell(match writer {
@@ -44,7 +45,7 @@ impl Throttle {
         turns
     }
 
-    pub(in crate::operator) fn deadline(&self) -> Option<Time> {
+    pub(super) fn deadline(&self) -> Option<Time> {
         (!self.waiting.is_empty()).then(|| self.bucket.ready_at(WRITES))
     }
 }
