@@ -11,6 +11,7 @@ use peerkeeper::sandbox::json::{items, text};
 use peerkeeper::sandbox::paths::{NAMESPACES, collection_of};
 use peerkeeper::sandbox::{ControlPlane, Ec2, OpenShift, until};
 use peerkeeper_protocol::ApiVersion;
+use peerkeeper_protocol::cloud::{azure, gcp};
 use serde_json::{Value, json};
 use tokio::process::Command;
 
@@ -303,6 +304,34 @@ async fn the_argo_cd_component_adds_a_health_check_for_each_kind() -> Result<()>
         for kind in [names.config_kind, names.routing_kind] {
             let key = format!("resource.customizations.health.networking.openshift.io_{kind}");
             assert_eq!(stored["data"][key], read("deploy/argocd/health.lua")?);
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn the_roles_for_azure_and_gcp_hold_what_the_credentials_requests_ask_for() -> Result<()> {
+    for (role, reader, field, requested) in [
+        (
+            "azure/role.json",
+            "azure/reader.json",
+            "Actions",
+            azure::permissions(),
+        ),
+        (
+            "gcp/role.yaml",
+            "gcp/reader.yaml",
+            "includedPermissions",
+            gcp::permissions(),
+        ),
+    ] {
+        let role = documents(format!("deploy/{role}"))?.remove(0);
+        assert_eq!(role[field], json!(requested));
+        let reader = documents(format!("deploy/{reader}"))?.remove(0);
+        for permission in items(&reader[field]).iter().map(text) {
+            let reads = ["/read", "/learnedRoutes/action", ".get", ".list"];
+            let is_a_read = reads.iter().any(|end| permission.ends_with(end));
+            assert!(is_a_read && requested.contains(permission), "{permission}");
         }
     }
     Ok(())

@@ -179,6 +179,20 @@ tests:
         expr: *firing
         exp_samples: [{labels: '{alertname="PeerkeeperAWSThrottled", severity="warning"}', value: 1}]
 
+  - name: Azure and GCP each have codes of their own for throttling, and a denial is none of them
+    interval: 1m
+    input_series:
+      - {series: 'peerkeeper_leader{pod="a"}', values: 1x90}
+      - {series: 'peerkeeper_cloud_calls_total{platform="Azure", code="AuthorizationFailed"}', values: 0+19x60}
+      - {series: 'peerkeeper_cloud_calls_total{platform="Azure", code="SubscriptionRequestsThrottled"}', values: 0+1x30 49+19x29}
+      - {series: 'peerkeeper_cloud_calls_total{platform="GCP", code="OK"}', values: 0+19x60}
+      - {series: 'peerkeeper_cloud_calls_total{platform="GCP", code="rateLimitExceeded"}', values: 0+1x30 49+19x29}
+    promql_expr_test:
+      - {eval_time: 30m, expr: *firing, exp_samples: []}
+      - eval_time: 55m
+        expr: *firing
+        exp_samples: [{labels: '{alertname="PeerkeeperCloudThrottled", severity="warning"}', value: 2}]
+
   - name: a watch may fail for as long as an API server takes to restart
     interval: 1m
     input_series:

@@ -100,7 +100,7 @@ spec:
           labels:
             severity: warning
           annotations:
-            summary: EC2 cannot be read.
+            summary: The cloud cannot be read.
             description: The peers were last read {{ $value | humanizeDuration }} ago. Peers are not being repaired.
             runbook_url: https://peerkeeper.io/docs/metrics.md#peerkeeperlistingstale
         - alert: PeerkeeperAWSThrottled
@@ -114,6 +114,17 @@ spec:
             summary: EC2 is throttling peerkeeper.
             description: EC2 throttles {{ $value | humanizePercentage }} of the calls, which slows repairs.
             runbook_url: https://peerkeeper.io/docs/metrics.md#peerkeeperawsthrottled
+        - alert: PeerkeeperCloudThrottled
+          expr: |
+            sum by (namespace, platform) (rate(peerkeeper_cloud_calls_total{code=~"(?i).*(throttled|toomanyrequests|rate_?(limit)?_?exceeded|resource_exhausted|http429)"}[10m]))
+            / sum by (namespace, platform) (rate(peerkeeper_cloud_calls_total[10m])) > 0.1
+          for: 15m
+          labels:
+            severity: warning
+          annotations:
+            summary: Azure or GCP is throttling peerkeeper.
+            description: "{{ $labels.platform }} throttles {{ $value | humanizePercentage }} of the calls, which slows repairs."
+            runbook_url: https://peerkeeper.io/docs/metrics.md#peerkeepercloudthrottled
         - alert: PeerkeeperWatchFailing
           expr: max by (namespace) (peerkeeper_feeds_failing) > 0
           for: 15m

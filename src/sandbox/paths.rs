@@ -8,6 +8,7 @@ use super::json::text;
 pub const NODES: &str = "/api/v1/nodes";
 pub const NAMESPACES: &str = "/api/v1/namespaces";
 pub const PODS: &str = "/api/v1/pods";
+pub const CREDENTIALS_REQUESTS: &str = "/apis/cloudcredential.openshift.io/v1/namespaces/openshift-cloud-credential-operator/credentialsrequests";
 pub const EVENTS: &str = "/api/v1/namespaces/default/events";
 pub const CRDS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
 pub const NETWORK_OPERATOR: &str = "/apis/operator.openshift.io/v1/networks";

@@ -92,7 +92,7 @@ impl World {
             .apply(&namespace(OPERATOR_NAMESPACE, &json!({})))
             .await?;
         world.add_route_server(ROUTE_SERVER, AMAZON_ASN, &[4, 5]);
-        world.routers.add_routers();
+        world.routers.add_router(provider);
         for (zone, node) in ["router-a", "router-b", "router-c"].into_iter().enumerate() {
             world
                 .add_router(node, ZONES[zone], &address(zone, 10))

@@ -6,19 +6,19 @@ use std::time::Duration;
 
 use anyhow::Result;
 use peerkeeper::sandbox::ec2::{ASSUME_ROLE, SESSION_SECRET};
-use peerkeeper::sandbox::paths::EVENTS;
+use peerkeeper::sandbox::paths::CREDENTIALS_REQUESTS;
+use peerkeeper::sandbox::until;
 use peerkeeper::sandbox::world::{OPERATOR_NAMESPACE, address};
-use peerkeeper::sandbox::{Operator, until};
 use peerkeeper_protocol::ApiVersion;
 use serde_json::json;
 
-use crate::support::{ACCOUNT, Rig, journal_of, log_of, stop};
+use crate::support::{ACCOUNT, Rig};
 
 const ROLE: &str = "arn:aws:iam::123456789012:role/peerkeeper";
 const TOKEN: &str = "a-projected-token-that-must-stay-secret";
 const SECRET_KEY: &str = "a-secret-key-that-must-stay-secret";
+const SECRETS: [&str; 3] = [TOKEN, SECRET_KEY, SESSION_SECRET];
 const SECRET: &str = "bgp-cloud-connector-aws-credentials";
-const REQUESTS: &str = "/apis/cloudcredential.openshift.io/v1/namespaces/openshift-cloud-credential-operator/credentialsrequests";
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_web_identity_is_exchanged_again_before_its_keys_expire() -> Result<()> {
@@ -60,10 +60,10 @@ async fn a_web_identity_is_exchanged_again_before_its_keys_expire() -> Result<()
         }
     }
     assert!(
-        rig.rest.is_empty(REQUESTS).await,
+        rig.rest.is_empty(CREDENTIALS_REQUESTS).await,
         "it has credentials, and need not ask for any"
     );
-    finish_without_a_leak(rig, operator).await
+    rig.finish_without_a_leak(operator, &SECRETS).await
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -83,9 +83,12 @@ async fn without_credentials_it_asks_for_some_and_follows_the_secret() -> Result
     )
     .await?;
     let request = rig
-        .await_object(REQUESTS, "bgp-cloud-connector-aws", "it exists", |found| {
-            !found.is_null()
-        })
+        .await_object(
+            CREDENTIALS_REQUESTS,
+            "bgp-cloud-connector-aws",
+            "it exists",
+            |found| !found.is_null(),
+        )
         .await?;
     let spec = &request["spec"];
     assert_eq!(
@@ -126,7 +129,7 @@ async fn without_credentials_it_asks_for_some_and_follows_the_secret() -> Result
             "{writes:#?}"
         );
     }
-    finish_without_a_leak(rig, operator).await
+    rig.finish_without_a_leak(operator, &SECRETS).await
 }
 
 fn token_file(rig: &Rig) -> Result<String> {
@@ -149,20 +152,4 @@ async fn write_secret(rig: &Rig, profile: &str) -> Result<()> {
     });
     rig.rest.apply(&secret).await?;
     Ok(())
-}
-
-async fn finish_without_a_leak(rig: Rig, operator: Operator) -> Result<()> {
-    let launch = stop(operator).await?;
-    let places = [
-        ("the log", log_of(&launch)),
-        ("the journal", journal_of(&launch)),
-        ("the status", rig.config().await.to_string()),
-        ("an Event", rig.rest.read(EVENTS).await?.to_string()),
-    ];
-    for (place, content) in places {
-        for secret in [TOKEN, SECRET_KEY, SESSION_SECRET] {
-            assert!(!content.contains(secret), "{secret} is in {place}");
-        }
-    }
-    rig.finish([]).await
 }

@@ -11,7 +11,7 @@ use peerkeeper::sandbox::world::{
 use peerkeeper_protocol::ApiVersion;
 use serde_json::json;
 
-use crate::support::{MANAGED_BY, PROD, Rig, advertised_network, frr_configuration, stop};
+use crate::support::{MANAGED_BY, PROD, Rig, advertised_network, stop};
 
 #[tokio::test(flavor = "multi_thread")]
 async fn v1alpha1_comes_up_rests_and_goes_away() -> Result<()> {
@@ -150,53 +150,4 @@ async fn check_network(rig: &Rig) -> Result<()> {
         "the ordinary way to Ready is no news: {events:#?}"
     );
     Ok(())
-}
-
-#[tokio::test(flavor = "multi_thread")]
-async fn a_configuration_for_azure_is_left_alone_even_when_deleted() -> Result<()> {
-    let rig = Rig::start(ApiVersion::V1beta1).await?;
-    let names = rig.api.names();
-    let mut azure = rig.aws_config();
-    azure["metadata"]["finalizers"] = json!([names.config_finalizer]);
-    azure["spec"] = json!({
-        "platform": "Azure",
-        "azure": {"resourceGroup": "network", "routeServerName": "hub"},
-        "routerNodeSelector": {"bgp_router": "true"},
-        "bgp": {"localASN": LOCAL_ASN},
-    });
-    rig.rest.apply(&azure).await?;
-    let mut theirs = frr_configuration(&rig.frr_name(1), &json!({}));
-    theirs["metadata"]["labels"] = json!({MANAGED_BY: names.manager});
-    rig.rest.apply(&theirs).await?;
-
-    let mark = rig.mark();
-    let operator = rig.launch("operator")?.start()?;
-    let config = rig
-        .config_says("Degraded", "PlatformNotSupported", &["Azure"])
-        .await?;
-    assert_eq!(config["status"]["phase"], "Degraded");
-    assert_eq!(config["spec"]["azure"], azure["spec"]["azure"]);
-
-    // With no listings to count, a later object on the same watch shows that the deletion was seen.
-    rig.rest.delete(&rig.configs(), "cluster").await?;
-    let mut second = rig.aws_config();
-    second["metadata"]["name"] = json!("second");
-    rig.rest.apply(&second).await?;
-    rig.says(
-        &rig.configs(),
-        "second",
-        "NetworkOperatorPatched",
-        "InvalidName",
-        &[],
-    )
-    .await?;
-    stop(operator).await?;
-
-    rig.assert_only_reports(mark);
-    assert_eq!(
-        rig.config().await["metadata"]["finalizers"],
-        json!([names.config_finalizer])
-    );
-    assert!(rig.ec2.actions().is_empty());
-    rig.finish([]).await
 }

@@ -21,6 +21,8 @@ mod migration;
 mod mistakes;
 mod on_call;
 mod references;
+mod router_credentials;
+mod routers;
 mod sandbox;
 mod startup;
 mod status;

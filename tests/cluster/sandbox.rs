@@ -10,15 +10,22 @@ use crate::support::slot;
 #[tokio::test(flavor = "multi_thread")]
 async fn once_shows_both_repairs_and_leaves_nothing() -> Result<()> {
     let _slot = slot().await?;
-    let shown = Sandbox::start(&[], &["--once"])?
-        .finish("is replaced")
-        .await?;
-    for part in [
-        "router-b2 is peered",
-        "$ peerkeeper status",
-        "$ peerkeeper history",
+    for (arguments, cost) in [
+        (&["--once"][..], "EC2 write"),
+        (&["--once", "--cloud", "azure"], "Azure write"),
+        (&["--once", "--cloud", "gcp"], "GCP write"),
     ] {
-        assert!(shown.contains(part), "{part:?} is not in:\n{shown}");
+        let shown = Sandbox::start(&[], arguments)?
+            .finish("is replaced")
+            .await?;
+        for part in [
+            "router-b2 is peered",
+            cost,
+            "$ peerkeeper status",
+            "$ peerkeeper history",
+        ] {
+            assert!(shown.contains(part), "{part:?} is not in:\n{shown}");
+        }
     }
     Ok(())
 }

@@ -154,6 +154,10 @@ pub fn describe_metrics(routing_kind: &'static str) {
     counter!("peerkeeper_writes_total", "kind" => routing_kind, "outcome" => "ok").absolute(0);
     counter!("peerkeeper_aws_calls_total", "action" => "DescribeRouteServerPeers", "code" => "OK")
         .absolute(0);
+    for (platform, action) in [("Azure", "ListPeerings"), ("GCP", "GetRouter")] {
+        let labels = [("platform", platform), ("action", action), ("code", "OK")];
+        counter!("peerkeeper_cloud_calls_total", &labels).absolute(0);
+    }
     set_peers_managed(Provider::Aws, Provider::Aws, &PeeringMetrics::default());
     set(&Metrics::Peering(PeeringMetrics::default()));
     set(&Metrics::Routings([0; 4]));

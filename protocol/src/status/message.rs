@@ -249,7 +249,7 @@ impl Display for Cause {
             Self::NoBfd(provider) => write!(f, "Warning: {} has no BFD for these peers, so spec.bgp.livenessDetection has no effect. Annotate the configuration {HOLD_TIME}=9s to notice a dead node sooner.", provider.label()),
             Self::LacksNestedVirtualization(nodes) => write!(
                 f,
-                "Warning: nested virtualization is off on {}, and turning it on restarts a node. Cordon and drain a node to have that done, or set spec.gcp.enableNestedVirtualization to false.",
+                "Warning: nested virtualization is off on {}, and turning it on restarts a node. Move its workloads off and then cordon it to have that done, or set spec.gcp.enableNestedVirtualization to false.",
                 list(nodes)
             ),
             Self::RestartFailed(node, failure) => write!(f, "Warning: {node} cannot get nested virtualization: {failure}. Check that its machine type supports it. {}", failure.remedy()),

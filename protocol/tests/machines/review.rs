@@ -195,7 +195,7 @@ fn a_routing_is_planned_without_aws_keys_and_a_configuration_is_not() {
     assert!(
         routing.unseen[0]
             .what
-            .contains("not checked against the VPC")
+            .contains("not checked against the cloud")
     );
     assert_eq!(
         review(change(&[config("cluster", "here-1")])).gate(),

@@ -8,7 +8,8 @@ use std::{
 use k8s_openapi::api::core::v1::Secret;
 use peerkeeper_protocol::cloud::{
     Action, CloudError, CredentialSource, Failure, Provider,
-    rest::{Request, Url},
+    azure::ClientId,
+    rest::{Api, Request, Url},
 };
 use tokio::{sync::Mutex, time::timeout};
 use tracing::{instrument::WithSubscriber, subscriber::NoSubscriber};
@@ -61,13 +62,14 @@ pub(super) trait Vendor {
     /// `None` if the environment names no credentials.
     fn read_environment() -> Option<Result<Self::Login, String>>;
 
-    /// The base URL of the request's API, and a token for it.
+    /// The API's base URL, and a token for it. `identity` takes the place of the login's own.
     async fn access(
         &self,
         http: &reqwest::Client,
         login: &Self::Login,
         tokens: &mut Self::Tokens,
-        request: &Request,
+        api: Api,
+        identity: Option<&ClientId>,
     ) -> Result<(Url, String), Problem>;
 }
 
@@ -86,7 +88,7 @@ struct State<V: Vendor> {
     looked: Option<Instant>,
     tokens: V::Tokens,
     /// The last failure to get a token, with the request's identity and the time.
-    failure: Option<(Option<String>, Problem, Instant)>,
+    failure: Option<(Option<ClientId>, Problem, Instant)>,
 }
 
 impl<V: Vendor> Account<V> {
@@ -123,7 +125,10 @@ impl<V: Vendor> Account<V> {
         let state = &mut *self.state.lock().await;
         self.refresh(state).await;
         let login = state.login.as_ref().map_err(Clone::clone)?;
-        let identity = request.identity.as_ref().map(ToString::to_string);
+        // A person's own credentials serve for every call.
+        let is_personal = self.preference == Preference::Environment
+            && self.source() == CredentialSource::Ambient;
+        let identity = request.identity.clone().filter(|_| !is_personal);
         if let Some((whose, problem, at)) = &state.failure
             && *whose == identity
             && at.elapsed() < MIN_PAUSE
@@ -131,7 +136,13 @@ impl<V: Vendor> Account<V> {
             return Err(problem.clone());
         }
         // The vendors' crates log tenants and client IDs.
-        let access = self.vendor.access(http, login, &mut state.tokens, request);
+        let access = (self.vendor).access(
+            http,
+            login,
+            &mut state.tokens,
+            request.api,
+            identity.as_ref(),
+        );
         let access = timeout(TOKEN_DEADLINE, access.with_subscriber(NoSubscriber::new()))
             .await
             .unwrap_or_else(|_| Err(Problem::Unreachable("no token came in time".into())));

@@ -15,7 +15,7 @@ use kube::api::ListParams;
 use peerkeeper_protocol::cloud::{
     Provider,
     azure::{ClientId, Endpoints, Login, Proof},
-    rest::{Request, Url},
+    rest::{Api, Url},
 };
 use serde_json::Value;
 use tokio::sync::OnceCell;
@@ -101,14 +101,15 @@ impl Vendor for Azure {
         http: &reqwest::Client,
         login: &Login,
         tokens: &mut Self::Tokens,
-        request: &Request,
+        _: Api,
+        identity: Option<&ClientId>,
     ) -> Result<(Url, String), Problem> {
         let endpoints = self.endpoints.get_or_try_init(|| self.find_endpoints());
         let endpoints = endpoints.await?;
         let base = endpoint(RESOURCE_MANAGER, &endpoints.resource_manager)?;
         endpoint(AUTHORITY, &endpoints.authority)?;
 
-        let client = request.identity.as_ref().unwrap_or(&login.client);
+        let client = identity.unwrap_or(&login.client);
         let credential = match tokens.get(client) {
             Some(credential) => credential.clone(),
             None => {

@@ -6,8 +6,9 @@ use google_cloud_auth::credentials::{
 };
 use peerkeeper_protocol::cloud::{
     Provider,
+    azure::ClientId,
     gcp::{COMPUTE_ENDPOINT, Key, NETWORK_CONNECTIVITY_ENDPOINT, SCOPE, SECRET_KEYS},
-    rest::{Api, Request, Url},
+    rest::{Api, Url},
 };
 
 use super::{
@@ -47,9 +48,10 @@ impl Vendor for Gcp {
         _: &reqwest::Client,
         key: &Key,
         tokens: &mut Self::Tokens,
-        request: &Request,
+        api: Api,
+        _: Option<&ClientId>,
     ) -> Result<(Url, String), Problem> {
-        let (name, default) = if request.api == Api::Compute {
+        let (name, default) = if api == Api::Compute {
             ("CLOUDSDK_API_ENDPOINT_OVERRIDES_COMPUTE", COMPUTE_ENDPOINT)
         } else {
             (

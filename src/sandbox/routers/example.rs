@@ -21,25 +21,30 @@ const SHORT_TIME: Duration = Duration::from_millis(300);
 const LONG_TIME: Duration = Duration::from_secs(1);
 
 impl Routers {
-    pub(in crate::sandbox) fn add_routers(&self) {
+    pub(in crate::sandbox) fn add_router(&self, provider: Provider) {
         let interface = |(position, address)| gcp::RouterInterface {
             name: format!("nic{position}").into(),
             address,
             subnet: Some(SUBNET.into()),
         };
-        self.with(|clouds| {
-            (clouds.azure.short_time, clouds.azure.peering_time) = (SHORT_TIME, LONG_TIME);
-            clouds.azure.hub = Some(azure::Hub {
-                name: NAME.into(),
-                asn: Asn(65515),
-                addresses: ADDRESSES.into(),
-            });
-            (clouds.gcp.short_time, clouds.gcp.long_time) = (SHORT_TIME, LONG_TIME);
-            clouds.gcp.router = Some(gcp::Router {
-                name: NAME.into(),
-                asn: Asn(64512),
-                interfaces: ADDRESSES.into_iter().enumerate().map(interface).collect(),
-            });
+        self.with(|clouds| match provider {
+            Provider::Aws => {}
+            Provider::Azure => {
+                (clouds.azure.short_time, clouds.azure.peering_time) = (SHORT_TIME, LONG_TIME);
+                clouds.azure.hub = Some(azure::Hub {
+                    name: NAME.into(),
+                    asn: Asn(65515),
+                    addresses: ADDRESSES.into(),
+                });
+            }
+            Provider::Gcp => {
+                (clouds.gcp.short_time, clouds.gcp.long_time) = (SHORT_TIME, LONG_TIME);
+                clouds.gcp.router = Some(gcp::Router {
+                    name: NAME.into(),
+                    asn: Asn(64512),
+                    interfaces: ADDRESSES.into_iter().enumerate().map(interface).collect(),
+                });
+            }
         });
     }
 

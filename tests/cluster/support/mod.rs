@@ -13,10 +13,11 @@ use anyhow::{Result, ensure};
 use peerkeeper::sandbox::ec2::ASSUME_ROLE;
 use peerkeeper::sandbox::json::{items, name_of, text};
 use peerkeeper::sandbox::openshift::{FRR_NAMESPACE, is_copy};
-use peerkeeper::sandbox::paths::FRR_CONFIGURATIONS;
+use peerkeeper::sandbox::paths::{EVENTS, FRR_CONFIGURATIONS};
 use peerkeeper::sandbox::world::{AMAZON_ASN, OPERATOR_NAMESPACE, ZONE_LABEL};
-use peerkeeper::sandbox::{Launch, Operator, Request, World};
+use peerkeeper::sandbox::{ControlPlane, Launch, Operator, Request, World};
 use peerkeeper_protocol::ApiVersion;
+use peerkeeper_protocol::cloud::Provider;
 use serde_json::{Value, json};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
@@ -59,9 +60,20 @@ impl Rig {
         Ok(rig)
     }
 
+    /// The same for v1beta1, with the nodes in that cloud.
+    pub async fn in_cloud(provider: Provider) -> Result<Self> {
+        let rig = Self::build(ApiVersion::V1beta1, provider).await?;
+        rig.openshift.install_frr().await?;
+        Ok(rig)
+    }
+
     pub async fn without_frr(api: ApiVersion) -> Result<Self> {
+        Self::build(api, Provider::Aws).await
+    }
+
+    async fn build(api: ApiVersion, provider: Provider) -> Result<Self> {
         let slot = slot().await?;
-        let world = World::start(api).await?;
+        let world = World::on(ControlPlane::start().await?, api, provider).await?;
         for file in ["deploy/base/namespace.yaml", "deploy/base/rbac.yaml"] {
             world
                 .rest
@@ -198,6 +210,22 @@ impl Rig {
     pub fn assert_no_node_was_cut_off(&self) {
         let cut_off = self.openshift.continuity().cut_off;
         assert!(cut_off.is_empty(), "these lost every session: {cut_off:?}");
+    }
+
+    /// Like [`Self::finish`], and checks that none of the secrets is in anything that the operator wrote.
+    pub async fn finish_without_a_leak(self, operator: Operator, secrets: &[&str]) -> Result<()> {
+        let launch = stop(operator).await?;
+        for (place, content) in [
+            ("the log", log_of(&launch)),
+            ("the journal", journal_of(&launch)),
+            ("the status", self.config().await.to_string()),
+            ("an Event", self.rest.read(EVENTS).await?.to_string()),
+        ] {
+            for secret in secrets {
+                assert!(!content.contains(secret), "{secret} is in {place}");
+            }
+        }
+        self.finish([]).await
     }
 
     /// Stops the operators, and checks what must hold at the end of every story.

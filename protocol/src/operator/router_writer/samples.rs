@@ -77,9 +77,11 @@ impl Bench {
         let listing = PeerWriterEvent::Listing(Some(self.listing.clone()));
         self.writer.fold(now, listing);
         let mut commands = self.writer.decide(now).into_iter();
-        commands.find_map(|command| match command {
-            Command::Write(order) => Some(order.write),
-            _ => None,
+        commands.find_map(|command| {
+            let Command::Write(order) = command else {
+                return None;
+            };
+            Some(order.write)
         })
     }
 }

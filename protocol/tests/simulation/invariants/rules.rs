@@ -6,7 +6,7 @@ use peerkeeper_protocol::{
     Time,
     api::{ORPHAN, REGION, ROUTING_UID},
     cloud::{
-        InstanceId, PeerOptions, Provider, State,
+        InstanceId, PeerOptions, ROUTES_PER_SERVER, State,
         aws::{PeerRow, Write},
     },
     cluster::{ADVERTISEMENTS, CUDNS, FRR_CONFIGURATIONS, Metadata, NODES, frr, network_ref},
@@ -265,13 +265,8 @@ impl InvariantChecker {
             .flat_map(|object| object.addresses)
             .collect();
         let routes = addresses.len() + world.api.objects_of(CUDNS.kind).count();
-        let provider = expected::config(world, self.api).and_then(|(_, spec)| spec.provider());
-        // A budget that has only just shrunk may still be exceeded.
-        let is_new = !self.must_have_seen(self.plan_changed, world.now) && router::exists(world);
         self.require(
-            routes <= provider.unwrap_or(Provider::Aws).capabilities().routes
-                || is_new
-                || (provider.is_none() && router::exists(world)),
+            routes <= ROUTES_PER_SERVER,
             format_args!("the networks and their VMs have {routes} routes"),
         );
     }

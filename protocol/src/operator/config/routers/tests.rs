@@ -1,10 +1,10 @@
 use super::*;
 use crate::{
-    cloud::{Capabilities, SessionSource, SetState},
+    cloud::{Provider, SetState},
     operator::{
         config::samples::{Cluster, SET, cloud_spec, declared_group, declared_spec, peer_set},
-        messages::InstanceReport,
-        samples::{address, peer},
+        messages::{InstanceReport, Scope},
+        samples::{address, location, peer},
     },
 };
 
@@ -87,7 +87,13 @@ fn a_session_on_an_unwanted_server_stays_until_a_new_one_is_up() {
 
 #[test]
 fn a_cloud_may_have_no_zones_two_neighbors_in_a_set_and_sessions_from_frr_k8s() {
-    let cluster = Cluster::with_nodes(&[(1, "")]);
+    let mut cluster = Cluster::with_nodes(&[(1, "")]);
+    let scope = Scope {
+        location: location("azure:0000/net/router"),
+        tag: cluster.observed().names().owner_tag(&"test".into()),
+        servers: Vec::new(),
+    };
+    cluster.list(scope, vec![peer("p", 1)]);
     let (name, first, second) = (
         NodeName::from("node-1"),
         address(4).into(),
@@ -99,11 +105,7 @@ fn a_cloud_may_have_no_zones_two_neighbors_in_a_set_and_sessions_from_frr_k8s() 
         established: true,
         bfd_up: None,
     };
-    let capabilities = Capabilities {
-        zonal: false,
-        sessions: SessionSource::FrrK8s,
-        ..cloud_spec().capabilities().unwrap()
-    };
+    let capabilities = Provider::Azure.capabilities();
     let sets = [PeerSet {
         zone: None,
         addresses: vec![first, second],

@@ -80,7 +80,9 @@ pub(super) fn reconciled(
                 .cloud
                 .our_peers()
                 .any(|(_, peer)| peer.state == State::Available);
-            if has_working_peers && !peering.all_groups_are_applied() {
+            let mut writers = observed.cloud.writers.values();
+            let has_remains = writers.any(|writer| writer.report.has_remains);
+            if (has_working_peers || has_remains) && !peering.all_groups_are_applied() {
                 return Some(Cause::PeersKept.into());
             }
             Some(peers_to_remove(observed, scope))
