@@ -109,6 +109,8 @@ impl Failure {
     pub const FOREIGN_LINK: &str = "LinkToAnotherOrigin";
     /// The cloud accepts the write again and again, and the resource never shows it.
     pub const NO_EFFECT: &str = "NoEffect";
+    /// The resource shows that the write has failed, and nothing shows why.
+    pub const PROVISIONING_FAILED: &str = "ProvisioningFailed";
 
     pub fn kind(&self) -> FailureKind {
         match (self.code.as_str(), self.action) {

@@ -36,7 +36,19 @@ impl Location {
 
     /// Whether both have the same peers. They may still differ in a setting for new writes.
     pub fn is_same_place(&self, other: &Self) -> bool {
-        self.annotation() == other.annotation()
+        match self {
+            // Azure's names are the same in any case.
+            Self::Azure(_) => self.annotation().to_lowercase() == other.annotation().to_lowercase(),
+            Self::Aws(_) | Self::Gcp(_) => self.annotation() == other.annotation(),
+        }
+    }
+
+    /// Whether both name the same Cloud Router, whatever their spokes are.
+    pub fn has_same_cloud_router(&self, other: &Self) -> bool {
+        let (Self::Gcp(own), Self::Gcp(other)) = (self, other) else {
+            return false;
+        };
+        (&own.project, &own.region, &own.router) == (&other.project, &other.region, &other.router)
     }
 
     /// What the configuration's annotation holds.
@@ -84,6 +96,13 @@ mod tests {
             assert_eq!(location.provider(), provider);
             assert_eq!(location.annotation(), text);
         }
+    }
+
+    #[test]
+    fn on_azure_a_name_in_another_case_is_the_same_place() {
+        let [lower, upper] = ["azure:0/net/hub", "azure:0/NET/Hub"].map(Location::from_annotation);
+        assert!(lower.is_same_place(&upper));
+        assert_eq!(lower.router_set(), upper.router_set());
     }
 
     #[test]

@@ -44,7 +44,7 @@ pub struct SurveyPlan {
     pub expected: BTreeSet<PeerId>,
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub operations: BTreeSet<Operation>,
-    /// The instances of the cluster's nodes. On GCP, they show whose a spoke without a label is.
+    /// The instances of the router nodes. On GCP, they show whose a spoke without a label is.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub nodes: BTreeSet<InstanceId>,
 }
@@ -60,6 +60,10 @@ pub struct SurveyResult {
     /// It is empty unless the routes were read.
     #[serde(default)]
     pub announcements: Announcements,
+    /// Some peer's routes could not be read, so `announcements` is incomplete, and `routes` has only
+    /// what the others show.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub announcements_error: Option<CloudError>,
     /// It comes with `peers`, on Azure and GCP.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub details: Option<SetDetails>,
@@ -87,6 +91,7 @@ impl SurveyResult {
             self.peers.as_ref().err(),
             error(&self.instances),
             error(&self.routes),
+            self.announcements_error.as_ref(),
             self.sessions_error.as_ref(),
         ];
         parts.into_iter().flatten().chain(self.operations.errors())

@@ -12,6 +12,7 @@ use crate::{
         ANNOTATION_PREFIX, AUTO_FORWARDING, DRAIN, HOST_ROUTES, Invalid, ORPHAN, PAUSED, REGION,
         Resource, RoutingSpec, location_in,
     },
+    cloud::Location,
     cluster::{Fact, Metadata, NAMESPACES, PRIMARY_NAMESPACES, VMS, WORKLOADS, ovn},
     labels::Labels,
     model::ApiServer,
@@ -285,7 +286,11 @@ fn stored_spec(resource: &Resource, cluster: &ApiServer) -> Option<Value> {
 fn immutable_field(resource: &Resource, cluster: &ApiServer) -> Option<&'static str> {
     let (old, new) = (stored_spec(resource, cluster)?, &resource.content["spec"]);
     if resource.is_configuration() {
-        return (location_in(&old)? != location_in(new)?).then_some("spec.aws.region");
+        let (Location::Aws(old), Location::Aws(new)) = (location_in(&old)?, location_in(new)?)
+        else {
+            return None;
+        };
+        return (old != new).then_some("spec.aws.region");
     }
     match (
         resource.api.routing_spec(&old).ok()?,

@@ -214,11 +214,11 @@ impl Evidence<'_> {
             }
         };
         checks.push(
-            Check::pass("endpoints", "each router's subnet has one").unless(
-                without_endpoint,
-                Outcome::Fail,
-                remedy,
-            ),
+            Check::pass(
+                "endpoints",
+                "each router node has a neighbor that it can reach",
+            )
+            .unless(without_endpoint, Outcome::Fail, remedy),
         );
         let cloud = provider.label();
         checks.push(

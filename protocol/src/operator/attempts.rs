@@ -108,6 +108,18 @@ impl Attempts {
         }
     }
 
+    /// For a resource that shows how a write has ended: it is at rest without the change, so the
+    /// write has failed, even if its operation cannot say why.
+    pub fn follow_ended(&mut self, operations: &Operations, now: Time) {
+        match &self.operation {
+            Some(operation) if operations.get(operation) == Some(&Progress::Unknown) => {
+                let error = CloudError::new(operation.action, Failure::PROVISIONING_FAILED);
+                self.end(Err(error), RETRY, now);
+            }
+            Some(_) | None => self.follow(operations, now),
+        }
+    }
+
     fn end(&mut self, result: Result<Action, CloudError>, backoff: Backoff, now: Time) {
         self.count += 1;
         self.operation = None;
@@ -178,6 +190,21 @@ mod tests {
         assert_eq!(attempts.failure(), None);
         assert!(!attempts.is_due(at(14)) && attempts.is_due(at(15)));
         assert_eq!(attempts.first_sent(at(15)), at(10));
+    }
+
+    #[test]
+    fn a_write_that_is_seen_to_have_ended_has_failed_even_if_its_operation_cannot_be_read() {
+        let mut attempts = Attempts {
+            operation: Some(operation()),
+            ..Attempts::default()
+        };
+        let unknown = [(operation(), Progress::Unknown)].into_iter().collect();
+        attempts.follow_ended(&unknown, at(10));
+        assert_eq!(
+            attempts.failure().unwrap().code,
+            Failure::PROVISIONING_FAILED
+        );
+        assert!(attempts.is_due(at(11)));
     }
 
     #[test]

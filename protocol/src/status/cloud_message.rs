@@ -36,7 +36,9 @@ pub(super) fn router_unusable(provider: Provider, name: &RouteServerId, defect: 
 pub(super) fn owned_elsewhere(provider: Provider, peers: &[(NodeName, PeerId, String)]) -> String {
     let name = |(node, peer, tag): &(NodeName, PeerId, String)| match provider {
         Provider::Aws => format!("{peer} of {node} (managed-by={tag})"),
-        Provider::Azure | Provider::Gcp => format!("{peer} of {node}"),
+        Provider::Azure | Provider::Gcp => {
+            format!("the peer {peer}, which has the address of {node}")
+        }
     };
     let remedy = match provider {
         Provider::Aws => "remove the tag to have it adopted",

@@ -75,7 +75,7 @@ impl Display for HostRouteCause {
             ),
             Self::NoRoom => write!(
                 f,
-                "A route server takes {ROUTES_PER_SERVER} routes, and the rest are taken or kept for subnets."
+                "The budget is {ROUTES_PER_SERVER} routes, as many as a route server on AWS takes, and the rest are taken or kept for subnets."
             ),
             Self::SilentNodes(nodes, has_more) => write!(
                 f,

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     api::{AUTO_FORWARDING, DRAIN, HOLD_TIME, ORPHAN, PAUSED, REGION},
-    cloud::{ROUTES_PER_SERVER, Route},
+    cloud::{Provider, ROUTES_PER_SERVER, Route},
     cluster::{FRR_NAMESPACE, ovn},
     labels::ZONE_LABEL,
     text::{FEW, few},
@@ -115,7 +115,7 @@ fn fine(reason: Reason) -> &'static str {
 fn route_remedy(f: &mut Formatter<'_>, route: Option<&Route>) -> fmt::Result {
     match route {
         None => f.write_str(
-            "no route server has learned it from our nodes. Check OVN's FRRConfigurations ovnk-generated-*.",
+            "the cloud has not learned it from our nodes. Check OVN's FRRConfigurations ovnk-generated-*.",
         ),
         Some(Route::Rejected { table, reason }) => write!(f, "{table} rejected it: {reason}"),
         Some(Route::NotPropagated(server)) => write!(
@@ -129,7 +129,7 @@ fn route_remedy(f: &mut Formatter<'_>, route: Option<&Route>) -> fmt::Result {
             f.write_str("the installed route goes to a peer that is not ours. Stop that announcement.")
         }
         Some(Route::Learned | Route::Installed { .. }) => {
-            f.write_str("the route server has learned it. Check that it has propagation to a route table.")
+            f.write_str("the cloud's router has learned it, and no route table has it. On AWS, check the route server's propagation.")
         }
     }
 }
@@ -161,7 +161,11 @@ impl Display for Cause {
             Self::NoClusterId => f.write_str("Infrastructure/cluster gives no infrastructureName to tag peers with. Pass --cluster-id."),
             Self::LocationChanged(old) => {
                 let field = old.provider().spec_field();
-                write!(f, "Peers of ours remain in {old}. Restore that in {field}. Or remove {field} for a while, which deletes those peers and ends their sessions. Or leave them there by removing the annotation {REGION}.")
+                let detour = match old.provider() {
+                    Provider::Aws => format!("remove {field}"),
+                    Provider::Azure | Provider::Gcp => "use platform Manual".into(),
+                };
+                write!(f, "Peers of ours remain in {old}. Restore that in {field}. Or {detour} for a while, which deletes those peers and ends their sessions. Or leave them there by removing the annotation {REGION}.")
             }
             Self::RouterUnusable(provider, name, defect) => f.write_str(&cloud_message::router_unusable(*provider, name, defect)),
             Self::Discovery(failure) => write!(f, "{failure}. {}", failure.remedy()),
@@ -302,7 +306,7 @@ impl Display for Cause {
                 route_remedy(f, route.as_ref())
             }
             Self::RoutesUnreadable(failure) => write!(f, "Routes cannot be seen: {failure}. {}", failure.remedy()),
-            Self::AwaitingRoom => write!(f, "Waiting for host routes to be withdrawn, since a route server takes {ROUTES_PER_SERVER} routes."),
+            Self::AwaitingRoom => write!(f, "Waiting for host routes to be withdrawn, since the budget is {ROUTES_PER_SERVER} routes."),
             Self::Reference(cause) => cause.fmt(f),
             Self::HostRoutes(cause) => cause.fmt(f),
             Self::NoCloud => f.write_str("Without a cloud, routes cannot be seen."),

@@ -84,7 +84,7 @@ impl fmt::Display for WriterNote {
             }
             Self::LeavingSpoke(name) => write!(f, "Taking former router nodes out of spoke {name}."),
             Self::LacksSeat(node) => write!(f, "Waiting for {node} to be in a spoke."),
-            Self::SeatedElsewhere(node, spoke) => write!(f, "{node} is in spoke {spoke}, which is someone else's. Take it out of there."),
+            Self::SeatedElsewhere(node, spoke) => write!(f, "{node} is in spoke {spoke}, which is not ours. Check spec.gcp.ncc, and if that is right, take the node out of that spoke."),
             Self::SiteToSiteDiffers(spokes) => write!(
                 f,
                 "Warning: siteToSiteDataTransfer is fixed when a spoke is made, and differs from the spec on {}. Match the spec to it, or delete those spokes, which ends their sessions.",

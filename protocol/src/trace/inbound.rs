@@ -33,6 +33,7 @@ impl<'a> Evidence<'a> {
         let forwarding = match carriers[..] {
             [carrier] => self.forwarding("forwarding", &carrier.name),
             [_, ..] if !self.inspection.peering.has_cloud => self.unseen_in_cloud("forwarding"),
+            [_, ..] if next_hop.is_some() => self.all_forward(&carriers),
             _ => Check::skipped("forwarding", "No node is known to carry the traffic."),
         };
         vec![
@@ -43,6 +44,17 @@ impl<'a> Evidence<'a> {
             forwarding,
             self.network(to, workload, is_routed),
         ]
+    }
+
+    /// Of nodes that share the traffic, the one that fares worst decides.
+    fn all_forward(&self, carriers: &[&RouterNode]) -> Check {
+        const NAME: &str = "forwarding";
+        let names = Vec::from_iter(carriers.iter().map(|node| &node.name));
+        let checks = names.iter().map(|node| self.forwarding(NAME, node));
+        let worst = checks
+            .filter(|check| check.result != Outcome::Pass)
+            .min_by_key(|check| check.result != Outcome::Fail);
+        worst.unwrap_or_else(|| Check::pass(NAME, &format!("{} all forward.", few(&names, ", "))))
     }
 
     /// The routes that cover the address, the most specific first.
@@ -97,7 +109,7 @@ impl<'a> Evidence<'a> {
             }
             (Some((prefix, route)), Some((_, subnet))) if subnet.contains(prefix) => fail(
                 Cause::RouteMissing(*prefix, Some((*route).clone())).to_string(),
-                "Find that speaker among the route server's peers.",
+                "Find that speaker among the peers of the cloud's router.",
             ),
             (_, Some((_, subnet))) => {
                 let learned = routes.iter().find(|(prefix, _)| subnet.contains(prefix));
@@ -108,7 +120,10 @@ impl<'a> Evidence<'a> {
                 )
             }
             (_, None) => fail(
-                format!("No route server sends {} to the cluster.", to.address),
+                format!(
+                    "The cloud has no route that sends {} to the cluster.",
+                    to.address
+                ),
                 "Check the address.",
             ),
         }

@@ -4,6 +4,7 @@
 mod deletion;
 mod diagnosis;
 mod edits;
+mod gcp;
 mod host_routes;
 mod maintenance;
 mod peers;

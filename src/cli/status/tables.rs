@@ -125,6 +125,9 @@ pub(super) struct PrefixRow {
     stored_phase: Option<Phase>,
     prefix: Option<IpNet>,
     node: Option<String>,
+    /// Whether the cloud spreads the traffic over all announcers, of which `node` is one.
+    #[serde(skip)]
+    is_shared: bool,
     /// `None` if that cannot be seen.
     announced_by: Option<Vec<NodeName>>,
     route_tables: Vec<RouteTableId>,
@@ -188,6 +191,8 @@ fn prefix_rows(
 ) -> Vec<PrefixRow> {
     let key = inspection.api().names().routings().key(&view.routing);
     let routers = &inspection.peering.routers;
+    let provider = inspection.peering.provider;
+    let uses_all_paths = provider.is_some_and(|cloud| cloud.capabilities().uses_all_paths);
     let announcers = |prefix: IpNet| {
         let paths = inspection.paths.as_ref()?.get(&prefix.trunc());
         Some(
@@ -220,6 +225,7 @@ fn prefix_rows(
             stored_phase: diagnosis.stored_phases.get(&key).copied(),
             prefix,
             node: hop.map(name),
+            is_shared: hop.is_some() && uses_all_paths,
             announced_by: prefix.and_then(announcers),
             route_tables,
         }
@@ -286,7 +292,11 @@ fn prefix_cells(row: &PrefixRow) -> [String; 8] {
         cell(row.phase),
         cell(row.stored_phase),
         cell(row.prefix),
-        cell(row.node.as_ref()),
+        cell(
+            row.is_shared
+                .then_some("each announcer")
+                .or(row.node.as_deref()),
+        ),
         few(row.announced_by.iter().flatten(), ","),
         tables.join(","),
     ]

@@ -20,6 +20,7 @@ use crate::cloud::secret::{self, Values};
 const MIN_PAUSE: Duration = Duration::from_secs(1);
 /// Between two looks at a source that works.
 const MAX_PAUSE: Duration = Duration::from_secs(60);
+const LONGEST_WAIT: Duration = Duration::from_secs(3600);
 const TOKEN_DEADLINE: Duration = Duration::from_secs(8);
 
 /// Which source wins when both have credentials.
@@ -36,17 +37,33 @@ pub(crate) enum Preference {
 pub(super) enum Problem {
     NoCredentials,
     Rejected(String),
+    /// The token service refuses the credentials with this code of its own.
+    Refused(String, String),
+    /// The token service asks us to wait this long.
+    Throttled(Duration),
     Unreachable(String),
 }
 
 impl Problem {
     pub fn into_error(self, action: Action) -> CloudError {
-        let (code, detail) = match self {
-            Self::NoCredentials => (Failure::NO_CREDENTIALS, String::new()),
-            Self::Rejected(why) => (Failure::CREDENTIALS_REJECTED, why),
-            Self::Unreachable(why) => (Failure::UNREACHABLE, why),
+        let (code, status, detail) = match &self {
+            Self::NoCredentials => (Failure::NO_CREDENTIALS, None, ""),
+            Self::Rejected(why) => (Failure::CREDENTIALS_REJECTED, None, why.as_str()),
+            Self::Refused(code, why) => (code.as_str(), Some(401), why.as_str()),
+            Self::Throttled(_) => ("TokenRequestsThrottled", Some(429), ""),
+            Self::Unreachable(why) => (Failure::UNREACHABLE, None, why.as_str()),
         };
-        CloudError::new(action, code).with_detail(detail)
+        let mut error = CloudError::new(action, code).with_detail(detail);
+        error.failure.status = status;
+        error
+    }
+
+    /// How long not to ask for a token again.
+    fn pause(&self) -> Duration {
+        match self {
+            Self::Throttled(wait) => (*wait).clamp(MIN_PAUSE, LONGEST_WAIT),
+            _ => MIN_PAUSE,
+        }
     }
 }
 
@@ -131,7 +148,7 @@ impl<V: Vendor> Account<V> {
         let identity = request.identity.clone().filter(|_| !is_personal);
         if let Some((whose, problem, at)) = &state.failure
             && *whose == identity
-            && at.elapsed() < MIN_PAUSE
+            && at.elapsed() < problem.pause()
         {
             return Err(problem.clone());
         }

@@ -1,11 +1,12 @@
 //! Tokens from Entra ID, for the cloud that the cluster is in.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use azure_core::{
     cloud::CustomConfiguration,
     credentials::TokenCredential,
-    http::{ClientOptions, RetryOptions, Transport},
+    error::ErrorKind,
+    http::{ClientOptions, RetryOptions, Transport, headers::RETRY_AFTER},
 };
 use azure_identity::{
     ClientAssertionCredentialOptions, ClientSecretCredential, ClientSecretCredentialOptions,
@@ -22,7 +23,7 @@ use tokio::sync::OnceCell;
 
 use super::{
     account::{Problem, Vendor, endpoint},
-    token_problem,
+    causes, token_problem,
 };
 use crate::{cloud::secret::Values, connection::variable};
 
@@ -120,8 +121,34 @@ impl Vendor for Azure {
         };
         tokens.insert(client.clone(), credential.clone());
         let token = credential.get_token(&[&endpoints.scope()], None).await;
-        let token = token.map_err(|error| token_problem(&error))?.token;
+        let token = token.map_err(|error| problem(&error))?.token;
         Ok((base, token.secret().to_owned()))
+    }
+}
+
+fn problem(error: &azure_core::Error) -> Problem {
+    let answer =
+        causes(error).find_map(
+            |cause| match cause.downcast_ref::<azure_core::Error>()?.kind() {
+                ErrorKind::HttpResponse {
+                    status,
+                    error_code,
+                    raw_response,
+                } => Some((u16::from(*status), error_code, raw_response)),
+                _ => None,
+            },
+        );
+    let Some((status, codes, response)) = answer else {
+        return token_problem(error);
+    };
+    let header = |name| response.as_ref()?.headers().get_optional_str(name);
+    let wait = header(&RETRY_AFTER).and_then(|seconds| seconds.parse().ok());
+    let code = codes.iter().flat_map(|codes| codes.split(',')).next();
+    match (status, code, token_problem(error)) {
+        (429, ..) => Problem::Throttled(Duration::from_secs(wait.unwrap_or_default())),
+        (500.., ..) => Problem::Unreachable(format!("the token service answers {status}")),
+        (_, Some(code), Problem::Rejected(why)) => Problem::Refused(format!("AADSTS{code}"), why),
+        (.., other) => other,
     }
 }
 
@@ -154,4 +181,51 @@ fn credential(
             }))?
         }
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use azure_core::http::{RawResponse, StatusCode, headers::Headers};
+    use peerkeeper_protocol::cloud::{FailureKind, azure::Action};
+
+    use super::*;
+
+    /// As the vendor's crate wraps an answer of the token service.
+    fn answered(status: StatusCode) -> Problem {
+        let mut headers = Headers::new();
+        headers.insert(RETRY_AFTER, "30");
+        let kind = ErrorKind::HttpResponse {
+            status,
+            error_code: Some("7000215,50012".into()),
+            raw_response: Some(RawResponse::from_bytes(status, headers, "").into()),
+        };
+        let inner = azure_core::Error::with_message(kind, "the reason");
+        problem(&azure_core::Error::with_error(
+            ErrorKind::Credential,
+            inner,
+            "failed",
+        ))
+    }
+
+    #[test]
+    fn only_a_refusal_is_blamed_on_the_credentials() {
+        let failure = |status| {
+            answered(status)
+                .into_error(Action::GetRouteServer.into())
+                .failure
+        };
+        let refusal = failure(StatusCode::BadRequest);
+        assert_eq!(refusal.code, "AADSTS7000215");
+        assert_eq!(refusal.kind(), FailureKind::BadCredentials);
+        assert_eq!(
+            failure(StatusCode::ServiceUnavailable).kind(),
+            FailureKind::Unreachable
+        );
+        assert_eq!(
+            failure(StatusCode::TooManyRequests).kind(),
+            FailureKind::Throttled
+        );
+        let throttled = answered(StatusCode::TooManyRequests);
+        assert!(matches!(throttled, Problem::Throttled(wait) if wait.as_secs() == 30));
+    }
 }

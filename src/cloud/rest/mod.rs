@@ -159,11 +159,13 @@ fn innermost(error: &(dyn Error + 'static)) -> String {
 
 /// Why a vendor's crate gave no token.
 fn token_problem(error: &(dyn Error + 'static)) -> Problem {
-    let is_unanswered = |cause: &(dyn Error + 'static)| {
-        let error = cause.downcast_ref::<reqwest::Error>();
-        error.is_some_and(|error| error.is_request() || error.is_timeout())
+    let is_an_outage = |cause: &(dyn Error + 'static)| {
+        let of_http = cause.downcast_ref::<reqwest::Error>();
+        let of_google = cause.downcast_ref::<google_cloud_auth::errors::CredentialsError>();
+        of_http.is_some_and(|error| error.is_request() || error.is_timeout())
+            || of_google.is_some_and(|error| error.is_transient())
     };
-    if causes(error).any(is_unanswered) {
+    if causes(error).any(is_an_outage) {
         return Problem::Unreachable(format!("cannot ask for a token: {}", innermost(error)));
     }
     let texts: Vec<String> = causes(error).map(ToString::to_string).collect();

@@ -16,6 +16,7 @@ pub fn error_of(action: cloud::Action, response: &Response) -> CloudError {
 /// Azure documents no code for a full Route Server, so no failure counts as a quota.
 pub fn failure_kind(code: &str, status: Option<u16>) -> FailureKind {
     match (code, status) {
+        ("ScopeLocked", _) => FailureKind::Other,
         (
             "RetryableErrorDueToAnotherOperation" | "AnotherOperationInProgress" | "ConflictError",
             _,
@@ -51,11 +52,15 @@ pub fn remedy(action: Action, failure: &Failure) -> String {
             "Check the route, proxy and CA bundle between the operator and Azure.".into()
         }
         FailureKind::Throttled => "Azure is throttling the subscription; the call is retried.".into(),
+        _ if failure.code == "ScopeLocked" => "Remove the lock from the resource or its group.".into(),
         FailureKind::WrongState => "Another write was under way; the call is retried.".into(),
         _ if failure.code == Failure::FOREIGN_LINK => {
             "Check AZURE_RESOURCE_MANAGER_ENDPOINT, and any proxy that rewrites replies.".into()
         }
-        _ if action == Action::PutPeering => {
+        _ if failure.code == Failure::PROVISIONING_FAILED => {
+            "The call is retried. Its operation cannot be read, so see the Activity Log for the cause.".into()
+        }
+        _ if action == Action::PutPeering && failure.status.is_none_or(|status| status < 500) => {
             "If the Route Server is full (8 or 16 peerings), use fewer router nodes. The call is retried; `peerkeeper history` has Azure's full message.".into()
         }
         _ if failure.code.contains("Subscription") => "Correct spec.azure.subscriptionID.".into(),

@@ -69,7 +69,7 @@ pub struct Location {
 
 impl Location {
     pub fn set(&self) -> PeerSetId {
-        format!("{SET_PREFIX}{}", self.route_server).into()
+        format!("{SET_PREFIX}{}", self.route_server.as_str().to_lowercase()).into()
     }
 
     pub(super) fn annotation(&self) -> String {

@@ -16,11 +16,28 @@ const LONGEST_WAIT: Duration = Duration::from_secs(10);
 /// The rest of the survey grows stale meanwhile.
 const PATIENCE: Duration = Duration::from_secs(40);
 
+/// The second part says why some peering could not be read, when others show routes all the same.
 pub(super) async fn read(
     client: &Client,
     at: &Location,
     plan: &SurveyPlan,
     peers: &[Peer],
+) -> (Learned, Option<CloudError>) {
+    let mut unread = None;
+    let learned = read_each(client, at, plan, peers, &mut unread).await;
+    match (learned, unread) {
+        (Ok((routes, _)), Some(error)) if routes.is_empty() => (Err(error), None),
+        (learned, unread) => (learned, unread),
+    }
+}
+
+/// `unread` gets the error of a peering that fails alone.
+async fn read_each(
+    client: &Client,
+    at: &Location,
+    plan: &SurveyPlan,
+    peers: &[Peer],
+    unread: &mut Option<CloudError>,
 ) -> Learned {
     let leads_to_us = |peer: &&Peer| {
         peer.state == State::Available && (peer.is_ours() || plan.routers.contains(&peer.address))
@@ -43,15 +60,22 @@ pub(super) async fn read(
             .max()
             .unwrap_or_default();
         if waited > PATIENCE {
-            return Err(CloudError::timeout(Action::ListLearnedRoutes));
+            *unread = Some(CloudError::timeout(Action::ListLearnedRoutes));
+            break;
         }
         let calls = mem::take(&mut open)
             .into_iter()
             .map(|(peer, request)| ((peer, request.clone()), request));
         let read = |(peer, request): (_, Request), reply| {
-            match answer(&request, reply)? {
-                Answer::Later(poll) => open.push((peer, poll)),
-                Answer::Routes(prefixes) => paths.extend(
+            match answer(&request, reply) {
+                Err(error)
+                    if error.failure.is_about_the_request() && !error.failure.is_denied() =>
+                {
+                    *unread = Some(error)
+                }
+                Err(error) => return Err(error),
+                Ok(Answer::Later(poll)) => open.push((peer, poll)),
+                Ok(Answer::Routes(prefixes)) => paths.extend(
                     prefixes
                         .into_iter()
                         .map(|prefix| (prefix, peer.address, &peer.id)),

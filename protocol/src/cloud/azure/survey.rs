@@ -9,9 +9,9 @@ use super::{
 use crate::{
     bgp::{Asn, Liveness},
     cloud::{
-        self, CloudError, ClusterId, CredentialSource, Defect, Failure, Operation, Operations,
-        Ownership, Peer, PeerId, PeerOptions, Progress, Router, SetDetails, Speaker, State,
-        SurveyPlan, SurveyResult, Topology,
+        self, CloudError, ClusterId, CredentialSource, Defect, Failure, FailureKind, Operation,
+        Operations, Ownership, Peer, PeerId, PeerOptions, Progress, Router, SetDetails, Speaker,
+        State, SurveyPlan, SurveyResult, Topology,
         rest::{self, Client, MOST_PAGES, Request},
     },
 };
@@ -40,8 +40,9 @@ pub(in crate::cloud) async fn survey(
     let learned = match &peers {
         _ if !plan.routes => None,
         Ok(peers) => Some(routes::read(client, at, plan, peers).await),
-        Err(error) => Some(Err(error.clone())),
+        Err(error) => Some((Err(error.clone()), None)),
     };
+    let (learned, announcements_error) = learned.unzip();
     let (routes, announcements) = cloud::route::split(learned);
 
     let is_changing = matches!(&hub, Ok(Ok(hub)) if !hub.provisioning_state.is_at_rest());
@@ -66,6 +67,7 @@ pub(in crate::cloud) async fn survey(
         instances,
         routes,
         announcements,
+        announcements_error: announcements_error.flatten(),
         sessions_error: None,
         operations,
     }
@@ -94,8 +96,14 @@ pub(super) async fn list<T: DeserializeOwned>(
     mut request: Request,
     mut read: impl FnMut(T),
 ) -> Result<(), CloudError> {
-    for _ in 0..MOST_PAGES {
-        let page: Page<T> = client.json(request.clone()).await?;
+    for number in 0..MOST_PAGES {
+        let page: Page<T> = match client.json(request.clone()).await {
+            // That must not be taken to mean that the collection does not exist.
+            Err(error) if number > 0 && error.failure.kind() == FailureKind::NotFound => {
+                return Err(CloudError::new(request.action, "PageNotFound"));
+            }
+            page => page?,
+        };
         page.value.into_iter().for_each(&mut read);
         match page.next_link.filter(|link| !link.is_empty()) {
             Some(link) => request = request.follow(&link),

@@ -2,7 +2,7 @@ use serde_json::{Value, json};
 
 use super::{Action::*, *};
 use crate::cloud::{
-    self, Failure, Ownership, Receipt, State, SurveyPlan, SurveyResult,
+    self, Failure, Instance, Ownership, Receipt, State, SurveyPlan, SurveyResult,
     rest::{self, samples::*},
 };
 
@@ -67,6 +67,53 @@ fn a_listing_that_goes_on_at_another_origin_is_incomplete() {
         result.peers.unwrap_err().failure.code,
         Failure::FOREIGN_LINK
     );
+}
+
+#[test]
+fn a_page_of_interfaces_that_is_not_found_does_not_mean_that_its_vms_are_gone() {
+    let plan = SurveyPlan {
+        instances: vec!["net/vm".into()],
+        ..plan(cloud::Location::Azure(at()))
+    };
+    let replies = [
+        hub(),
+        (ListPeerings, 200, json!({"value": []})),
+        (
+            ListInterfaces,
+            200,
+            json!({"value": [], "nextLink": format!("{ORIGIN}/2")}),
+        ),
+        (ListInterfaces, 404, json!({"error": {"code": "NotFound"}})),
+    ];
+    let instances = run(rest::survey_azure(at(), plan), replies).0.instances;
+    let instance = &instances.unwrap().unwrap()[&"net/vm".into()];
+    assert!(
+        matches!(instance, Some(Instance::Unreadable(_))),
+        "{instance:?}"
+    );
+}
+
+#[test]
+fn one_peering_that_cannot_be_read_hides_no_route_and_leaves_the_announcers_unknown() {
+    let read = |routes: Value| {
+        let value = ["demo-bgp-a", "demo-bgp-b"].map(|name| peering(name, "Succeeded"));
+        let replies = [
+            hub(),
+            (ListPeerings, 200, json!({"value": value})),
+            (ListLearnedRoutes, 500, json!({})),
+            (
+                ListLearnedRoutes,
+                200,
+                json!({"RouteServiceRole_IN_0": routes}),
+            ),
+        ];
+        let plan = plan(cloud::Location::Azure(at()));
+        run(rest::survey_azure(at(), plan), replies).0
+    };
+    let result = read(json!([{"network": "10.1.0.0/16"}]));
+    assert_eq!(result.routes.unwrap().unwrap().len(), 1);
+    assert!(result.announcements_error.is_some());
+    assert!(read(json!([])).routes.unwrap().is_err());
 }
 
 #[test]

@@ -98,7 +98,7 @@ pub fn remedy(action: Action, failure: &Failure) -> String {
              (a cluster with workload identity needs PROJECT_NUMBER, POOL_ID, PROVIDER_ID and SERVICE_ACCOUNT_EMAIL), or create that Secret."
         ),
         (FailureKind::BadCredentials | FailureKind::DeniedOrBadCredentials, _) => {
-            "Check the operator's service account key, or its workload identity binding. The log has the cause.".into()
+            "Check the operator's service account key, or that its ServiceAccount has roles/iam.workloadIdentityUser. The log has the cause.".into()
         }
         (FailureKind::Denied, Action::PatchRouter) => {
             format!("Give the operator's service account {} and compute.networks.updatePolicy.", action.permission())

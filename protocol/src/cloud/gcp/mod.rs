@@ -172,6 +172,6 @@ pub enum Claim {
 pub struct Member {
     pub instance: InstanceId,
     pub address: Ipv4Addr,
-    /// Whether it is a node of this cluster.
+    /// Whether it is a router node of this cluster.
     pub is_node: bool,
 }

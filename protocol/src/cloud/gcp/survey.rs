@@ -78,6 +78,7 @@ pub(in crate::cloud) async fn survey(
         instances,
         routes,
         announcements,
+        announcements_error: None,
         sessions_error,
         operations,
     }

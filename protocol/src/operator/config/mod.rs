@@ -415,7 +415,8 @@ impl Config {
             .as_ref()
             .or(resource.location_in_spec.as_ref());
         let is_on_gcp = location.is_some_and(|location| location.provider() == Provider::Gcp);
-        let nodes = is_on_gcp.then(|| self.observed(now).lasting_instances());
+        let spec = resource.spec.as_ref().ok().filter(|_| is_on_gcp);
+        let nodes = spec.map(|spec| self.observed(now).router_instances(spec));
         self.cloud.note_nodes(nodes.unwrap_or_default(), now);
         if if_changed(&mut self.memory.revision, lifecycle.into()).is_some() {
             self.cloud.require_listing_from(now);

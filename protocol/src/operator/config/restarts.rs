@@ -46,7 +46,11 @@ pub(super) fn plan(
             .nodes
             .iter()
             .filter(|other| other.name != router.name);
-        others.any(|other| other.node.is_cordoned && other.is_out_of_service)
+        others.any(|other| {
+            let instance = observed.cloud.instance(other.node.instance.as_ref());
+            (other.node.is_cordoned && other.is_out_of_service)
+                || instance.is_some_and(|instance| instance.details.is_changing)
+        })
     };
     let may_go = |router: &&&RouterNode| {
         router.node.is_cordoned

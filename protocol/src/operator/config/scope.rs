@@ -66,12 +66,20 @@ impl ScopePlan {
                 .get(set)
                 .is_some_and(|writer| writer.desired == desired)
         };
-        // Only the nodes show whose a spoke without a label is.
-        let needs_nodes = cloud.provider() == Some(Provider::Gcp);
-        cloud.scope() == self.scope.as_ref()
-            && (!needs_nodes || observed.facts.is_listed(&NODES))
+        self.is_read(observed)
             && cloud.has_no_peers(self.listing_from)
             && cloud.our_peers().all(|(set, _)| was_told(set))
+    }
+
+    fn has_no_spokes(&self, observed: &Observed) -> bool {
+        self.is_read(observed) && observed.cloud.has_only_peers(self.listing_from)
+    }
+
+    fn is_read(&self, observed: &Observed) -> bool {
+        // Only the nodes show whose a spoke without a label is.
+        let needs_nodes = observed.cloud.provider() == Some(Provider::Gcp);
+        observed.cloud.scope() == self.scope.as_ref()
+            && (!needs_nodes || observed.facts.is_listed(&NODES))
     }
 }
 
@@ -116,7 +124,11 @@ fn plan_active(
         let old_plan = look_for_peers(observed, old, task);
         // Removing the annotation gives up on a location that is out of reach.
         let is_given_up = wanted.is_some() && resource.noted_location.is_none();
-        if !old_plan.is_empty(observed) && !is_given_up {
+        // With another hub or prefix, the peers stay where they are.
+        let keeps_router = wanted.is_some_and(|wanted| wanted.location.has_same_cloud_router(old));
+        let leaves_nothing =
+            old_plan.is_empty(observed) || (keeps_router && old_plan.has_no_spokes(observed));
+        if !leaves_nothing && !is_given_up {
             return old_plan;
         }
         plan.listing_from = old_plan.listing_from;

@@ -156,7 +156,7 @@ impl Planner for Plan<'_> {
     }
 
     fn has_remains(&self) -> bool {
-        !self.spokes.is_empty() || self.our_peers().next().is_some()
+        !self.spokes.is_empty()
     }
 
     fn notes(&self) -> Vec<WriterNote> {

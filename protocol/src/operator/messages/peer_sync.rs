@@ -68,7 +68,7 @@ pub struct ListingRequest {
     pub recheck: BTreeSet<InstanceId>,
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub operations: BTreeSet<Operation>,
-    /// The instances of all nodes. Only the config machine sets it, on GCP.
+    /// The instances of the router nodes. Only the config machine sets it, on GCP.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub nodes: BTreeSet<InstanceId>,
 }

@@ -82,10 +82,10 @@ impl Known {
         }
         if let Some(routes) = result.routes {
             self.routes_at = Some(began);
-            let announcements = routes
-                .as_ref()
-                .map(|_| result.announcements)
-                .map_err(Clone::clone);
+            let error = routes.as_ref().err().cloned();
+            let announcements = error
+                .or(result.announcements_error)
+                .map_or(Ok(result.announcements), Err);
             changed |= update(&mut self.announcements, announcements);
             changed |= update(&mut self.routes, routes);
         }
@@ -110,7 +110,13 @@ impl Known {
                 .as_ref()
                 .is_none_or(|read| agrees(&self.instances, read))
             && result.routes.as_ref().is_none_or(|read| {
-                let same_paths = self.announcements.value.as_deref() == Some(&result.announcements);
+                let same_paths = match &result.announcements_error {
+                    Some(error) => self.announcements.failure.as_ref() == Some(&error.failure),
+                    None => {
+                        self.announcements.failure.is_none()
+                            && self.announcements.value.as_deref() == Some(&result.announcements)
+                    }
+                };
                 agrees(&self.routes, read) && (read.is_err() || same_paths)
             })
     }
@@ -248,6 +254,7 @@ mod tests {
             instances: None,
             routes: None,
             details: None,
+            announcements_error: None,
             sessions_error: None,
             operations: Default::default(),
         };

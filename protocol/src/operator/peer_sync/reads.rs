@@ -95,7 +95,7 @@ impl PeerSync {
         if !self.route_interest.wanted {
             return false;
         }
-        let failure = self.known.routes.failure.as_ref();
+        let failure = self.known.announcements.failure.as_ref();
         let is_denied = failure.is_some_and(Failure::is_denied);
         if !self
             .capabilities()

@@ -73,7 +73,7 @@ pub(super) trait Planner {
     /// Whether a running write shows in its resource, so that its operation matters only if it fails.
     fn shows_progress(&self) -> bool;
 
-    /// Whether anything of ours exists, in whatever state.
+    /// Whether anything of ours exists that the listing does not show as a live peer.
     fn has_remains(&self) -> bool;
 
     fn notes(&self) -> Vec<WriterNote>;

@@ -105,7 +105,11 @@ impl Schedule {
     ) {
         self.listed = listing.began;
         for (_, attempts) in &mut self.steps {
-            attempts.follow(&listing.operations, now);
+            if shows_progress {
+                attempts.follow_ended(&listing.operations, now);
+            } else {
+                attempts.follow(&listing.operations, now);
+            }
         }
         self.steps.retain(|(step, attempts)| {
             needed.contains(step)

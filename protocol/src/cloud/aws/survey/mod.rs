@@ -294,6 +294,7 @@ impl Survey {
             routes,
             announcements,
             details: None,
+            announcements_error: None,
             sessions_error: None,
             operations: Operations::default(),
         }

@@ -189,16 +189,19 @@ impl CloudState {
         self.is_recent() && self.writers.values().all(WriterState::has_answered)
     }
 
-    /// Whether a listing that began at `since` or later shows no live peer of ours, and no writer
-    /// can still create one.
-    pub fn has_no_peers(&self, since: Time) -> bool {
+    /// Whether a listing that began at `since` or later shows nothing of ours but perhaps live peers,
+    /// and no writer can still create anything.
+    pub fn has_only_peers(&self, since: Time) -> bool {
         let is_idle = |writer: &WriterState| {
             writer.desired.peers.is_empty() && !writer.report.busy && !writer.report.has_remains
         };
         self.is_current()
             && self.view().is_some_and(|view| view.listed >= Some(since))
             && self.writers.values().all(is_idle)
-            && !self.our_peers().any(|(_, peer)| peer.state.is_alive())
+    }
+
+    pub fn has_no_peers(&self, since: Time) -> bool {
+        self.has_only_peers(since) && !self.our_peers().any(|(_, peer)| peer.state.is_alive())
     }
 
     fn reported_as_of(&self, set: &PeerSetId) -> Option<Time> {

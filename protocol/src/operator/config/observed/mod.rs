@@ -14,10 +14,12 @@ pub(super) use resource::Resource;
 
 use crate::{
     Time,
+    api::ConfigSpec,
     api::{ApiVersion, Names},
     bgp::Timer,
     cloud::{InstanceId, Provider},
     cluster::{Node, NodeName, frr::Stored, network_ref, ovn::NetworkOperator},
+    labels::selects,
     object::{Ledger, ObjectKey},
     operator::{
         live_reads::{Deletion, LiveReads},
@@ -154,14 +156,12 @@ impl Observed<'_> {
             && self.cloud.provider() == Some(Provider::Gcp)
     }
 
-    /// The instances of all nodes but those that are departing.
-    pub fn lasting_instances(&self) -> BTreeSet<InstanceId> {
-        let lasting = self
-            .facts
-            .nodes
-            .iter()
-            .filter(|(name, node)| !self.is_departing(name, node));
-        lasting
+    /// The instances of the nodes that the spec selects as routers, but not of those that are departing.
+    pub fn router_instances(&self, spec: &ConfigSpec) -> BTreeSet<InstanceId> {
+        let routers = self.facts.nodes.iter().filter(|(name, node)| {
+            selects(&spec.routers, &node.labels) && !self.is_departing(name, node)
+        });
+        routers
             .filter_map(|(_, node)| node.instance.clone())
             .collect()
     }

@@ -14,7 +14,7 @@ use crate::{
             observed::{CloudState, Observed},
             plan::Peering,
             restarts,
-            router_node::{ExpectedSession, RouterNode, Routers},
+            router_node::{ExpectedSession, RouterNode, Routers, SessionEvidence},
             scope::{CloudTask, ScopePlan, infrastructure_was_read},
         },
         messages::{DesiredPeers, ForwardingState},
@@ -48,7 +48,7 @@ fn topology(cloud: &CloudState) -> Finding {
             .into();
     }
     match cloud.topology().map(|topology| topology.missing_servers()) {
-        None => Finding::Unknown(Cause::NotRead("the route servers", None)),
+        None => Finding::Unknown(Cause::NotRead("the cloud's BGP neighbors", None)),
         Some([]) => Cause::Fine(Reason::Discovered).into(),
         Some(missing) => Cause::ServersMissing(missing.to_vec()).into(),
     }
@@ -250,6 +250,9 @@ fn differences(
                 Some(ForwardingState::Disabled | ForwardingState::JustEnabled)
             )
     });
+    // An old neighbor stays until a new one is seen to work.
+    let waits_in_vain = routers.evidence == SessionEvidence::NoSource
+        && with_old_neighbors(routers).next().is_some();
     let causes = [
         owned_elsewhere(provider, routers),
         Cause::naming(failed, |nodes| Cause::PeersFailed(provider, nodes)),
@@ -262,6 +265,7 @@ fn differences(
             addresses_to_remove(cloud, routers, desired),
             Cause::Removing,
         ),
+        waits_in_vain.then_some(Cause::RolloutUnobservable),
     ];
     causes.into_iter().flatten().collect()
 }
@@ -316,10 +320,13 @@ fn addresses_to_remove(
             addresses.insert(peer.address);
         }
     }
-    for router in &routers.nodes {
-        if router.sessions.iter().any(|session| session.outgoing) {
-            addresses.extend(router.address);
-        }
+    if routers.evidence != SessionEvidence::NoSource {
+        addresses.extend(with_old_neighbors(routers).filter_map(|router| router.address));
     }
     addresses
+}
+
+fn with_old_neighbors(routers: &Routers) -> impl Iterator<Item = &RouterNode> {
+    let has_one = |router: &&RouterNode| router.sessions.iter().any(|session| session.outgoing);
+    routers.nodes.iter().filter(has_one)
 }

@@ -101,7 +101,7 @@ fn find_applied(observed: &Observed, peering: &Peering, paused: bool) -> Finding
         return Finding::Unknown(not_read("the FRRConfigurations", availability));
     }
     let Some(plan) = &peering.groups else {
-        return Finding::Unknown(Cause::NotRead("the route servers", None));
+        return Finding::Unknown(Cause::NotRead("the cloud's BGP neighbors", None));
     };
 
     let mut causes = [
