@@ -91,7 +91,10 @@ impl InvariantChecker {
             let is_temporary = ["-next-", "-drained-", "-vm-"]
                 .iter()
                 .any(|part| key.name().contains(part));
+            // On Azure and GCP, one object takes the place of those of the declared groups.
+            let is_surplus = router::exists(world) && !key.name().ends_with("-1");
             let as_wanted = !is_temporary
+                && !is_surplus
                 && router.asn == Some(spec.local_asn)
                 && self.wanted_since.keys().any(serves);
             self.require(

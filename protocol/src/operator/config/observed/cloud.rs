@@ -248,6 +248,7 @@ impl CloudState {
         }
         // Between two views, nothing is known of which sets matter.
         let awaits_view = self.scope.is_some() && self.view().is_none();
+        let view_listed = self.view().and_then(|view| view.listed);
         let mut commands = Vec::new();
         self.writers.retain(|set, writer| {
             // If the scope comes back soon, peer-sync may never hear that it was gone. It would then
@@ -267,7 +268,9 @@ impl CloudState {
                 let event = PeerWriterEvent::Desired(self.revision, desired);
                 commands.push(Command::Tell(Event::PeerWriter(set.clone(), event)));
             }
-            is_kept
+            // A report can overtake the view that lists its set, and it is not sent twice.
+            let may_be_early = writer.report.as_of.is_some() && writer.report.as_of >= view_listed;
+            is_kept || (may_be_early && self.scope.is_some())
         });
         commands
     }
@@ -296,5 +299,26 @@ impl CloudState {
             Address::Config,
             request,
         )))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::mem;
+
+    use super::*;
+    use crate::operator::config::samples::{Cluster, SET};
+
+    #[test]
+    fn a_report_that_comes_before_the_view_of_its_set_is_kept() {
+        let mut cluster = Cluster::new();
+        cluster.list_peers(Vec::new());
+        let cloud = &mut cluster.cloud;
+        let listings = mem::take(&mut cloud.view.as_mut().unwrap().listings);
+        cloud.send_desired_peers(|_| DesiredPeers::default());
+
+        assert!(listings.contains_key(&SET.into()));
+        cloud.view.as_mut().unwrap().listings = listings;
+        assert!(cloud.peers_are_known());
     }
 }
