@@ -5,6 +5,7 @@
 use std::collections::BTreeSet;
 
 use super::{
+    drain,
     loading::Nodes,
     observed::{DrainStage, Observed},
     overview,
@@ -81,8 +82,8 @@ fn can_be_spared(
         return false;
     };
     match router.drain {
-        // Draining is turned off for it.
-        DrainStage::Unmarked => true,
+        // Either draining is turned off for it, or its drain has not been planned yet.
+        DrainStage::Unmarked => drain::mark_of(observed, router).is_none(),
         DrainStage::Held | DrainStage::Marked(_) => false,
         DrainStage::Blocked(_) => {
             let is_alone = routers
@@ -113,4 +114,42 @@ fn draws_traffic(observed: &Observed, router: &RouterNode) -> Option<bool> {
             .chain(&paths.unknown)
     });
     Some(all.any(|name| *name == router.name))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::{
+        cluster::DrainMark,
+        operator::config::samples::{Cluster, router, routers},
+    };
+
+    /// Whether the first of two routers, which is cordoned and has a session, may be restarted.
+    fn may_restart(change: fn(&mut Cluster)) -> bool {
+        let mut cluster = Cluster::with_nodes(&[(1, "a"), (2, "a")]);
+        cluster.list_peers(Vec::new());
+        change(&mut cluster);
+        let mut both = routers(vec![router(1, "a", &[true]), router(2, "a", &[true])]);
+        let node = Arc::make_mut(&mut both.nodes[0].node);
+        (node.is_cordoned, node.drain_mark) = (true, Some(DrainMark::Cordoned));
+        let restarts = plan(&cluster.observed(), &[&both.nodes[0]], &both, &Nodes::new());
+        !restarts.allowed.is_empty()
+    }
+
+    #[test]
+    fn a_node_whose_drain_is_not_planned_yet_waits_unless_draining_is_off() {
+        assert!(!may_restart(|_| ()));
+        assert!(may_restart(|cluster| cluster.memory.no_draining = true));
+    }
+
+    #[test]
+    fn a_node_waits_while_another_instance_restarts_even_if_that_one_is_not_cordoned() {
+        assert!(!may_restart(|cluster| {
+            cluster.memory.no_draining = true;
+            let other = cluster.cloud.forwarding.get_mut(&"i-2".into()).unwrap();
+            other.details.is_changing = true;
+        }));
+    }
 }
