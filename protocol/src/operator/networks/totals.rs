@@ -5,12 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use super::{Networks, advertisement, entry::Tally};
 use strum::IntoEnumIterator;
 
+use super::{Networks, advertisement, entry::Tally};
 use crate::{
-    cloud::Provider,
-    cloud::ROUTES_PER_SERVER,
+    cloud::{Provider, ROUTES_PER_SERVER},
     cluster::{ADVERTISEMENTS, CUDNS, NodeName},
     object::ObjectKey,
     operator::messages::{

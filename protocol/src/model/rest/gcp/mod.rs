@@ -165,16 +165,6 @@ impl Gcp {
         })
     }
 
-    /// GCP deletes no instance that a peer names. Returns whether this one has gone.
-    pub fn delete_instance(&mut self, id: &InstanceId) -> bool {
-        let is_free = self
-            .peers
-            .iter()
-            .all(|peer| peer.instance.as_ref() != Some(id));
-        self.instances.retain(|other, _| other != id || !is_free);
-        is_free
-    }
-
     pub(super) fn settle(&mut self, now: Time) -> Option<Time> {
         for (effect, has_succeeded) in self.operations.end(now) {
             match effect {

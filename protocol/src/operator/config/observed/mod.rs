@@ -14,8 +14,7 @@ pub(super) use resource::Resource;
 
 use crate::{
     Time,
-    api::ConfigSpec,
-    api::{ApiVersion, Names},
+    api::{ApiVersion, ConfigSpec, Names},
     bgp::Timer,
     cloud::{InstanceId, Provider},
     cluster::{Node, NodeName, frr::Stored, network_ref, ovn::NetworkOperator},
