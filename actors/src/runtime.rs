@@ -305,6 +305,7 @@ impl Inner {
 
     fn track_outage(&self, kind: &'static str, error: Option<&ReadError>) {
         let mut outages = self.outages.borrow_mut();
+        let before = outages.count() as f64;
         match error {
             Some(error) => outages.failed(kind, error, now()),
             None => {
@@ -313,7 +314,8 @@ impl Inner {
                 }
             }
         }
-        metrics::gauge!("peerkeeper_feeds_failing").set(outages.count() as f64);
+        // A process has several runtimes, and they share the gauge.
+        metrics::gauge!("peerkeeper_feeds_failing").increment(outages.count() as f64 - before);
     }
 }
 

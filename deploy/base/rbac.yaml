@@ -52,8 +52,9 @@ rules:
     resources: [networks]
     resourceNames: [cluster]
     verbs: [get, list, watch, patch]
+  # The APIServer has the TLS profile for /metrics.
   - apiGroups: [config.openshift.io]
-    resources: [infrastructures]
+    resources: [infrastructures, apiservers]
     resourceNames: [cluster]
     verbs: [list, watch]
   - apiGroups: [k8s.ovn.org]

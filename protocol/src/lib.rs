@@ -38,6 +38,8 @@ pub mod redact;
 #[doc(hidden)]
 pub mod status;
 #[doc(hidden)]
+pub mod tls_profile;
+#[doc(hidden)]
 pub mod trace;
 
 #[doc(hidden)]

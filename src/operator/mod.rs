@@ -70,9 +70,9 @@ async fn serve(flags: &Flags, cluster: &ClusterFlags, journal: &Path) -> Result<
     let health = Arc::new(Health::new());
     let for_scrapes = metrics.clone();
     let for_probes = health.clone();
-    http::serve(
+    let _profile_watch = http::serve(
         flags.http(),
-        connection.config.clone(),
+        &connection,
         Arc::new(move || telemetry::render_metrics(&for_scrapes)),
         Arc::new(move |probe| for_probes.answer(probe)),
     )?;

@@ -11,6 +11,7 @@ use crate::{
     lease::LEASE_NAME,
     operator::{Input, Reading, history::CONFIG_MAPS, inputs},
     runtime::Source,
+    tls_profile::API_SERVER,
 };
 
 /// One thing that the operator does to the API server.
@@ -56,6 +57,10 @@ pub fn rights(api: ApiVersion, provider: Option<Provider>, namespace: &str) -> V
         optional: false,
     };
     rights.extend(["list", "watch"].map(|verb| cluster_wide(leases, LEASE_NAME, verb)));
+    rights.extend(["list", "watch"].map(|verb| Right {
+        optional: true,
+        ..cluster_wide(API_SERVER, "cluster", verb)
+    }));
     for kind in [api.names().configs(), api.names().routings()] {
         rights.push(cluster_wide(CRDS, crd_of(&kind).name(), "get"));
     }

@@ -4,6 +4,7 @@
 //! writes.
 
 mod address;
+mod profile;
 mod review;
 mod server;
 #[cfg(test)]
@@ -18,12 +19,14 @@ use http::header::{
 };
 use http::request::Parts;
 use http::{Method, StatusCode};
+use peerkeeper_actors::Runtime;
 
 pub(crate) use self::address::BindAddress;
 use self::review::{Reviewer, Verdict};
-use self::server::{Endpoint, Reply, plain_text};
+use self::server::{Endpoint, Reply, Tls, plain_text};
 use self::tls::Certificate;
 pub(crate) use self::tls::CertificateFiles;
+use crate::connection::Connection;
 
 const METRICS_PATH: &str = "/metrics";
 
@@ -49,35 +52,43 @@ type Render = Arc<dyn Fn() -> String + Send + Sync>;
 type Health = Arc<dyn Fn(Probe) -> Result<(), String> + Send + Sync>;
 
 /// Binds both endpoints and loads the certificate, then serves in the background until the process
-/// ends.
+/// ends. Keep the runtime that it returns, which follows the cluster's TLS profile.
 pub(crate) fn serve(
     settings: Settings,
-    kube: kube::Config,
+    connection: &Connection,
     render: Render,
     health: Health,
-) -> anyhow::Result<()> {
+) -> anyhow::Result<Option<Runtime>> {
     let probes = settings.probes.bind("--health-probe-bind-address")?;
+    let mut profile_watch = None;
     if let Some(listener) = settings.metrics.bind("--metrics-bind-address")? {
-        let certificate = match (settings.secure, settings.certificate) {
-            (false, _) => None,
-            (true, None) => Some(Certificate::self_signed()?),
-            (true, Some(files)) => Some(Certificate::load(files).context(
-                "cannot load the metrics certificate; check --metrics-cert-path, \
-                 --metrics-cert-name and --metrics-cert-key",
-            )?),
-        };
-        let reviewer = settings.secure.then(|| Reviewer::new(kube));
-        server::spawn(
-            "metrics",
-            listener,
-            certificate,
-            Metrics { render, reviewer },
-        )?;
+        let (mut tls, mut reviewer) = (None, None);
+        if settings.secure {
+            let certificate = certificate(settings.certificate)?;
+            let (policy, runtime) = profile::follow(connection.new_cluster()?);
+            profile_watch = Some(runtime);
+            tls = Some(Tls {
+                certificate,
+                policy,
+            });
+            reviewer = Some(Reviewer::new(connection.config.clone()));
+        }
+        server::spawn("metrics", listener, tls, Metrics { render, reviewer })?;
     }
     if let Some(listener) = probes {
         server::spawn("probes", listener, None, Probes { health })?;
     }
-    Ok(())
+    Ok(profile_watch)
+}
+
+fn certificate(files: Option<CertificateFiles>) -> anyhow::Result<Certificate> {
+    let Some(files) = files else {
+        return Certificate::self_signed();
+    };
+    Certificate::load(files).context(
+        "cannot load the metrics certificate; check --metrics-cert-path, \
+         --metrics-cert-name and --metrics-cert-key",
+    )
 }
 
 struct Probes {

@@ -19,7 +19,7 @@ use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
-use rustls::ServerConfig;
+use rustls::sign::CertifiedKey;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::runtime::Runtime;
@@ -27,6 +27,7 @@ use tokio::task::AbortHandle;
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
+use super::profile::{self, CurrentPolicy};
 use super::tls::Certificate;
 
 pub(super) const MAX_CONNECTIONS: usize = 32;
@@ -37,6 +38,11 @@ const CONNECTION_TIMEOUT: Duration = Duration::from_secs(15);
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 pub(super) type Reply = Response<Full<Bytes>>;
+
+pub(super) struct Tls {
+    pub certificate: Certificate,
+    pub policy: CurrentPolicy,
+}
 
 pub(super) trait Endpoint: Send + Sync + 'static {
     fn respond(&self, request: Parts) -> impl Future<Output = Reply> + Send;
@@ -56,17 +62,17 @@ pub(super) fn plain_text(status: StatusCode, body: impl Into<Bytes>) -> Reply {
 pub(super) fn spawn(
     name: &str,
     listener: std::net::TcpListener,
-    certificate: Option<Certificate>,
+    tls: Option<Tls>,
     endpoint: impl Endpoint,
 ) -> anyhow::Result<()> {
     let address = listener.local_addr()?;
-    let tls = certificate.is_some();
+    let is_secure = tls.is_some();
     let (report, started) = mpsc::sync_channel::<std::io::Result<()>>(1);
     // The runtime is built on the new thread: dropping one inside the caller's would panic.
     let serve = move || match prepare(listener) {
         Ok((runtime, listener)) => {
             report.send(Ok(())).ok();
-            runtime.block_on(accept(listener, certificate, Arc::new(endpoint)));
+            runtime.block_on(accept(listener, tls, Arc::new(endpoint)));
         }
         Err(error) => {
             report.send(Err(error)).ok();
@@ -78,7 +84,7 @@ pub(super) fn spawn(
         .spawn(serve)
         .with_context(failed)?;
     started.recv().with_context(failed)?.with_context(failed)?;
-    tracing::info!(%address, tls, "serving {name}");
+    tracing::info!(%address, tls = is_secure, "serving {name}");
     Ok(())
 }
 
@@ -100,11 +106,7 @@ struct Connection {
     sent_request: Arc<AtomicBool>,
 }
 
-async fn accept<E: Endpoint>(
-    listener: TcpListener,
-    mut certificate: Option<Certificate>,
-    endpoint: Arc<E>,
-) {
+async fn accept<E: Endpoint>(listener: TcpListener, mut tls: Option<Tls>, endpoint: Arc<E>) {
     let mut open = VecDeque::with_capacity(MAX_CONNECTIONS);
     loop {
         let stream = match listener.accept().await {
@@ -117,9 +119,9 @@ async fn accept<E: Endpoint>(
             }
         };
         make_room(&mut open);
-        let tls = certificate
+        let tls = tls
             .as_mut()
-            .map(|certificate| certificate.current(Instant::now()));
+            .map(|tls| (tls.certificate.current(Instant::now()), tls.policy.clone()));
         let sent_request = Arc::new(AtomicBool::new(false));
         let serving = serve_connection(
             stream,
@@ -156,16 +158,20 @@ fn make_room(open: &mut VecDeque<Connection>) {
 
 async fn serve_connection<E: Endpoint>(
     stream: TcpStream,
-    tls: Option<Arc<ServerConfig>>,
+    tls: Option<(Arc<CertifiedKey>, CurrentPolicy)>,
     endpoint: Arc<E>,
     sent_request: Arc<AtomicBool>,
 ) {
     // A failure here only delays the reply a little.
     stream.set_nodelay(true).ok();
-    let Some(config) = tls else {
+    let Some((key, mut policy)) = tls else {
         return serve_http(stream, endpoint, sent_request).await;
     };
-    let handshake = TlsAcceptor::from(config).accept(stream);
+    let handshake = async {
+        let known = policy.wait_for(Option::is_some).await?.clone();
+        let config = profile::server_config(&known.unwrap_or_default(), key)?;
+        anyhow::Ok(TlsAcceptor::from(Arc::new(config)).accept(stream).await?)
+    };
     match timeout(SETUP_TIMEOUT, handshake).await {
         Ok(Ok(stream)) => serve_http(stream, endpoint, sent_request).await,
         Ok(Err(error)) => tracing::debug!(%error, "a TLS handshake failed"),

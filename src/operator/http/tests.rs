@@ -18,7 +18,11 @@ use super::{CertificateFiles, Metrics, Probe, Probes};
 fn start(certificate: Option<Certificate>, endpoint: impl Endpoint) -> SocketAddr {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = listener.local_addr().unwrap();
-    server::spawn("test", listener, certificate, endpoint).unwrap();
+    let tls = certificate.map(|certificate| server::Tls {
+        certificate,
+        policy: tokio::sync::watch::channel(Some(Default::default())).1,
+    });
+    server::spawn("test", listener, tls, endpoint).unwrap();
     address
 }
 

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow};
-use rustls::ServerConfig;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, PrivatePkcs8KeyDer};
+use rustls::sign::CertifiedKey;
 use sha2::{Digest, Sha256};
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
@@ -20,7 +20,7 @@ pub(crate) struct CertificateFiles {
 }
 
 pub(super) struct Certificate {
-    config: Arc<ServerConfig>,
+    key: Arc<CertifiedKey>,
     source: Option<Source>,
 }
 
@@ -40,7 +40,7 @@ impl Certificate {
             .context("cannot make a self-signed certificate")?;
         let key = PrivatePkcs8KeyDer::from(made.signing_key.serialize_der());
         Ok(Self {
-            config: server_config(vec![made.cert.der().clone()], key.into())?,
+            key: pair(vec![made.cert.der().clone()], key.into())?,
             source: None,
         })
     }
@@ -48,7 +48,7 @@ impl Certificate {
     pub(super) fn load(files: CertificateFiles) -> anyhow::Result<Self> {
         let contents = Contents::read(&files)?;
         Ok(Self {
-            config: contents.parse(&files)?,
+            key: contents.parse(&files)?,
             source: Some(Source {
                 files,
                 checked: Instant::now(),
@@ -58,19 +58,19 @@ impl Certificate {
         })
     }
 
-    /// The configuration for a new connection. The files are checked here and not on a timer, so an
+    /// The certificate for a new connection. The files are checked here and not on a timer, so an
     /// idle server does no work.
-    pub(super) fn current(&mut self, now: Instant) -> Arc<ServerConfig> {
+    pub(super) fn current(&mut self, now: Instant) -> Arc<CertifiedKey> {
         if let Some(source) = &mut self.source
             && now.duration_since(source.checked) >= CHECK_INTERVAL
         {
             source.checked = now;
             match source.reload() {
                 Ok(None) => source.last_error = None,
-                Ok(Some(config)) => {
+                Ok(Some(key)) => {
                     tracing::info!("reloaded the metrics certificate");
                     source.last_error = None;
-                    self.config = config;
+                    self.key = key;
                 }
                 Err(error) => {
                     let message = format!("{error:#}");
@@ -84,20 +84,20 @@ impl Certificate {
                 }
             }
         }
-        Arc::clone(&self.config)
+        Arc::clone(&self.key)
     }
 }
 
 impl Source {
-    fn reload(&mut self) -> anyhow::Result<Option<Arc<ServerConfig>>> {
+    fn reload(&mut self) -> anyhow::Result<Option<Arc<CertifiedKey>>> {
         let contents = Contents::read(&self.files)?;
         let digest = contents.digest();
         if digest == self.digest {
             return Ok(None);
         }
-        let config = contents.parse(&self.files)?;
+        let key = contents.parse(&self.files)?;
         self.digest = digest;
-        Ok(Some(config))
+        Ok(Some(key))
     }
 }
 
@@ -126,7 +126,7 @@ impl Contents {
     }
 
     /// The PEM reader's own errors are dropped, because they can quote the key.
-    fn parse(&self, files: &CertificateFiles) -> anyhow::Result<Arc<ServerConfig>> {
+    fn parse(&self, files: &CertificateFiles) -> anyhow::Result<Arc<CertifiedKey>> {
         let (certificate_path, key_path) = (files.certificate.display(), files.key.display());
         let chain = CertificateDer::pem_slice_iter(&self.certificate)
             .collect::<Result<Vec<_>, _>>()
@@ -135,22 +135,17 @@ impl Contents {
             .ok_or_else(|| anyhow!("{certificate_path} is not a PEM certificate"))?;
         let key = PrivateKeyDer::from_pem_slice(&self.key)
             .map_err(|_| anyhow!("{key_path} is not an unencrypted PEM private key"))?;
-        server_config(chain, key)
+        pair(chain, key)
             .with_context(|| format!("{certificate_path} and {key_path} are not a usable pair"))
     }
 }
 
-fn server_config(
+fn pair(
     chain: Vec<CertificateDer<'static>>,
     key: PrivateKeyDer<'static>,
-) -> anyhow::Result<Arc<ServerConfig>> {
-    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-    let mut config = ServerConfig::builder_with_provider(provider)
-        .with_safe_default_protocol_versions()?
-        .with_no_client_auth()
-        .with_single_cert(chain, key)?;
-    config.alpn_protocols = vec![b"http/1.1".to_vec()];
-    Ok(Arc::new(config))
+) -> anyhow::Result<Arc<CertifiedKey>> {
+    let provider = rustls::crypto::aws_lc_rs::default_provider();
+    Ok(Arc::new(CertifiedKey::from_der(chain, key, &provider)?))
 }
 
 #[cfg(test)]

@@ -32,6 +32,21 @@ spec:
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  name: apiservers.config.openshift.io
+spec:
+  group: config.openshift.io
+  scope: Cluster
+  names: {kind: APIServer, plural: apiservers}
+  versions:
+    - name: v1
+      served: true
+      storage: true
+      schema:
+        openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
   name: clusteruserdefinednetworks.k8s.ovn.org
 spec:
   group: k8s.ovn.org
