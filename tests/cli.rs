@@ -323,3 +323,59 @@ fn a_bundle_is_written_even_when_the_cluster_cannot_be_reached() {
     );
     assert!(fs::metadata(file).unwrap().len() > 10_000);
 }
+
+#[test]
+fn every_flag_of_the_operator_has_a_variable_that_the_flag_overrides() {
+    let help = run(&["--help"], "").stdout;
+    let flags = help
+        .lines()
+        .filter_map(|line| line.strip_prefix("      --"));
+    let flags: Vec<&str> = flags
+        .filter_map(|line| line.split([' ', '[']).next())
+        .collect();
+    assert!(
+        flags.contains(&"leader-elect") && flags.contains(&"api"),
+        "{help}"
+    );
+    for flag in flags {
+        let variable = format!("PEERKEEPER_{}", flag.to_uppercase().replace('-', "_"));
+        assert!(help.contains(&variable), "{variable}");
+    }
+
+    let with = |value, arguments: &[&str]| {
+        let output = command(arguments)
+            .env("PEERKEEPER_API", value)
+            .output()
+            .unwrap();
+        String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
+    };
+    assert!(with("v1beta1", &["crds"]).contains("bgpcloudconfigurations"));
+    assert!(with("v1beta1", &["crds", "--api=v1alpha1"]).contains("cudnbgpconfigs"));
+    assert!(with("v1beta1", &["--api=v1alpha1", "crds"]).contains("cudnbgpconfigs"));
+    assert!(with("", &["crds"]).contains("cudnbgpconfigs"));
+    assert!(with("v2", &["crds"]).contains("the variable PEERKEEPER_API"));
+    assert!(!with("v1beta1", &["crds", "--api=v2"]).contains("PEERKEEPER_API"));
+}
+
+#[test]
+fn as_a_kubectl_plugin_it_never_runs_the_operator_and_completes_words() {
+    use std::os::unix::process::CommandExt;
+    let named = |name: &str, arguments: &[&str]| {
+        let output = command(arguments)
+            .arg0(format!("/bin/{name}"))
+            .output()
+            .unwrap();
+        String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
+    };
+    for arguments in [&[][..], &["--leader-elect"], &["--context=prod"]] {
+        let said = named("kubectl-peerkeeper", arguments);
+        assert!(said.contains("Usage: kubectl peerkeeper"), "{said}");
+    }
+    assert!(named("kubectl-peerkeeper", &["crds"]).contains("CustomResourceDefinition"));
+
+    let complete = |words: &[&str]| named("kubectl_complete-peerkeeper", words);
+    assert_eq!(complete(&["st"]), "status\n:4\n");
+    assert_eq!(complete(&["plan", "--off"]), "--offline\n:4\n");
+    assert!(complete(&["status", "-o", ""]).contains("json\n"));
+    assert!(complete(&[]).contains("doctor\n") && !complete(&["--"]).contains("leader"));
+}

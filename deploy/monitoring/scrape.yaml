@@ -20,14 +20,6 @@ spec:
         serverName: peerkeeper-metrics.openshift-bgp-cloud-connector.svc
 ---
 apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata:
-  name: peerkeeper-metrics-reader
-rules:
-  - nonResourceURLs: [/metrics]
-    verbs: [get]
----
-apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
   name: peerkeeper-metrics-reader

@@ -4,6 +4,7 @@ mod bundle;
 mod doctor;
 mod drained;
 mod history;
+mod kubectl;
 mod live;
 mod manifests;
 mod output;
@@ -14,12 +15,14 @@ mod resources;
 mod sandbox;
 mod status;
 mod trace;
+mod variables;
 
 use std::{ffi::OsString, path::PathBuf, process::ExitCode, time::Duration};
 
 use anyhow::Result;
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use history::JournalPath;
+use kubectl::Role;
 use output::Output;
 use peerkeeper_protocol::{diagnosis::Verdict, trace::Target};
 use resources::Files;
@@ -164,22 +167,36 @@ fn with_two_hyphens(argument: OsString) -> OsString {
 }
 
 pub fn main() -> ExitCode {
-    let verdict = match Arguments::try_parse_from(std::env::args_os().map(with_two_hyphens)) {
-        Ok(arguments) => run(arguments).unwrap_or_else(|error| {
-            output::note(format_args!("error: {error:#}"));
-            Verdict::CouldNotTell
-        }),
-        // clap would exit with 2, which here means that something is amiss in the cluster.
-        Err(error) => {
-            let _ = error.print();
-            if error.use_stderr() {
-                Verdict::CouldNotTell
-            } else {
-                Verdict::Well
-            }
-        }
+    let words: Vec<OsString> = std::env::args_os().map(with_two_hyphens).collect();
+    let command = variables::attach(Arguments::command());
+    let result = match words.first().and_then(Role::of) {
+        None => parse(command, words).map_or_else(Ok, run),
+        Some(Role::Plugin) => parse(kubectl::as_plugin(command), words).map_or_else(Ok, run),
+        Some(Role::Completer) => kubectl::complete(command, words).map(|()| Verdict::Well),
     };
+    let verdict = result.unwrap_or_else(|error| {
+        output::note(format_args!("error: {error:#}"));
+        Verdict::CouldNotTell
+    });
     ExitCode::from(verdict as u8)
+}
+
+/// The arguments, or else the verdict after printing the help or the mistake.
+fn parse(mut command: clap::Command, words: Vec<OsString>) -> Result<Arguments, Verdict> {
+    let matches = command.try_get_matches_from_mut(words);
+    let parsed = matches.and_then(|matches| Arguments::from_arg_matches(&matches));
+    parsed.map_err(|error| {
+        let _ = error.print();
+        if let Some(name) = variables::source_of(&error, &command) {
+            output::note(format_args!("The value comes from the variable {name}."));
+        }
+        // clap would exit with 2, which here means that something is amiss in the cluster.
+        if error.use_stderr() {
+            Verdict::CouldNotTell
+        } else {
+            Verdict::Well
+        }
+    })
 }
 
 fn run(

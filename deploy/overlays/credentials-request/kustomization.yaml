@@ -8,15 +8,17 @@ resources:
 # Azure and GCP need v1beta1.
 components:
   - ../../crds/v1alpha1
+  - ../../components/bound-token
+  # On ROSA, uncomment this.
+  # - ../../components/user-workload-monitoring
 
-# Set the image that you built from ../../Containerfile.
+# Set the image that you built and pushed.
 images:
   - name: peerkeeper
     newName: registry.example.com/peerkeeper
     newTag: 0.1.0
 
 patches:
-  - path: token.yaml
   # On a cluster that uses STS, uncomment this and set the role. docs/azure.md and docs/gcp.md
   # name the variables for workload identity.
   # - target:

@@ -7,8 +7,10 @@ resources:
 # Set the API version: v1alpha1 (CUDNBgpConfig) or v1beta1 (BGPCloudConfiguration).
 components:
   - ../../crds/v1alpha1
+  # On ROSA, uncomment this.
+  # - ../../components/user-workload-monitoring
 
-# Set the image that you built from ../../Containerfile.
+# Set the image that you built and pushed.
 images:
   - name: peerkeeper
     newName: registry.example.com/peerkeeper

@@ -8,7 +8,7 @@ resources:
 components:
   - ../../crds/v1alpha1
 
-# Set the image that you built from ../../Containerfile.
+# Set the image that you built and pushed.
 images:
   - name: peerkeeper
     newName: registry.example.com/peerkeeper

@@ -64,6 +64,7 @@ fn environment(world: &World, launch: &Launch) -> Result<String> {
     let mut lines = vec![
         "unset AWS_PROFILE AWS_SESSION_TOKEN AWS_ENDPOINT_URL_EC2 AWS_ENDPOINT_URL_STS".to_owned(),
         "unset AWS_IGNORE_CONFIGURED_ENDPOINT_URLS AZURE_FEDERATED_TOKEN_FILE".to_owned(),
+        "unset PEERKEEPER_KUBECONFIG PEERKEEPER_CONTEXT PEERKEEPER_API".to_owned(),
     ];
     lines.extend(
         variables

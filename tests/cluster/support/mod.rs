@@ -39,7 +39,7 @@ pub async fn slot() -> Result<SemaphorePermit<'static>> {
 /// Unless it is finished, dropping it prints the end of each operator's log.
 pub struct Rig {
     world: World,
-    token: String,
+    pub token: String,
     launches: RefCell<Vec<Launch>>,
     finished: Cell<bool>,
     _slot: SemaphorePermit<'static>,
