@@ -32,7 +32,6 @@ use crate::{connection::ClusterFlags, operator, values};
 const EXAMPLES: &str = "\
 Examples:
   peerkeeper sandbox --once               See it work, with no cluster and no cloud account
-  peerkeeper --leader-elect               Run the operator
   peerkeeper status                       What is wrong?
   peerkeeper plan -f config.yaml          What would this edit do?
   peerkeeper drained router-a             May this node be rebooted?
