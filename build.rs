@@ -1,6 +1,7 @@
-//! Records the Git commit, and packs the binary's relocations where its C library can read them.
+//! Records the Git commit, and links the binary so that little of it is resident.
 //!
-//! A build without Git can give the commit in `PEERKEEPER_COMMIT`.
+//! A build without Git can give the commit in `PEERKEEPER_COMMIT`. With `PEERKEEPER_OLD_GLIBC` set,
+//! the binary does not need a C library that reads packed relocations.
 
 use std::{env, path::Path, process::Command};
 
@@ -38,11 +39,24 @@ fn glibc_version() -> Option<(u32, u32)> {
     Some((numbers.next()?.parse().ok()?, numbers.next()?.parse().ok()?))
 }
 
+/// Cargo names a custom profile only in the path of the output.
+fn is_dist_for_linux() -> bool {
+    env::var("OUT_DIR").is_ok_and(|path| path.contains("/dist/build/"))
+        && env::var("CARGO_CFG_TARGET_OS").is_ok_and(|system| system == "linux")
+}
+
 fn main() {
     let commit = commit().unwrap_or_else(|| "unknown".into());
     println!("cargo::rustc-env=PEERKEEPER_COMMIT={commit}");
     // The loader reads all of the table, which takes 2 MiB of resident memory unless it is packed.
-    if glibc_version() >= Some(GLIBC_WITH_RELR) {
+    println!("cargo::rerun-if-env-changed=PEERKEEPER_OLD_GLIBC");
+    if glibc_version() >= Some(GLIBC_WITH_RELR) && env::var_os("PEERKEEPER_OLD_GLIBC").is_none() {
         println!("cargo::rustc-link-arg-bins=-Wl,-z,pack-relative-relocs");
+    }
+    // Only there, because not every linker that a developer may use reads such a script.
+    if is_dist_for_linux() {
+        let script = concat!(env!("CARGO_MANIFEST_DIR"), "/packaging/layout.ld");
+        println!("cargo::rerun-if-changed={script}");
+        println!("cargo::rustc-link-arg-bins=-T{script}");
     }
 }

@@ -51,6 +51,8 @@ struct Role {
     ledger: Ledger,
     namespaces: BTreeMap<String, Labels>,
     namespaces_known: bool,
+    /// The ConfigMaps that have been wished or seen for each policy.
+    config_maps: BTreeMap<String, BTreeSet<ObjectKey>>,
     /// The policies to look at again.
     dirty: BTreeSet<String>,
 }
@@ -73,7 +75,12 @@ impl Machine for Role {
             Event::News(news) => {
                 // A policy and its ConfigMaps share a name.
                 if let News::Report(report) = &news {
-                    self.dirty.insert(report.key.name().into());
+                    let name = report.key.name();
+                    self.dirty.insert(name.into());
+                    if report.key.kind() == CONFIG_MAPS.kind {
+                        let known = self.config_maps.entry(name.into()).or_default();
+                        known.insert(report.key.clone());
+                    }
                 }
                 return self.ledger.fold(news);
             }
@@ -140,12 +147,13 @@ impl Role {
             .filter(|(_, labels)| selected(labels))
             .map(|(namespace, _)| ObjectKey::new(CONFIG_MAPS.kind, Some(namespace), name))
             .collect();
-        let unwanted: Vec<ObjectKey> = self
-            .ledger
-            .keys(CONFIG_MAPS.kind)
-            .filter(|key| key.name() == name && !wanted.contains(key))
-            .cloned()
-            .collect();
+        let mut known = self.config_maps.remove(name).unwrap_or_default();
+        known.retain(|key| self.ledger.get(key).is_some() || self.ledger.wished(key).is_some());
+        let unwanted: Vec<ObjectKey> = known.difference(&wanted).cloned().collect();
+        known.extend(wanted.iter().cloned());
+        if !known.is_empty() {
+            self.config_maps.insert(name.into(), known);
+        }
 
         let mut content = json!({"metadata": {"labels": {"example.com/policy": name}}});
         content["data"] = spec
@@ -213,6 +221,7 @@ pub fn start(runtime: &Runtime, journal: &Journal, auditors: usize) {
         ledger: Ledger::new(name.clone()),
         namespaces: BTreeMap::new(),
         namespaces_known: false,
+        config_maps: BTreeMap::new(),
         dirty: BTreeSet::new(),
     };
     let owners = runtime.clone();

@@ -1,10 +1,10 @@
 //! The interface through which the runtime calls the Kubernetes API server.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use futures::{future::LocalBoxFuture, stream::LocalBoxStream};
 use peerkeeper_protocol::{
-    object::{ObjectKey, Reply, Request},
+    object::{Object, ObjectKey, Reply, Request, Undecodable},
     runtime::{ReadError, Source},
 };
 
@@ -42,6 +42,11 @@ pub trait Cluster: 'static {
 
     /// Whether the kind is served at all. Unlike a list, this needs no RBAC permission.
     fn serves<'a>(&'a self, source: &'a Source) -> LocalBoxFuture<'a, Result<bool, ReadError>>;
+
+    /// Decodes an owned object from a list or a watch.
+    fn decode(&self, text: &str, source: &Source) -> Result<Arc<Object>, Undecodable> {
+        Object::decode(text, source, self.manager()).map(Arc::new)
+    }
 
     /// What is left of the wait that the server asked for, in its last `Retry-After` about this kind.
     fn retry_after(&self, _source: &Source) -> Duration {

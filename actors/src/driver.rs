@@ -1,9 +1,16 @@
-//! The actix actor that runs any machine, and the registry that delivers events to it.
+//! The registry that delivers events to machines, and the actix actor that runs them.
+//!
+//! One driver runs all the machines of a registry, since a task and a channel for each of
+//! thousands of owners would take more memory than the owners do.
 
-use std::rc::Rc;
+use std::{
+    cell::{OnceCell, RefCell},
+    collections::{BTreeSet, HashMap, VecDeque},
+    mem,
+    rc::Rc,
+};
 
-use actix::{Actor, ActorContext, Addr, AsyncContext, Context, Handler, Message, SpawnHandle};
-use dashmap::DashMap;
+use actix::{Actor, Addr, AsyncContext, Context, Handler, Message, SpawnHandle};
 use peerkeeper_protocol::{
     Time,
     runtime::{Machine, Mailbox},
@@ -16,13 +23,16 @@ type Execute<M> = dyn Fn(&Registry<M>, &<M as Machine>::Key, <M as Machine>::Com
 
 /// The actors of one type of machine, by key.
 ///
-/// **Guarantees** that no event is lost. The mailbox lives in the registry entry, and both posting
-/// an event and stopping an actor lock that entry. actix carries only the wake-up, because it
-/// silently drops messages to a stopped actor.
+/// **Guarantees** that no event is lost, and that actors step in the order in which they came to
+/// have something to do. An actor stops only while its mailbox is empty.
 pub struct Registry<M: Machine>(Rc<Shared<M>>);
 
 struct Shared<M: Machine> {
-    entries: DashMap<M::Key, Entry<M>>,
+    entries: RefCell<HashMap<M::Key, Box<Entry<M>>>>,
+    /// The keys of the entries that are due a step, each once.
+    queue: RefCell<VecDeque<M::Key>>,
+    /// Started by the first event.
+    driver: OnceCell<Addr<Driver<M>>>,
     new: Box<NewMachine<M>>,
     execute: Box<Execute<M>>,
     journal: Journal,
@@ -32,7 +42,16 @@ struct Shared<M: Machine> {
 
 struct Entry<M: Machine> {
     mailbox: Mailbox<M::Event>,
-    driver: Addr<Driver<M>>,
+    is_queued: bool,
+    /// `None` before the first step, and during each.
+    state: Option<Box<State<M>>>,
+}
+
+struct State<M> {
+    machine: M,
+    recorder: Recorder,
+    /// The deadline under which the driver lists it.
+    deadline: Option<Time>,
 }
 
 impl<M: Machine> Clone for Registry<M> {
@@ -50,7 +69,9 @@ impl<M: Machine> Registry<M> {
         execute: impl Fn(&Self, &M::Key, M::Command) + 'static,
     ) -> Self {
         Self(Rc::new(Shared {
-            entries: DashMap::new(),
+            entries: RefCell::default(),
+            queue: RefCell::default(),
+            driver: OnceCell::new(),
             new: Box::new(new),
             execute: Box::new(execute),
             journal: journal.clone(),
@@ -62,26 +83,16 @@ impl<M: Machine> Registry<M> {
     /// Posts an event, starting the actor if there is none. Returns whether it replaced one that
     /// was still waiting.
     pub fn post(&self, key: &M::Key, event: M::Event) -> bool {
-        let mut entry = self.0.entries.entry(key.clone()).or_insert_with(|| {
+        let mut entries = self.0.entries.borrow_mut();
+        let entry = entries.entry(key.clone()).or_insert_with(|| {
             self.0.actors.increment(1);
-            let state = State {
-                machine: (self.0.new)(key),
-                key: key.clone(),
-                recorder: Recorder::default(),
-                timer: None,
-            };
-            Entry {
+            Box::new(Entry {
                 mailbox: Mailbox::default(),
-                driver: Driver {
-                    registry: self.clone(),
-                    state: Box::new(state),
-                }
-                .start(),
-            }
+                is_queued: false,
+                state: None,
+            })
         });
-        if entry.mailbox.is_empty() {
-            entry.driver.do_send(Wake);
-        }
+        self.enqueue(key, entry);
         let replaced = entry.mailbox.post(M::slot(&event), event).is_some();
         self.0.depth.increment(u8::from(!replaced));
         replaced
@@ -89,31 +100,71 @@ impl<M: Machine> Registry<M> {
 
     /// The keys of the actors that are running.
     pub fn keys(&self) -> Vec<M::Key> {
-        self.0
-            .entries
-            .iter()
-            .map(|entry| entry.key().clone())
-            .collect()
+        self.0.entries.borrow().keys().cloned().collect()
+    }
+
+    fn enqueue(&self, key: &M::Key, entry: &mut Entry<M>) {
+        if mem::replace(&mut entry.is_queued, true) {
+            return;
+        }
+        self.0.queue.borrow_mut().push_back(key.clone());
+        let driver = self.0.driver.get_or_init(|| {
+            Driver {
+                registry: self.clone(),
+                deadlines: BTreeSet::new(),
+                timer: None,
+            }
+            .start()
+        });
+        driver.do_send(Step);
+    }
+
+    /// Takes the next actor that is due, with its events. Its state is taken out of its entry,
+    /// because its commands may post to this registry.
+    fn take_next(&self) -> Option<(M::Key, Box<State<M>>, Vec<M::Event>)> {
+        let key = self.0.queue.borrow_mut().pop_front()?;
+        let mut entries = self.0.entries.borrow_mut();
+        let entry = entries.get_mut(&key)?;
+        entry.is_queued = false;
+        let (state, events) = (entry.state.take(), entry.mailbox.drain());
+        drop(entries);
+        self.0.depth.decrement(events.len() as f64);
+        let state = state.unwrap_or_else(|| {
+            Box::new(State {
+                machine: (self.0.new)(&key),
+                recorder: Recorder::default(),
+                deadline: None,
+            })
+        });
+        Some((key, state, events))
+    }
+
+    /// Puts the state back after a step, or stops the actor if it is spent. Returns its deadline.
+    fn put_back(&self, key: &M::Key, mut state: Box<State<M>>) -> Option<Time> {
+        let mut entries = self.0.entries.borrow_mut();
+        let entry = entries.get_mut(key)?;
+        if state.machine.is_spent() && !entry.is_queued {
+            entries.remove(key);
+            self.0.actors.decrement(1);
+            return None;
+        }
+        state.deadline = state.machine.deadline();
+        entry.state.insert(state).deadline
     }
 }
 
-struct State<M: Machine> {
-    key: M::Key,
-    machine: M,
-    recorder: Recorder,
+/// Steps each machine with its batch of events, records the step, and executes the commands.
+struct Driver<M: Machine> {
+    registry: Registry<M>,
+    deadlines: BTreeSet<(Time, M::Key)>,
+    /// For the first of the deadlines.
     timer: Option<(Time, SpawnHandle)>,
 }
 
-/// Runs one machine: steps it with each batch of events, records the step, and executes the
-/// commands.
-struct Driver<M: Machine> {
-    registry: Registry<M>,
-    state: Box<State<M>>,
-}
+/// One is sent for each key in the queue, so that actix lets other tasks run between steps.
+struct Step;
 
-struct Wake;
-
-impl Message for Wake {
+impl Message for Step {
     type Result = ();
 }
 
@@ -121,68 +172,56 @@ impl<M: Machine> Actor for Driver<M> {
     type Context = Context<Self>;
 }
 
-impl<M: Machine> Handler<Wake> for Driver<M> {
+impl<M: Machine> Handler<Step> for Driver<M> {
     type Result = ();
 
-    fn handle(&mut self, _: Wake, context: &mut Context<Self>) {
-        self.step(context);
+    fn handle(&mut self, _: Step, context: &mut Context<Self>) {
+        let Some((key, mut state, events)) = self.registry.take_next() else {
+            return;
+        };
+        if let Some(deadline) = state.deadline {
+            self.deadlines.remove(&(deadline, key.clone()));
+        }
+        let (shared, now) = (&self.registry.0, now());
+        let State {
+            machine, recorder, ..
+        } = &mut *state;
+        for command in recorder.step(&shared.journal, &key, machine, now, events) {
+            (shared.execute)(&self.registry, &key, command);
+        }
+        if let Some(deadline) = self.registry.put_back(&key, state) {
+            self.deadlines.insert((deadline, key));
+        }
+        self.set_timer(context);
     }
 }
 
 impl<M: Machine> Driver<M> {
-    fn step(&mut self, context: &mut Context<Self>) {
-        // A timer or a wake-up can fire after this actor has stopped. It must not take the events
-        // of a new actor with the same key.
-        if !context.state().alive() {
+    fn set_timer(&mut self, context: &mut Context<Self>) {
+        let Some(&(first, _)) = self.deadlines.first() else {
+            return;
+        };
+        // A timer that is too early finds nothing due, and sets the next.
+        if self.timer.is_some_and(|(at, _)| at <= first) {
             return;
         }
-        let shared = &self.registry.0;
-        let State {
-            key,
-            machine,
-            recorder,
-            timer,
-        } = &mut *self.state;
-        // The entry's lock is released before any command runs, since a command may post here.
-        let events = match shared.entries.get_mut(key) {
-            Some(mut entry) => entry.mailbox.drain(),
-            None => return,
-        };
-        shared.depth.decrement(events.len() as f64);
-
-        let now = now();
-        let timer_deadline = timer.map(|(deadline, _)| deadline);
-        let timer_is_due = timer_deadline.is_some_and(|deadline| deadline <= now);
-        if events.is_empty() && !timer_is_due {
-            return self.reset_timer(context);
-        }
-        for command in recorder.step(&shared.journal, key, machine, now, events) {
-            (shared.execute)(&self.registry, key, command);
-        }
-
-        if machine.is_spent() {
-            let removed = shared
-                .entries
-                .remove_if(key, |_, entry| entry.mailbox.is_empty());
-            if removed.is_some() {
-                shared.actors.decrement(1);
-                return context.stop();
-            }
-        }
-        let pending_deadline = timer_deadline.filter(|deadline| *deadline > now);
-        if pending_deadline.is_none() || pending_deadline != machine.deadline() {
-            self.reset_timer(context);
+        let handle = context.run_later(first.since(now()), Self::enqueue_due);
+        if let Some((_, later)) = self.timer.replace((first, handle)) {
+            context.cancel_future(later);
         }
     }
 
-    fn reset_timer(&mut self, context: &mut Context<Self>) {
-        if let Some((_, handle)) = self.state.timer.take() {
-            context.cancel_future(handle);
+    fn enqueue_due(&mut self, context: &mut Context<Self>) {
+        self.timer = None;
+        let now = now();
+        while self.deadlines.first().is_some_and(|(at, _)| *at <= now)
+            && let Some((_, key)) = self.deadlines.pop_first()
+        {
+            if let Some(entry) = self.registry.0.entries.borrow_mut().get_mut(&key) {
+                self.registry.enqueue(&key, entry);
+            }
         }
-        if let Some(deadline) = self.state.machine.deadline() {
-            let handle = context.run_later(deadline.since(now()), Self::step);
-            self.state.timer = Some((deadline, handle));
-        }
+        self.set_timer(context);
     }
 }
 
@@ -247,6 +286,54 @@ mod tests {
                 tokio::task::yield_now().await;
             }
             assert_eq!(echoed.get(), 400);
+        });
+    }
+
+    /// Reports once, at the last deadline that it was given, in milliseconds from then.
+    #[derive(Default, Serialize, Deserialize)]
+    struct Alarm(Option<Time>);
+
+    impl Machine for Alarm {
+        const NAME: &'static str = "alarm";
+        type Key = u8;
+        type Event = u64;
+        type Command = ();
+
+        fn slot(_: &u64) -> Option<Slot> {
+            None
+        }
+
+        fn fold(&mut self, now: Time, millis: u64) {
+            self.0 = Some(now + std::time::Duration::from_millis(millis));
+        }
+
+        fn decide(&mut self, now: Time) -> Vec<()> {
+            Vec::from_iter(self.0.take_if(|at| *at <= now).map(drop))
+        }
+
+        fn deadline(&self) -> Option<Time> {
+            self.0
+        }
+    }
+
+    #[test]
+    fn each_actor_is_woken_at_its_own_deadline_though_they_share_a_timer() {
+        const HOUR: u64 = 3_600_000;
+        actix::System::new().block_on(async {
+            let (rung, mut heard) = tokio::sync::mpsc::channel(8);
+            let ring = move |_: &_, key: &u8, ()| rung.try_send(*key).unwrap();
+            let registry = Registry::new(&Journal::disabled(), |_| Alarm::default(), ring);
+            let mut next = async || {
+                let patience = std::time::Duration::from_secs(60);
+                tokio::time::timeout(patience, heard.recv()).await.unwrap()
+            };
+            registry.post(&1, HOUR);
+            registry.post(&2, 5);
+            assert_eq!(next().await, Some(2));
+            registry.post(&2, HOUR);
+            registry.post(&1, 5);
+            registry.post(&3, 10);
+            assert_eq!([next().await, next().await], [Some(1), Some(3)]);
         });
     }
 }

@@ -16,13 +16,13 @@ use http::{
     header::{CONTENT_TYPE, RETRY_AFTER},
 };
 use peerkeeper_protocol::{
-    object::{Json, Object, ObjectKey, Reply, Request},
+    object::{Json, Object, ObjectKey, Reply, Request, Undecodable},
     runtime::Source,
 };
 use serde::Deserialize;
 use serde_json::json;
 
-use crate::{Cluster, ReadError};
+use crate::{Cluster, ReadError, recent::RecentObjects};
 
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(300);
 
@@ -32,6 +32,7 @@ pub struct KubeCluster {
     manager: String,
     /// For each kind, the end of the wait that the server last asked for.
     not_before: Mutex<BTreeMap<&'static str, Instant>>,
+    recent: Mutex<RecentObjects>,
 }
 
 impl KubeCluster {
@@ -43,6 +44,7 @@ impl KubeCluster {
             client: config.try_into()?,
             manager: manager.to_owned(),
             not_before: Mutex::default(),
+            recent: Mutex::default(),
         })
     }
 
@@ -88,7 +90,7 @@ impl KubeCluster {
         self.send(source, Method::GET, uri, JSON, Vec::new()).await
     }
 
-    fn decode(&self, text: &str, source: &Source, request: &Request) -> Reply {
+    fn reply(&self, text: &str, source: &Source, request: &Request) -> Reply {
         #[derive(Deserialize)]
         struct Envelope {
             kind: String,
@@ -98,10 +100,8 @@ impl KubeCluster {
         {
             return Reply::Deleted;
         }
-        Object::decode(text, source, &self.manager).map_or_else(
-            |error| Reply::Failed(error.to_string()),
-            |object| Reply::Object(Arc::new(object)),
-        )
+        self.decode(text, source)
+            .map_or_else(|error| Reply::Failed(error.to_string()), Reply::Object)
     }
 }
 
@@ -255,7 +255,7 @@ impl Cluster for KubeCluster {
         };
         async move {
             match self.send(source, method, uri, content_type, body).await {
-                Ok(text) => self.decode(&text, source, request),
+                Ok(text) => self.reply(&text, source, request),
                 Err(ReadError {
                     code: Some(404), ..
                 }) if !matches!(request, Request::Create(_)) => Reply::Gone,
@@ -335,6 +335,11 @@ impl Cluster for KubeCluster {
         self.get(source, group_path(source))
             .map(answer)
             .boxed_local()
+    }
+
+    fn decode(&self, text: &str, source: &Source) -> Result<Arc<Object>, Undecodable> {
+        let mut recent = self.recent.lock().unwrap_or_else(PoisonError::into_inner);
+        recent.decode(text, source, &self.manager)
     }
 
     fn retry_after(&self, source: &Source) -> Duration {

@@ -14,6 +14,7 @@ mod feed;
 mod fence;
 mod journal;
 mod kube_cluster;
+mod recent;
 mod runtime;
 mod sinks;
 

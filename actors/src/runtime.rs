@@ -98,7 +98,7 @@ impl Runtime {
             OwnerSink {
                 owned,
                 owners: self.0.owners.clone(),
-                manager: self.0.cluster.manager().to_owned(),
+                cluster: self.0.cluster.clone(),
             },
         );
     }

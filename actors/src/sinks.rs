@@ -7,7 +7,7 @@ use peerkeeper_protocol::{
     runtime::{Availability, Feed, Observed, Source},
 };
 
-use crate::{Registry, feed::Sink};
+use crate::{Cluster, Registry, feed::Sink};
 
 #[derive(Clone)]
 pub(crate) struct OwnedKind {
@@ -18,15 +18,16 @@ pub(crate) struct OwnedKind {
 pub(crate) struct OwnerSink {
     pub owned: OwnedKind,
     pub owners: Registry<Owner>,
-    pub manager: String,
+    pub cluster: Rc<dyn Cluster>,
 }
 
 impl Sink for OwnerSink {
     type Item = Arc<Object>;
 
     fn decode(&self, text: &str) -> Result<Option<Self::Item>, String> {
-        Object::decode(text, &self.owned.source, &self.manager)
-            .map(|object| Some(Arc::new(object)))
+        self.cluster
+            .decode(text, &self.owned.source)
+            .map(Some)
             .map_err(|error| error.to_string())
     }
 

@@ -13,6 +13,7 @@ use std::{
         atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed},
         mpsc::{SyncSender, sync_channel},
     },
+    thread::Thread,
     time::Duration,
 };
 
@@ -94,7 +95,7 @@ impl Record {
 }
 
 enum Message {
-    Append(Box<Record>),
+    Append(Record),
     AddNote(String, Time, oneshot::Sender<()>),
     DeleteNote(String),
     Flush(oneshot::Sender<()>),
@@ -116,7 +117,9 @@ pub struct Journal(Option<Arc<Writer>>);
 /// The sending side of the thread that writes the journal.
 struct Writer {
     file: PathBuf,
-    queue: SyncSender<Message>,
+    /// Boxed, because all of its slots are allocated at the start.
+    queue: SyncSender<Box<Message>>,
+    thread: Thread,
     shared: Arc<Shared>,
     largest_snapshot: usize,
     notes: Vec<(String, Time)>,
@@ -142,7 +145,7 @@ impl Journal {
         let (store, notes) = store::Store::open(directory, max_size, shared.clone())?;
         let is_first_run = store.run == 1;
         let (queue, messages) = sync_channel(QUEUE_MESSAGES);
-        std::thread::Builder::new()
+        let writing = std::thread::Builder::new()
             .name("journal".into())
             .spawn(move || store.serve(&messages))?;
         let largest_snapshot = usize::try_from(max_size / 16)
@@ -151,6 +154,7 @@ impl Journal {
         Ok(Self(Some(Arc::new(Writer {
             file: directory.join(FILE),
             queue,
+            thread: writing.thread().clone(),
             shared,
             largest_snapshot,
             notes,
@@ -190,7 +194,7 @@ impl Journal {
     pub(crate) fn strike(&self, text: String) {
         if let Some(writer) = &self.0 {
             // If this is dropped, the note only makes the next run wait a little.
-            let _ = writer.queue.try_send(Message::DeleteNote(text));
+            let _ = writer.queue.try_send(Box::new(Message::DeleteNote(text)));
         }
     }
 
@@ -199,7 +203,8 @@ impl Journal {
             return;
         };
         let (done, written) = oneshot::channel();
-        if writer.queue.try_send(message(done)).is_ok() {
+        if writer.queue.try_send(Box::new(message(done))).is_ok() {
+            writer.thread.unpark();
             let _ = timeout(DISK_TIMEOUT, written).await;
         }
     }
@@ -259,7 +264,7 @@ impl Recorder {
         };
         let size = record.size();
         writer.shared.queued_bytes.fetch_add(size, Relaxed);
-        let message = Message::Append(Box::new(record));
+        let message = Box::new(Message::Append(record));
         if writer.queue.try_send(message).is_err() {
             writer.shared.queued_bytes.fetch_sub(size, Relaxed);
             self.snapshot_epoch = None;
@@ -268,25 +273,26 @@ impl Recorder {
     }
 }
 
-/// Serializes `value`, or gives up as soon as the JSON passes `limit` bytes.
+/// Serializes `value`, unless the JSON would pass `limit` bytes. It is measured first, so that an
+/// attempt in vain takes no memory.
 fn bounded_json(value: &impl Serialize, limit: usize) -> Option<String> {
-    struct Bounded(Vec<u8>, usize);
-    impl io::Write for Bounded {
+    struct Room(usize);
+    impl io::Write for Room {
         fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-            if self.0.len() + bytes.len() > self.1 {
-                Err(io::ErrorKind::FileTooLarge.into())
-            } else {
-                self.0.write(bytes)
-            }
+            let left = self.0.checked_sub(bytes.len());
+            self.0 = left.ok_or(io::ErrorKind::FileTooLarge)?;
+            Ok(bytes.len())
         }
 
         fn flush(&mut self) -> io::Result<()> {
             Ok(())
         }
     }
-    let mut text = Bounded(Vec::new(), limit);
+    let mut room = Room(limit);
+    serde_json::to_writer(&mut room, value).ok()?;
+    let mut text = Vec::with_capacity(limit - room.0);
     serde_json::to_writer(&mut text, value).ok()?;
-    String::from_utf8(text.0).ok()
+    String::from_utf8(text).ok()
 }
 
 #[cfg(test)]

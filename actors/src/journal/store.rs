@@ -152,10 +152,10 @@ impl Store {
         ))
     }
 
-    pub fn serve(mut self, messages: &Receiver<Message>) {
+    pub fn serve(mut self, messages: &Receiver<Box<Message>>) {
         self.update_size_metric();
         while let Ok(first) = messages.recv() {
-            let (batch, bytes) = self.collect_batch(first, messages);
+            let (batch, bytes) = self.collect_batch(*first, messages);
             let result = self.write(&batch, bytes);
             self.shared.queued_bytes.fetch_sub(bytes, Relaxed);
             self.after_write(result, bytes);
@@ -167,7 +167,11 @@ impl Store {
         }
     }
 
-    fn collect_batch(&self, first: Message, messages: &Receiver<Message>) -> (Vec<Message>, usize) {
+    fn collect_batch(
+        &self,
+        first: Message,
+        messages: &Receiver<Box<Message>>,
+    ) -> (Vec<Message>, usize) {
         let until = Instant::now() + BATCH_WINDOW;
         let max_bytes = (self.max_size / 32).min(1 << 20);
         let mut batch = Vec::new();
@@ -183,12 +187,12 @@ impl Store {
             if bytes as u64 > max_bytes {
                 break;
             }
-            next = messages.try_recv().ok();
-            // Polling causes fewer wake-ups than blocking for each record. The sleeps are short, so
-            // that a note does not wait long.
+            next = messages.try_recv().ok().map(|message| *message);
+            // Sleeping through the window saves a wake-up for each record. A sender that waits
+            // unparks this thread.
             while next.is_none() && !sender_is_waiting && Instant::now() < until {
-                std::thread::sleep(BATCH_WINDOW / 10);
-                next = messages.try_recv().ok();
+                std::thread::park_timeout(until.saturating_duration_since(Instant::now()));
+                next = messages.try_recv().ok().map(|message| *message);
             }
         }
         (batch, bytes)

@@ -1,6 +1,6 @@
 //! OVN's networks and advertisements, and the network operator's settings.
 
-use std::fmt;
+use std::{fmt, sync::LazyLock};
 
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
@@ -380,20 +380,32 @@ pub fn advertisement_shape(manager: &str, sources: Sources) -> Shape {
 
 /// A RouteAdvertisements' `frrConfigurationSelector`.
 pub fn source_selector(object: &Object) -> Selector {
-    Selector::read(&object.content.value()["spec"]["frrConfigurationSelector"])
+    #[derive(Default, Deserialize)]
+    struct Content {
+        spec: Spec,
+    }
+    #[derive(Default, Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Spec {
+        frr_configuration_selector: Selector,
+    }
+    let content: Content = object.content.lenient();
+    content.spec.frr_configuration_selector
 }
 
 /// Whether a RouteAdvertisements selects FRRConfigurations whoever made them.
 pub fn selects_every_source(object: &Object) -> bool {
-    let all_but_host_routes =
-        json!({"key": MANAGED_BY, "operator": "NotIn", "values": [host_routes::MANAGER]});
-    let wide = [
-        json!({}),
-        wide_selector(),
-        json!({"matchExpressions": [all_but_host_routes]}),
-    ];
-    wide.map(|selector| Selector::read(&selector))
-        .contains(&source_selector(object))
+    static WIDE: LazyLock<[Selector; 3]> = LazyLock::new(|| {
+        let all_but_host_routes =
+            json!({"key": MANAGED_BY, "operator": "NotIn", "values": [host_routes::MANAGER]});
+        let wide = [
+            json!({}),
+            wide_selector(),
+            json!({"matchExpressions": [all_but_host_routes]}),
+        ];
+        wide.map(|selector| Selector::read(&selector))
+    });
+    WIDE.contains(&source_selector(object))
 }
 
 /// Whether it selects every source, a drained node's included.

@@ -136,7 +136,8 @@ impl CachedObject {
         if self.updated_during_call && maybe_stale {
             // An absent object has no version to compare, so only a read can tell which is later.
             self.needs_read |= self.object.is_some() != reply.is_some();
-        } else {
+        } else if reply != self.object {
+            // An equal object is not replaced, since the contributors share the cached one.
             self.replace(reply, now);
         }
         if let Some(sighting) = self.deferred_sighting.take() {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use serde::Deserialize;
+use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Map, Value, json, value::RawValue};
 
 use super::{Object, ObjectKey, Uid, Version};
@@ -177,7 +177,7 @@ fn applied_by(manager: &str, entries: &[ManagedFieldsEntry], status: &Value) -> 
         .collect();
     let mut applied = Vec::new();
     for raw in &our_fields {
-        applied.extend(status_names(&parse_or_null(raw)));
+        applied.extend(status_names(raw));
     }
 
     // If the CRD does not key its conditions by type, an apply replaces the whole list. Then every
@@ -194,21 +194,30 @@ fn applied_by(manager: &str, entries: &[ManagedFieldsEntry], status: &Value) -> 
 }
 
 /// The status fields and condition types that one entry of `managedFields` names.
-fn status_names(fields: &Value) -> Vec<String> {
-    let status = &fields["f:status"];
-    let field_names = keys(status)
-        .filter_map(|key| key.strip_prefix("f:"))
-        .filter(|name| *name != "conditions")
-        .map(str::to_owned);
-    let condition_types = keys(&status["f:conditions"]).filter_map(|key| {
-        let identity: Value = serde_json::from_str(key.strip_prefix("k:")?).ok()?;
-        identity["type"].as_str().map(str::to_owned)
+fn status_names(fields: &RawValue) -> Vec<String> {
+    #[derive(Default, Deserialize)]
+    struct Fields<'a> {
+        #[serde(borrow, rename = "f:status")]
+        status: BTreeMap<String, &'a RawValue>,
+    }
+    #[derive(Deserialize)]
+    struct Identity {
+        r#type: String,
+    }
+    let Fields { mut status } = serde_json::from_str(fields.get()).unwrap_or_default();
+    let conditions: BTreeMap<String, IgnoredAny> = status
+        .remove("f:conditions")
+        .and_then(|raw| serde_json::from_str(raw.get()).ok())
+        .unwrap_or_default();
+    let field_names = status.keys().filter_map(|key| key.strip_prefix("f:"));
+    let condition_types = conditions.keys().filter_map(|key| {
+        let identity: Identity = serde_json::from_str(key.strip_prefix("k:")?).ok()?;
+        Some(identity.r#type)
     });
-    field_names.chain(condition_types).collect()
-}
-
-fn keys(value: &Value) -> impl Iterator<Item = &String> {
-    value.as_object().into_iter().flat_map(Map::keys)
+    field_names
+        .map(str::to_owned)
+        .chain(condition_types)
+        .collect()
 }
 
 #[cfg(test)]

@@ -54,7 +54,8 @@ struct Listing {
 pub struct Ledger {
     contributor: Contributor,
     kinds: BTreeMap<String, Listing>,
-    entries: BTreeMap<ObjectKey, Entry>,
+    /// Boxed, because a map's nodes are often half empty.
+    entries: BTreeMap<ObjectKey, Box<Entry>>,
     revision: u64,
     outbox: BTreeMap<ObjectKey, Option<Contribution>>,
 }

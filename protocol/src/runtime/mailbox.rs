@@ -21,6 +21,8 @@ impl Slot {
 /// Waiting events. Its size is bounded by the number of slots, not by the number of events posted.
 #[derive(Debug)]
 pub struct Mailbox<E> {
+    /// A single event waits here, because the maps take far more memory than it does.
+    only: Option<(Option<Slot>, Box<E>)>,
     posted: u64,
     events: BTreeMap<u64, Box<E>>,
     slots: BTreeMap<Slot, u64>,
@@ -29,6 +31,7 @@ pub struct Mailbox<E> {
 impl<E> Default for Mailbox<E> {
     fn default() -> Self {
         Self {
+            only: None,
             posted: 0,
             events: BTreeMap::new(),
             slots: BTreeMap::new(),
@@ -39,24 +42,35 @@ impl<E> Default for Mailbox<E> {
 impl<E> Mailbox<E> {
     /// Adds an event at the back, and returns the one that it replaced.
     pub fn post(&mut self, slot: Option<Slot>, event: E) -> Option<E> {
+        if self.is_empty() {
+            self.only = Some((slot, Box::new(event)));
+            return None;
+        }
+        if let Some((slot, event)) = self.only.take() {
+            self.append(slot, event);
+        }
+        self.append(slot, Box::new(event))
+    }
+
+    fn append(&mut self, slot: Option<Slot>, event: Box<E>) -> Option<E> {
         self.posted += 1;
-        self.events.insert(self.posted, Box::new(event));
+        self.events.insert(self.posted, event);
         let replaced = self.slots.insert(slot?, self.posted)?;
         self.events.remove(&replaced).map(|event| *event)
     }
 
     /// Takes every waiting event, oldest first.
     pub fn drain(&mut self) -> Vec<E> {
-        mem::take(self)
-            .events
-            .into_values()
+        let Self { only, events, .. } = mem::take(self);
+        let only = only.into_iter().map(|(_, event)| event);
+        only.chain(events.into_values())
             .map(|event| *event)
             .collect()
     }
 
     /// Whether no event is waiting.
     pub fn is_empty(&self) -> bool {
-        self.events.is_empty()
+        self.only.is_none() && self.events.is_empty()
     }
 }
 

@@ -1,6 +1,9 @@
 //! The one RouteAdvertisements that all our networks share.
 
-use std::collections::BTreeSet;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::LazyLock,
+};
 
 use super::{
     entry::Tally,
@@ -59,14 +62,28 @@ fn wide_for(observed: &Observed) -> Option<BTreeSet<String>> {
 }
 
 fn shape(observed: &Observed, is_wide: bool) -> Shape {
+    // The usual one is needed at every step, and building it would be most of a step's work.
+    static NARROW: LazyLock<BTreeMap<&str, Shape>> = LazyLock::new(|| {
+        let managers = ApiVersion::ALL.map(|api| api.names().manager);
+        let narrow = |manager| {
+            (
+                manager,
+                ovn::advertisement_shape(manager, ovn::Sources::Ours),
+            )
+        };
+        managers.map(narrow).into()
+    });
+    let manager = observed.api.names().manager;
+    if !is_wide {
+        return NARROW[manager].clone();
+    }
     let stored = observed.ledger.get(&key(observed.api));
-    let has_drained_nodes = stored.is_some_and(|stored| ovn::selects_drained_nodes(stored));
-    let sources = match (is_wide, has_drained_nodes) {
-        (false, _) => ovn::Sources::Ours,
-        (true, false) => ovn::Sources::All,
-        (true, true) => ovn::Sources::AllButDrainedNodes,
+    let sources = if stored.is_some_and(|stored| ovn::selects_drained_nodes(stored)) {
+        ovn::Sources::AllButDrainedNodes
+    } else {
+        ovn::Sources::All
     };
-    ovn::advertisement_shape(observed.api.names().manager, sources)
+    ovn::advertisement_shape(manager, sources)
 }
 
 /// It exists while a routing keeps a network, and goes with the last network of ours.
@@ -92,14 +109,15 @@ pub(super) fn state(observed: &Observed, networks: Tally) -> AdvertisementState 
     let wide_for = wide_for(observed);
     let shape = shape(observed, wide_for.is_some());
     let as_wanted = ledger.get(&key).filter(|_| ledger.has_shape(&key, &shape));
-    let is_gone = kinds_are_known(observed)
+    let is_gone = networks.ours == 0
+        && kinds_are_known(observed)
         && uid_if_managed(ledger, &key, manager).is_none()
         && ledger.is_settled(&key);
     AdvertisementState {
         verdict: as_wanted.map(|object| ovn::advertisement_verdict(object)),
         failure: ledger.trouble(&key).map(|trouble| trouble.message.clone()),
         awaits_deletion: networks.ours == 0 && !is_gone,
-        wide_for: wide_for.filter(|_| networks.ours > 0 || !is_gone),
+        wide_for: wide_for.filter(|_| !is_gone),
     }
 }
 

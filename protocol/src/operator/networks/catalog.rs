@@ -27,7 +27,8 @@ use crate::{
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct Catalog {
     pub routings: BTreeMap<ObjectKey, Routing>,
-    pub networks: BTreeMap<ObjectKey, NetworkEntry>,
+    /// Boxed, because a map's nodes are often half empty.
+    pub networks: BTreeMap<ObjectKey, Box<NetworkEntry>>,
     /// Each network under the subnets that it has or wants.
     pub index: Index<ObjectKey>,
     /// The networks with a firm claim.
@@ -271,7 +272,7 @@ impl Catalog {
         let is_annotated = |network: &ObjectKey| {
             self.networks
                 .get(network)
-                .and_then(NetworkEntry::annotated_holder)
+                .and_then(|entry| entry.annotated_holder())
                 == Some(&object.uid)
         };
         let annotated = named
@@ -363,7 +364,7 @@ impl Catalog {
             && self
                 .networks
                 .get(&routing.network)
-                .is_none_or(NetworkEntry::is_vacant);
+                .is_none_or(|entry| entry.is_vacant());
         routing.grace = grace.next(&routing.lifecycle, is_fresh, now);
     }
 }
