@@ -21,6 +21,7 @@ need git jq
 repository=$(realpath "$(dirname "${BASH_SOURCE[0]}")/..")
 version=$(sed -n 's/^version = "\(.*\)"$/\1/p' "$repository/Cargo.toml")
 PEERKEEPER_COMMIT=$(git -C "$repository" rev-parse HEAD)
+[[ -z $(git -C "$repository" status --porcelain) ]] || PEERKEEPER_COMMIT+=-dirty
 export PEERKEEPER_COMMIT
 committed=$(git -C "$repository" log -1 --format=%ct)
 scratch=$(mktemp -d)

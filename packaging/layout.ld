@@ -18,11 +18,15 @@ SECTIONS {
     *(.text._ZN2h2* .text.*$h2..* .text.*hyper5proto2h2* .text.*hyper..proto..h2*)
     *(.text.*regex_automata* .text.*regex_syntax* .text.*aho_corasick* .text.*jsonpath_rust* .text.*pest*)
     *(.text.*gimli* .text.*addr2line* .text.*rustc_demangle*)
+    /* Generic code that seldom runs. */
+    *(.text.*core..fmt..Debug* .text._ZN4core5slice4sort6stable9quicksort* .text._ZN4core5slice4sort8unstable*)
+    *(.text._ZN4core5slice4sort6stable5drift* .text._ZN4core5slice4sort6stable14driftsort*)
     /* Azure and GCP. */
     *(.text.*azure* .text.*gcp* .text.*typespec* .text.*google_cloud* .text.*reqwest* .text.*router_writer*)
     /* A kubeconfig or a manifest. */
     *(.text.*serde_saphyr* .text.*granit_parser*)
-    /* AWS. */
+    /* Any cloud, and then AWS. */
+    *(.text.*peerkeeper[.0-9]*cloud* .text.*peerkeeper_protocol[.0-9]*cloud* .text.*peer_sync* .text.*operator[.0-9]*aws*)
     *(.text.*aws_sdk* .text.*aws_smithy* .text.*aws_config* .text.*aws_runtime* .text.*aws_sigv4*)
   }
 } INSERT AFTER .text;

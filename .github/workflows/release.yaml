@@ -9,6 +9,7 @@ permissions:
 
 jobs:
   make:
+    # The build needs 12 GB of memory, which this runner has only in a public repository.
     runs-on: ubuntu-24.04
     timeout-minutes: 120
     # The image takes its C library from the distribution that builds it. podman needs the privileges.

@@ -161,7 +161,8 @@ struct Driver<M: Machine> {
     timer: Option<(Time, SpawnHandle)>,
 }
 
-/// One is sent for each key in the queue, so that actix lets other tasks run between steps.
+/// One is sent for each key in the queue, so that actix lets other tasks run after every few
+/// hundred steps.
 struct Step;
 
 impl Message for Step {

@@ -4,7 +4,7 @@ description: Makes an OpenShift cluster's pod and VM networks routable from AWS,
 type: application
 version: 0.1.0
 appVersion: 0.1.0
-kubeVersion: ">=1.31.0-0"
+kubeVersion: ">=1.34.0-0"
 keywords: [bgp, frr, openshift, ovn-kubernetes]
 annotations:
   artifacthub.io/license: Apache-2.0

@@ -27,9 +27,15 @@ manualURL: ""
 keepClusterRoleBindings: false
 
 replicas: 2
-# Merged into the container's own, for example {limits: {memory: 256Mi}}.
-resources: {}
-# More variables, or new values for the container's own, for example {HTTPS_PROXY: "http://proxy:3128"}.
+resources:
+  requests:
+    cpu: 10m
+    memory: 32Mi
+    ephemeral-storage: 128Mi
+  limits:
+    memory: 64Mi
+# More variables, for example {HTTPS_PROXY: "http://proxy:3128"}. One replaces the container's own
+# variable of that name, or the flag that it stands for.
 env: {}
 # More flags, for example [--log-level=debug]. They come last, and so win.
 extraArgs: []

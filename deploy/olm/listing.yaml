@@ -35,7 +35,7 @@ spec:
   provider:
     name: peerkeeper
   maturity: alpha
-  minKubeVersion: 1.31.0
+  minKubeVersion: 1.34.0
   keywords: [bgp, frr, ovn-kubernetes, kubevirt]
   # The same as bgp-cloud-connector's, so that its OperatorGroup still fits.
   installModes:

@@ -159,8 +159,8 @@ fn implemented<T: std::str::FromStr>(names: &[String]) -> Vec<T> {
 
 /// The policy after an update about [`API_SERVER`].
 ///
-/// There is none until the first list has ended, so that a start is no window for what the profile
-/// forbids. A profile that cannot be read or applied leaves the last policy in force.
+/// There is none until the first list has succeeded or failed. A profile that cannot be read or
+/// applied leaves the last policy in force, or else the default.
 pub fn next_policy(current: Option<&Policy>, observed: &Observed<Profile>) -> Option<Policy> {
     match observed {
         Observed::Fact(_, Some(Ok(policy))) => Some(policy.clone()),

@@ -81,7 +81,7 @@ async fn an_upgrade_applies_the_values_and_uninstalling_keeps_the_resources() ->
     site.kubectl(&["apply", "-f", "deploy/examples/v1beta1/aws.yaml"])
         .await?;
 
-    let values = "env: {PROJECT_NUMBER: 123456789012, AWS_CA_BUNDLE: /ca, NO_PROXY: 'a,b: #c'}\n\
+    let values = "env: {PROJECT_NUMBER: 123456789012, AWS_CA_BUNDLE: /ca, PEERKEEPER_LOG_FORMAT: text, NO_PROXY: 'a,b: #c'}\n\
         resources: {limits: {memory: 256Mi}}\n\
         extraArgs: [--log-level=debug]\n\
         keepClusterRoleBindings: true\n\
@@ -99,6 +99,7 @@ async fn an_upgrade_applies_the_values_and_uninstalling_keeps_the_resources() ->
         items(&container["args"]).last(),
         Some(&json!("--log-level=debug"))
     );
+    assert!(!container["args"].to_string().contains("--log-format"));
     for (name, value) in [
         ("PROJECT_NUMBER", "123456789012"),
         ("AWS_CA_BUNDLE", "/ca"),

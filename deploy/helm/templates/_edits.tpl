@@ -57,10 +57,18 @@
   {{- else }}
     {{- $_ := set $container "image" (printf "%s:%s" $repository (default $root.Chart.AppVersion $values.image.tag)) }}
   {{- end }}
-  {{- $_ := set $container "args" (concat $container.args (list (printf "--api=%s" $values.api)) (default list $values.extraArgs)) }}
-  {{- $_ := mergeOverwrite $container.resources (default dict $values.resources) }}
+  {{- $_ := set $container "resources" (default dict $values.resources) }}
 
   {{- $variables := deepCopy (default dict $values.env) }}
+  {{- $args := list }}
+  {{- range $container.args }}
+    {{- $variable := splitList "=" . | first | replace "--" "PEERKEEPER_" | replace "-" "_" | upper }}
+    {{- if not (hasKey $variables $variable) }}
+      {{- $args = append $args . }}
+    {{- end }}
+  {{- end }}
+  {{- $_ := set $container "args" (concat $args (list (printf "--api=%s" $values.api)) (default list $values.extraArgs)) }}
+
   {{- if eq $values.credentials.source "credentials-request" }}
     {{- $patch := (include "peerkeeper.read" (list $root "components/bound-token/token.yaml") | fromYaml).spec.template.spec }}
     {{- $_ := set $pod "volumes" (concat $patch.volumes $pod.volumes) }}
@@ -71,6 +79,8 @@
   {{- else if and (eq $values.credentials.source "irsa") $values.credentials.roleARN }}
     {{- /* The webhook acts only on new pods, so a new role has to replace them. */}}
     {{- $_ := set $spec.template.metadata.annotations "peerkeeper.io/role-arn" $values.credentials.roleARN }}
+  {{- else if $values.credentials.roleARN }}
+    {{- fail "credentials.roleARN has no use with credentials.source=no-cloud" }}
   {{- end }}
 
   {{- $env := list }}

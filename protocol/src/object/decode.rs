@@ -121,7 +121,11 @@ impl Object {
         }
 
         let managed_fields = metadata.managed_fields.unwrap_or_default();
-        let applied = applied_by(manager, &managed_fields, &status);
+        let mut applied = applied_by(manager, &managed_fields, &status);
+        let mut finalizers = metadata.finalizers.unwrap_or_default();
+        // The object is kept for as long as it stays unchanged.
+        applied.shrink_to_fit();
+        finalizers.shrink_to_fit();
         Ok(Self {
             uid: metadata.uid,
             version: Version(version),
@@ -131,7 +135,7 @@ impl Object {
                 .and_then(Time::parse)
                 .unwrap_or_default(),
             deleting: metadata.deletion_timestamp.is_some(),
-            finalizers: metadata.finalizers.unwrap_or_default(),
+            finalizers,
             content: content.into(),
             status: status.into(),
             applied,

@@ -474,7 +474,7 @@ spec:
   - ovn-kubernetes
   - kubevirt
   maturity: alpha
-  minKubeVersion: "1.31.0"
+  minKubeVersion: "1.34.0"
   provider:
     name: peerkeeper
   relatedImages:

@@ -26,8 +26,8 @@ use crate::{
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct Catalog {
-    pub routings: BTreeMap<ObjectKey, Routing>,
-    /// Boxed, because a map's nodes are often half empty.
+    /// These two are boxed, because a map's nodes are often half empty.
+    pub routings: BTreeMap<ObjectKey, Box<Routing>>,
     pub networks: BTreeMap<ObjectKey, Box<NetworkEntry>>,
     /// Each network under the subnets that it has or wants.
     pub index: Index<ObjectKey>,
@@ -79,17 +79,19 @@ fn announced(network: Option<&ovn::Network>) -> Vec<IpNet> {
 }
 
 impl Catalog {
+    pub fn routing(&self, key: &ObjectKey) -> Option<(&ObjectKey, &Routing)> {
+        let (key, routing) = self.routings.get_key_value(key)?;
+        Some((key, routing))
+    }
+
     pub fn holder_of(&self, entry: &NetworkEntry) -> Option<(&ObjectKey, &Routing)> {
-        self.routings.get_key_value(entry.holder.as_ref()?)
+        self.routing(entry.holder.as_ref()?)
     }
 
     /// The oldest routing that refers to the network, of those that are not being deleted.
     pub fn referrer_of(&self, entry: &NetworkEntry) -> Option<(&ObjectKey, &Routing)> {
         entry.reference.as_ref()?;
-        let routings = entry
-            .routings
-            .iter()
-            .filter_map(|key| self.routings.get_key_value(key));
+        let routings = entry.routings.iter().filter_map(|key| self.routing(key));
         routings
             .filter(|(_, routing)| routing.is_reference() && !routing.lifecycle.deleting)
             .min_by_key(|(key, routing)| (routing.lifecycle.created, *key))
@@ -317,11 +319,11 @@ impl Catalog {
         entry.routings.push(key.clone());
         self.routing_keys
             .insert(routing.lifecycle.uid.clone(), key.clone());
-        self.routings.insert(key.clone(), routing);
+        self.routings.insert(key.clone(), Box::new(routing));
     }
 
     pub fn remove_routing(&mut self, key: &ObjectKey) -> Option<Routing> {
-        let routing = self.routings.remove(key)?;
+        let routing = *self.routings.remove(key)?;
         self.routing_keys.remove(&routing.lifecycle.uid);
         self.networks
             .entry(routing.network.clone())

@@ -76,7 +76,7 @@ fn choose_holder<'a>(
         entry
             .routings
             .iter()
-            .filter_map(|key| observed.catalog.routings.get_key_value(key))
+            .filter_map(|key| observed.catalog.routing(key))
     };
     let with_uid =
         |uid: Option<&Uid>| routings().find(|(_, routing)| Some(&routing.lifecycle.uid) == uid);

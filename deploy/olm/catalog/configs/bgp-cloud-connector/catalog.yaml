@@ -138,7 +138,7 @@ properties:
       operatorframework.io/arch.arm64: supported
       operatorframework.io/os.linux: supported
     maturity: alpha
-    minKubeVersion: "1.31.0"
+    minKubeVersion: "1.34.0"
     provider:
       name: peerkeeper
 relatedImages:
