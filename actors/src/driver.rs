@@ -20,6 +20,11 @@ use crate::{Journal, clock::now, journal::Recorder};
 
 type NewMachine<M> = dyn Fn(&<M as Machine>::Key) -> M;
 type Execute<M> = dyn Fn(&Registry<M>, &<M as Machine>::Key, <M as Machine>::Command);
+type Due<M> = (
+    <M as Machine>::Key,
+    Box<State<M>>,
+    Vec<<M as Machine>::Event>,
+);
 
 /// The actors of one type of machine, by key.
 ///
@@ -121,7 +126,7 @@ impl<M: Machine> Registry<M> {
 
     /// Takes the next actor that is due, with its events. Its state is taken out of its entry,
     /// because its commands may post to this registry.
-    fn take_next(&self) -> Option<(M::Key, Box<State<M>>, Vec<M::Event>)> {
+    fn take_next(&self) -> Option<Due<M>> {
         let key = self.0.queue.borrow_mut().pop_front()?;
         let mut entries = self.0.entries.borrow_mut();
         let entry = entries.get_mut(&key)?;
