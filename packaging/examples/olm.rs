@@ -1,3 +1,5 @@
+//! This is an example, since a second binary would make `cargo install --git` ask which to install.
+
 use std::{fs, io, path::PathBuf};
 
 use anyhow::{Context, Result};
