@@ -129,6 +129,8 @@ pub enum Cause {
     ReloadFailed(Vec<(NodeName, String)>),
     /// No node has these labels and is in a group.
     NoRouterNodes(Labels),
+    /// The Machine of every router node is being deleted.
+    AllRoutersDeparting,
     Ungrouped(Vec<NodeName>),
     Ineligible(Vec<(NodeName, Ineligible)>),
     CallFailed(Failure, Vec<String>),
@@ -253,7 +255,9 @@ impl Cause {
             Self::NodesNotForwarding(_) => Reason::NodeNotForwarding,
             Self::UsedByPods(..) => Reason::NetworkInUse,
             Self::ReloadFailed(_) => Reason::ReloadFailed,
-            Self::NoRouterNodes(_) | Self::SelectorHeld => Reason::NoRouterNodes,
+            Self::NoRouterNodes(_) | Self::AllRoutersDeparting | Self::SelectorHeld => {
+                Reason::NoRouterNodes
+            }
             Self::Ungrouped(_) => Reason::Complete,
             Self::Ineligible(_) => Reason::NodesIncomplete,
             Self::CallFailed(..) | Self::PeersFailed(..) => Reason::CloudReconcileFailed,

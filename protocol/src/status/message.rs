@@ -129,7 +129,7 @@ fn route_remedy(f: &mut Formatter<'_>, route: Option<&Route>) -> fmt::Result {
             f.write_str("the installed route goes to a peer that is not ours. Stop that announcement.")
         }
         Some(Route::Learned | Route::Installed { .. }) => {
-            f.write_str("the cloud's router has learned it, and no route table has it. On AWS, check the route server's propagation.")
+            f.write_str("the cloud's router has learned it, and no route table has it. On AWS, check the route server's propagation. On GCP, look for an overlapping subnet or route, and at the quota of dynamic routes.")
         }
     }
 }
@@ -235,6 +235,7 @@ impl Display for Cause {
                 let labels = list(labels.iter().map(|(key, value)| format!("{key}={value}")));
                 write!(f, "No node with the labels {labels} can be a router. Label the router nodes, or correct the selectors. Nothing is deleted until then.")
             }
+            Self::AllRoutersDeparting => f.write_str("The Machine of every router node is being deleted, so their peers are removed. Add a router node."),
             Self::Ungrouped(nodes) => write!(f, "No group selects {}, so no session is expected there.", list(nodes)),
             Self::Ineligible(nodes) => {
                 let nodes = few(nodes.iter().map(|(node, why)| format!("{node} {why}")), "; ");
@@ -256,7 +257,7 @@ impl Display for Cause {
                 "Warning: nested virtualization is off on {}, and turning it on restarts a node. Move its workloads off and then cordon it to have that done, or set spec.gcp.enableNestedVirtualization to false.",
                 list(nodes)
             ),
-            Self::RestartFailed(node, failure) => write!(f, "Warning: {node} cannot get nested virtualization: {failure}. Check that its machine type supports it. {}", failure.remedy()),
+            Self::RestartFailed(node, failure) => write!(f, "Warning: {node} cannot get nested virtualization: {failure}. {} Not every machine type supports it.", failure.remedy()),
             Self::Replacing(nodes) => write!(
                 f,
                 "Replacing the peers of {}, one at a time. If a new session does not come up, this stops there: then undo the edit.",

@@ -57,6 +57,18 @@ impl WriterNote {
         }
     }
 
+    /// Whether some node waits to be in an active spoke, without which it has no session.
+    pub(crate) fn awaits_a_spoke(&self) -> bool {
+        matches!(
+            self,
+            Self::LacksSeat(_)
+                | Self::Spoke {
+                    state: SpokeState::Inactive | SpokeState::Creating,
+                    ..
+                }
+        )
+    }
+
     /// Whether it is only a warning, and no bar to Ready.
     pub(crate) fn is_a_warning(&self) -> bool {
         self.reason() == Reason::Reconciled

@@ -6,8 +6,11 @@ use peerkeeper_protocol::{
     ApiVersion::V1beta1,
     api::Resource,
     bgp::Asn,
-    cloud::{InstanceId, gcp::SpokeState},
-    cluster::{Fact, NAMESPACES, NODES, Node},
+    cloud::{
+        InstanceId,
+        gcp::{Action, SpokeState},
+    },
+    cluster::{Fact, MACHINES, Machine, NAMESPACES, NODES, Node},
     diagnosis::{self, Change, OperatorState},
     doctor::Outcome,
     labels::HOSTNAME_LABEL,
@@ -116,6 +119,53 @@ fn a_typo_in_the_hub_can_be_corrected_while_the_peers_stay() {
     assert_eq!(apply(&mut cluster, &spec("hub")), "AsExpected");
     assert_eq!(cluster.world.rest.gcp.peers, before.peers);
     assert_eq!(cluster.world.rest.gcp.spokes, before.spokes);
+}
+
+#[test]
+fn sessions_that_cannot_be_read_are_believed_only_for_a_while() {
+    let mut cluster = with_two_routers();
+    assert_eq!(apply(&mut cluster, &spec("hub")), "AsExpected");
+    cluster.faults.unanswered_read = Some(Action::GetRouterStatus.into());
+    cluster.run_for(MINUTE / 2);
+    assert_eq!(reason(&cluster, &key(), "Ready"), "AsExpected");
+
+    cluster.run_for(MINUTE * 10);
+    let message = condition_field(&cluster, &key(), "Ready", "message");
+    assert!(message.contains("Cannot read the sessions"), "{message}");
+    cluster.faults.unanswered_read = None;
+    assert_eq!(apply(&mut cluster, &spec("hub")), "AsExpected");
+}
+
+#[test]
+fn sessions_that_went_down_with_their_spoke_name_the_spoke() {
+    let mut cluster = with_two_routers();
+    assert_eq!(apply(&mut cluster, &spec("hub")), "AsExpected");
+    for spoke in cluster.world.rest.gcp.spokes.values_mut() {
+        spoke.state = SpokeState::Inactive;
+    }
+    cluster.notify_controllers();
+    cluster.run_for(MINUTE * 7);
+    let message = condition_field(&cluster, &key(), "Ready", "message");
+    assert!(message.contains("Spoke edge-1 is"), "{message}");
+}
+
+#[test]
+fn losing_the_last_routers_machine_is_not_blamed_on_the_labels() {
+    let mut cluster = with_two_routers();
+    assert_eq!(apply(&mut cluster, &spec("hub")), "AsExpected");
+    for name in ["node-1", "node-2"] {
+        let machine = Fact::DeletingMachine(Machine {
+            instance: None,
+            node: Some(name.into()),
+        });
+        cluster
+            .world
+            .api
+            .set_fact(&MACHINES.key(name), Some(machine));
+    }
+    assert_eq!(apply(&mut cluster, &spec("hub")), "NoRouterNodes");
+    let message = condition_field(&cluster, &key(), "Ready", "message");
+    assert!(message.contains("Machine"), "{message}");
 }
 
 #[test]

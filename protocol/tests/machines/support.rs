@@ -6,8 +6,9 @@ use peerkeeper_protocol::{
     ApiVersion, Time,
     bgp::{Asn, Liveness},
     cloud::{
-        CloudError, Failure, InstanceDetails, Interface, PeerOptions, State,
+        Action, CloudError, Failure, InstanceDetails, Interface, PeerOptions, State,
         aws::{EndpointRow, Page, PeerRow, Query, Region, Row, Server, Write},
+        rest,
     },
     cluster::{FRR_CONFIGURATIONS, Fact, INFRASTRUCTURE, NAMESPACES, NETWORK, NODES, Node, frr},
     labels::{HOSTNAME_LABEL, ZONE_LABEL},
@@ -38,6 +39,8 @@ pub struct TestFaults {
     pub times_out_writes_to: Option<ObjectKey>,
     /// Addresses whose peers the quota refuses.
     pub over_quota: BTreeSet<Ipv4Addr>,
+    /// A read of Azure or GCP that never gets an answer.
+    pub unanswered_read: Option<Action>,
 }
 
 impl Faults for TestFaults {
@@ -94,6 +97,13 @@ impl Faults for TestFaults {
     ) -> Result<Page, CloudError> {
         self.peer_listings += usize::from(*query == Query::Peers);
         world.ec2.read(query, token, world.now)
+    }
+
+    fn rest_read(&mut self, world: &mut World, request: &rest::Request) -> rest::Reply {
+        if self.unanswered_read == Some(request.action) {
+            return Err(CloudError::timeout(request.action));
+        }
+        world.rest.send(request, world.now)
     }
 }
 
@@ -247,13 +257,17 @@ pub fn status_after(cluster: &mut Cluster, time: Duration) -> String {
 }
 
 pub fn reason(cluster: &Cluster, key: &ObjectKey, kind: &str) -> String {
+    condition_field(cluster, key, kind, "reason")
+}
+
+pub fn condition_field(cluster: &Cluster, key: &ObjectKey, kind: &str, field: &str) -> String {
     let status = cluster.world.api.objects[key].status.value();
     let condition = status["conditions"]
         .as_array()
         .unwrap()
         .iter()
         .find(|condition| condition["type"] == kind);
-    condition.unwrap()["reason"].as_str().unwrap().to_owned()
+    condition.unwrap()[field].as_str().unwrap().to_owned()
 }
 
 /// The local ASN of each FRRConfiguration, in the order of their names.

@@ -44,6 +44,9 @@ fn find_inventory(observed: &Observed, spec: &ConfigSpec, routers: &Routers) -> 
         .iter()
         .filter(|router| !has_cloud && router.sessions.is_empty());
     let ungrouped: Vec<NodeName> = ungrouped.map(|router| router.name.clone()).collect();
+    if routers.nodes.is_empty() && !routers.departing.is_empty() {
+        return Cause::AllRoutersDeparting.into();
+    }
     if ungrouped.len() == routers.nodes.len() {
         return Cause::NoRouterNodes(spec.routers.clone()).into();
     }
@@ -81,6 +84,7 @@ pub(super) fn sessions(
     let cloud_failure = observed
         .cloud
         .listing_failure()
+        .or(observed.cloud.sessions_failure())
         .filter(|_| spec.cloud().is_some());
     let unknown = || {
         let nodes = observed.facts.availability(&NODES);
@@ -190,6 +194,9 @@ fn missing_sessions(observed: &Observed, spec: &ConfigSpec, peering: &Peering) -
             reloading &= is_reloading || !should_be_up;
         }
     }
+    // A lost spoke takes its nodes' sessions down, and leaves their peers as they were.
+    let mut notes = observed.cloud.writer_notes();
+    let lost_spoke = notes.find(|note| !down.is_empty() && note.awaits_a_spoke());
     let causes = [
         Cause::naming(down, |down| Cause::SessionsDown {
             down,
@@ -197,6 +204,7 @@ fn missing_sessions(observed: &Observed, spec: &ConfigSpec, peering: &Peering) -
             liveness: spec.liveness_in_effect(),
             reloading,
         }),
+        lost_spoke.cloned().map(Cause::Writer),
         Cause::naming(not_ready, Cause::NodesNotReady),
         Cause::naming(awaited, Cause::SessionsAwaited),
     ];
