@@ -19,6 +19,7 @@ use serde_json::{Value, json};
 #[derive(Clone, Default)]
 pub struct FakeCluster {
     pub world: Rc<RefCell<World>>,
+    pub fails_lists: bool,
     /// Each open watch holds a weak reference.
     watch_token: Rc<()>,
 }
@@ -56,6 +57,10 @@ impl Cluster for FakeCluster {
         source: &'a Source,
         _: Option<&'a str>,
     ) -> LocalBoxFuture<'a, Result<String, ReadError>> {
+        if self.fails_lists {
+            let (code, message) = (Some(500), "broken".into());
+            return ready(Err(ReadError { code, message })).boxed_local();
+        }
         let api = &self.world.borrow().api;
         let items: Vec<_> = api
             .objects_of(source.kind)
