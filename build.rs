@@ -48,8 +48,8 @@ fn is_dist_for_linux() -> bool {
 fn main() {
     let commit = commit().unwrap_or_else(|| "unknown".into());
     println!("cargo::rustc-env=PEERKEEPER_COMMIT={commit}");
-    // The loader reads all of the table, which takes 2 MiB of resident memory unless it is packed.
     println!("cargo::rerun-if-env-changed=PEERKEEPER_OLD_GLIBC");
+    // The loader reads all of the table, which takes 2 MiB of resident memory unless it is packed.
     if glibc_version() >= Some(GLIBC_WITH_RELR) && env::var_os("PEERKEEPER_OLD_GLIBC").is_none() {
         println!("cargo::rustc-link-arg-bins=-Wl,-z,pack-relative-relocs");
     }

@@ -60,21 +60,25 @@ pub(crate) fn serve(
     health: Health,
 ) -> anyhow::Result<Option<Runtime>> {
     let probes = settings.probes.bind("--health-probe-bind-address")?;
-    let mut profile_watch = None;
-    if let Some(listener) = settings.metrics.bind("--metrics-bind-address")? {
-        let (mut tls, mut reviewer) = (None, None);
-        if settings.secure {
+    let profile_watch = match settings.metrics.bind("--metrics-bind-address")? {
+        Some(listener) if settings.secure => {
             let certificate = certificate(settings.certificate)?;
-            let (policy, runtime) = profile::follow(connection.new_cluster()?);
-            profile_watch = Some(runtime);
-            tls = Some(Tls {
+            let (policy, profile_watch) = profile::follow(connection.new_cluster()?);
+            let tls = Some(Tls {
                 certificate,
                 policy,
             });
-            reviewer = Some(Reviewer::new(connection.config.clone()));
+            let reviewer = Some(Reviewer::new(connection.config.clone()));
+            server::spawn("metrics", listener, tls, Metrics { render, reviewer })?;
+            Some(profile_watch)
         }
-        server::spawn("metrics", listener, tls, Metrics { render, reviewer })?;
-    }
+        Some(listener) => {
+            let reviewer = None;
+            server::spawn("metrics", listener, None, Metrics { render, reviewer })?;
+            None
+        }
+        None => None,
+    };
     if let Some(listener) = probes {
         server::spawn("probes", listener, None, Probes { health })?;
     }
