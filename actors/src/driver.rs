@@ -13,23 +13,27 @@ use std::{
 use actix::{Actor, Addr, AsyncContext, Context, Handler, Message, SpawnHandle};
 use peerkeeper_protocol::{
     Time,
-    runtime::{Machine, Mailbox},
+    runtime::{Machine, Mailbox, take_batch, wake_time},
 };
 
 use crate::{Journal, clock::now, journal::Recorder};
 
 type NewMachine<M> = dyn Fn(&<M as Machine>::Key) -> M;
 type Execute<M> = dyn Fn(&Registry<M>, &<M as Machine>::Key, <M as Machine>::Command);
-type Due<M> = (
-    <M as Machine>::Key,
-    Box<State<M>>,
-    Vec<<M as Machine>::Event>,
-);
+
+/// An actor that was woken.
+struct Woken<M: Machine> {
+    key: M::Key,
+    state: Box<State<M>>,
+    /// `None` if it is not to step now.
+    batch: Option<Vec<M::Event>>,
+}
 
 /// The actors of one type of machine, by key.
 ///
 /// **Guarantees** that no event is lost, and that actors step in the order in which they came to
-/// have something to do. An actor stops only while its mailbox is empty.
+/// have something to do, unless [`Machine::not_before`] delays one. An actor stops only while its
+/// mailbox is empty.
 pub struct Registry<M: Machine>(Rc<Shared<M>>);
 
 struct Shared<M: Machine> {
@@ -126,14 +130,9 @@ impl<M: Machine> Registry<M> {
 
     /// Takes the next actor that is due, with its events. Its state is taken out of its entry,
     /// because its commands may post to this registry.
-    fn take_next(&self) -> Option<Due<M>> {
+    fn take_next(&self, now: Time) -> Option<Woken<M>> {
         let key = self.0.queue.borrow_mut().pop_front()?;
-        let mut entries = self.0.entries.borrow_mut();
-        let entry = entries.get_mut(&key)?;
-        entry.is_queued = false;
-        let (state, events) = (entry.state.take(), entry.mailbox.drain());
-        drop(entries);
-        self.0.depth.decrement(events.len() as f64);
+        let state = self.0.entries.borrow_mut().get_mut(&key)?.state.take();
         let state = state.unwrap_or_else(|| {
             Box::new(State {
                 machine: (self.0.new)(&key),
@@ -141,19 +140,27 @@ impl<M: Machine> Registry<M> {
                 deadline: None,
             })
         });
-        Some((key, state, events))
+        let mut entries = self.0.entries.borrow_mut();
+        let entry = entries.get_mut(&key)?;
+        entry.is_queued = false;
+        let waiting = entry.mailbox.len();
+        let batch = take_batch(&state.machine, &mut entry.mailbox, now);
+        self.0
+            .depth
+            .decrement((waiting - entry.mailbox.len()) as f64);
+        Some(Woken { key, state, batch })
     }
 
     /// Puts the state back after a step, or stops the actor if it is spent. Returns its deadline.
-    fn put_back(&self, key: &M::Key, mut state: Box<State<M>>) -> Option<Time> {
+    fn put_back(&self, key: &M::Key, mut state: Box<State<M>>, now: Time) -> Option<Time> {
         let mut entries = self.0.entries.borrow_mut();
         let entry = entries.get_mut(key)?;
-        if state.machine.is_spent() && !entry.is_queued {
+        if state.machine.is_spent() && entry.mailbox.is_empty() {
             entries.remove(key);
             self.0.actors.decrement(1);
             return None;
         }
-        state.deadline = state.machine.deadline();
+        state.deadline = wake_time(&state.machine, &entry.mailbox, now);
         entry.state.insert(state).deadline
     }
 }
@@ -182,20 +189,28 @@ impl<M: Machine> Handler<Step> for Driver<M> {
     type Result = ();
 
     fn handle(&mut self, _: Step, context: &mut Context<Self>) {
-        let Some((key, mut state, events)) = self.registry.take_next() else {
+        let now = now();
+        let Some(Woken {
+            key,
+            mut state,
+            batch,
+        }) = self.registry.take_next(now)
+        else {
             return;
         };
         if let Some(deadline) = state.deadline {
             self.deadlines.remove(&(deadline, key.clone()));
         }
-        let (shared, now) = (&self.registry.0, now());
-        let State {
-            machine, recorder, ..
-        } = &mut *state;
-        for command in recorder.step(&shared.journal, &key, machine, now, events) {
-            (shared.execute)(&self.registry, &key, command);
+        if let Some(events) = batch {
+            let shared = &self.registry.0;
+            let State {
+                machine, recorder, ..
+            } = &mut *state;
+            for command in recorder.step(&shared.journal, &key, machine, now, events) {
+                (shared.execute)(&self.registry, &key, command);
+            }
         }
-        if let Some(deadline) = self.registry.put_back(&key, state) {
+        if let Some(deadline) = self.registry.put_back(&key, state, now) {
             self.deadlines.insert((deadline, key));
         }
         self.set_timer(context);
@@ -292,6 +307,55 @@ mod tests {
                 tokio::task::yield_now().await;
             }
             assert_eq!(echoed.get(), 400);
+        });
+    }
+
+    /// Reports each batch, and then takes no step for 20 ms.
+    #[derive(Default, Serialize, Deserialize)]
+    struct Batcher(Vec<u32>, Time);
+
+    impl Machine for Batcher {
+        const NAME: &'static str = "batcher";
+        type Key = u8;
+        type Event = u32;
+        type Command = (Time, Vec<u32>);
+
+        fn slot(_: &u32) -> Option<Slot> {
+            None
+        }
+
+        fn fold(&mut self, _: Time, number: u32) {
+            self.0.push(number);
+        }
+
+        fn decide(&mut self, now: Time) -> Vec<Self::Command> {
+            self.1 = now + std::time::Duration::from_millis(20);
+            vec![(now, mem::take(&mut self.0))]
+        }
+
+        fn not_before(&self) -> Time {
+            self.1
+        }
+    }
+
+    #[test]
+    fn events_that_had_to_wait_are_delivered_without_a_further_one() {
+        actix::System::new().block_on(async {
+            let (report, mut heard) = tokio::sync::mpsc::channel(8);
+            let execute = move |_: &_, _: &u8, batch| report.try_send(batch).unwrap();
+            let registry = Registry::new(&Journal::disabled(), |_| Batcher::default(), execute);
+            let mut next = async || {
+                let patience = std::time::Duration::from_secs(60);
+                let batch = tokio::time::timeout(patience, heard.recv()).await;
+                batch.unwrap().unwrap()
+            };
+            registry.post(&0, 1);
+            let (first, _) = next().await;
+            registry.post(&0, 2);
+            registry.post(&0, 3);
+            let (second, numbers) = next().await;
+            assert_eq!(numbers, [2, 3]);
+            assert!(second.since(first).as_millis() >= 20);
         });
     }
 

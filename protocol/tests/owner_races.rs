@@ -13,7 +13,7 @@ use peerkeeper_protocol::{
         Condition, Ledger, News, Object, ObjectKey, Owner, OwnerCommand, OwnerEvent, Reply,
         Request, Shape, Sighting, Status, Wish,
     },
-    runtime::{Availability, Machine, Mailbox},
+    runtime::{Availability, Machine, Mailbox, take_batch},
 };
 use proptest::{prelude::*, sample::select, test_runner::RngSeed};
 use serde_json::json;
@@ -200,7 +200,10 @@ impl Scenario {
     }
 
     fn step(&mut self) {
-        for command in self.owner.step(self.world.now, self.mailbox.drain()) {
+        let Some(events) = take_batch(&self.owner, &mut self.mailbox, self.world.now) else {
+            return;
+        };
+        for command in self.owner.step(self.world.now, events) {
             let call = match command {
                 OwnerCommand::Ask(_) => Call::Asked,
                 OwnerCommand::Call { request, .. } => Call::Sent(request),

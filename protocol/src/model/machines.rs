@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::Faults;
 use crate::{
     Time,
-    runtime::{Machine, Mailbox},
+    runtime::{Machine, Mailbox, take_batch, wake_time},
 };
 
 pub(super) struct RunningMachine<M: Machine> {
@@ -49,12 +49,14 @@ impl<M: Machine> Machines<M> {
         let Some(running) = self.0.get_mut(key).filter(is_due) else {
             return (Vec::new(), None);
         };
-        let events = running.mailbox.drain();
-        let commands = running.machine.step(now, events);
-        faults.after_step(&running.machine);
-        let deadline = running.machine.deadline();
+        let mut commands = Vec::new();
+        if let Some(events) = take_batch(&running.machine, &mut running.mailbox, now) {
+            commands = running.machine.step(now, events);
+            faults.after_step(&running.machine);
+        }
+        let deadline = wake_time(&running.machine, &running.mailbox, now);
         let scheduled = std::mem::replace(&mut running.timer, deadline).filter(|_| timer.is_none());
-        if running.machine.is_spent() {
+        if running.machine.is_spent() && running.mailbox.is_empty() {
             self.0.remove(key);
         }
         (commands, deadline.filter(|_| scheduled != deadline))

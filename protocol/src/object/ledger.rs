@@ -108,7 +108,7 @@ impl Ledger {
         entry.trouble = report.trouble.filter(|_| answered);
         if let Some(Contribution { wish, .. }) = &entry.wished {
             let target_is_gone = !wish.applies_to(entry.object.as_deref());
-            let withdrawal_is_done = entry.settled && *wish == Wish::default();
+            let withdrawal_is_done = entry.settled && **wish == Wish::default();
             if target_is_gone || withdrawal_is_done {
                 entry.wished = None;
                 self.outbox.insert(report.key.clone(), None);
@@ -161,7 +161,7 @@ impl Ledger {
             .get(key)
             .and_then(|entry| entry.wished.as_ref());
         let is_withdrawal = wish == Wish::default();
-        let unchanged = previous.map_or(is_withdrawal, |previous| previous.wish == wish);
+        let unchanged = previous.map_or(is_withdrawal, |previous| *previous.wish == wish);
         if unchanged {
             return false;
         }
@@ -180,7 +180,7 @@ impl Ledger {
                 self.revision
             }
         };
-        entry.wished = Some(Contribution { revision, wish });
+        entry.wished = Some(Contribution::new(revision, wish));
         self.outbox.insert(key.clone(), entry.wished.clone());
         true
     }

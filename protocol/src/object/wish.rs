@@ -1,5 +1,7 @@
 //! What a contributor wants of one object.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
@@ -85,7 +87,15 @@ impl Wish {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Contribution {
     pub(crate) revision: u64,
-    pub(super) wish: Wish,
+    /// The contributor's ledger and the owner both keep it.
+    pub(super) wish: Arc<Wish>,
+}
+
+impl Contribution {
+    pub(super) fn new(revision: u64, wish: Wish) -> Self {
+        let wish = Arc::new(wish);
+        Self { revision, wish }
+    }
 }
 
 /// The desired labels, annotations and spec, written like a merge patch. A field that is left out

@@ -157,6 +157,21 @@ impl Machine for Actor {
         }
     }
 
+    fn not_before(&self) -> Time {
+        match self {
+            Self::Networks(machine) => machine.not_before(),
+            Self::Config(_)
+            | Self::Workloads(_)
+            | Self::HostRoutes(_)
+            | Self::PeerSync(_)
+            | Self::Endpoint(_)
+            | Self::RouterWriter(_)
+            | Self::Forwarding(_)
+            | Self::Throttle(_)
+            | Self::EventRecorder(_) => Time::default(),
+        }
+    }
+
     fn is_spent(&self) -> bool {
         match self {
             Self::Endpoint(machine) => machine.is_spent(),

@@ -3,7 +3,8 @@
 //! - Before a resource's deletion is carried out, its CRD is read. A deletion that comes of deleting
 //!   the CRD must leave everything in place, and no watch is sure to show the CRD first.
 //! - Before an object that vanished is made again, the resource that wants it is read. After an etcd
-//!   restore both may be gone, and the resource's feed may be the last to tell.
+//!   restore both may be gone, and the resource's feed may be the last to tell. A deletion that
+//!   the watch shows is no restore, and its owner may repair that one without waiting for the read.
 
 use std::{collections::BTreeMap, time::Duration};
 

@@ -62,15 +62,20 @@ impl<E> Mailbox<E> {
     /// Takes every waiting event, oldest first.
     pub fn drain(&mut self) -> Vec<E> {
         let Self { only, events, .. } = mem::take(self);
-        let only = only.into_iter().map(|(_, event)| event);
-        only.chain(events.into_values())
-            .map(|event| *event)
-            .collect()
+        match only {
+            Some((_, event)) => vec![*event],
+            None => events.into_values().map(|event| *event).collect(),
+        }
+    }
+
+    /// How many events are waiting.
+    pub fn len(&self) -> usize {
+        usize::from(self.only.is_some()) + self.events.len()
     }
 
     /// Whether no event is waiting.
     pub fn is_empty(&self) -> bool {
-        self.only.is_none() && self.events.is_empty()
+        self.len() == 0
     }
 }
 

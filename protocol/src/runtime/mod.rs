@@ -1,5 +1,6 @@
 //! The state machine trait that every actor implements, and the parts that feed and schedule it.
 
+mod batch;
 mod feed;
 mod mailbox;
 mod pool;
@@ -7,6 +8,8 @@ mod watch_policy;
 
 use std::{fmt::Display, hash::Hash};
 
+#[doc(hidden)]
+pub use batch::{take_batch, wake_time};
 pub use feed::{Availability, Feed, Observed, Source};
 pub use mailbox::{Mailbox, Slot};
 pub use pool::{Lane, Pool, PoolEvent};
@@ -44,12 +47,23 @@ pub trait Machine: Serialize + DeserializeOwned + 'static {
         None
     }
 
+    /// The earliest time for the next step. Events collect in the mailbox until then, which makes a
+    /// burst of them cost a few steps.
+    fn not_before(&self) -> Time {
+        Time::default()
+    }
+
+    /// Whether a step with this event would change nothing at all, so that it need not be taken.
+    fn knows(&self, _event: &Self::Event) -> bool {
+        false
+    }
+
     /// Whether the machine holds nothing worth keeping, so that its actor may stop.
     fn is_spent(&self) -> bool {
         false
     }
 
-    /// Whether these events carry nothing new, so that the step can be left out of the journal.
+    /// Whether a step with these events is too ordinary to be recorded in the journal.
     fn is_routine(&self, _events: &[Self::Event]) -> bool {
         false
     }

@@ -38,7 +38,7 @@ impl Owner {
         let wishes: Vec<&Wish> = self
             .wishes
             .iter()
-            .map(|(_, contribution)| &contribution.wish)
+            .map(|(_, contribution)| &*contribution.wish)
             .filter(|wish| wish.applies_to(object))
             .collect();
         let content_call = self.plan_content(object, &wishes);

@@ -183,11 +183,9 @@ impl Owner {
 
     fn on_wish(&mut self, contributor: Contributor, contribution: Option<Contribution>) {
         let position = self.wishes.iter().position(|(who, _)| *who == contributor);
-        let previous = match position {
-            Some(at) => self.wishes.remove(at).1.wish,
-            None => Wish::default(),
-        };
+        let removed = position.map(|at| self.wishes.remove(at).1);
         let nothing = Wish::default();
+        let previous = removed.as_ref().map_or(&nothing, |old| &old.wish);
         let wish = contribution.as_ref().map_or(&nothing, |new| &new.wish);
         let content_changed = !previous.same_but_for_status(wish);
         let status_changed = previous.status != wish.status;
@@ -322,13 +320,14 @@ impl Machine for Owner {
             && self.in_flight.is_none()
     }
 
-    fn is_routine(&self, events: &[OwnerEvent]) -> bool {
-        let confirms_cache = |event: &OwnerEvent| match event {
-            OwnerEvent::Saw(Sighting::Listed(listed)) => *listed == self.cache.object,
-            _ => false,
+    /// The watch repeats the reply to each write, and a list repeats every object.
+    fn knows(&self, event: &OwnerEvent) -> bool {
+        let seen = match event {
+            OwnerEvent::Saw(Sighting::Changed(seen)) => Some(seen),
+            OwnerEvent::Saw(Sighting::Listed(listed)) => listed.as_ref(),
+            _ => return false,
         };
-        let idle = self.wake_at.is_none() && self.in_flight.is_none() && self.last_report.is_some();
-        idle && !events.is_empty() && events.iter().all(confirms_cache)
+        self.in_flight.is_none() && self.last_report.is_some() && seen == self.cache.object.as_ref()
     }
 }
 

@@ -28,7 +28,7 @@ fn object(uid: &str, version: u64, size: u8) -> Arc<Object> {
 }
 
 fn wished(who: &str, wish: Wish) -> OwnerEvent {
-    OwnerEvent::Wished(who.into(), Some(Contribution { revision: 1, wish }))
+    OwnerEvent::Wished(who.into(), Some(Contribution::new(1, wish)))
 }
 
 fn wish_size(size: u8) -> OwnerEvent {
@@ -311,7 +311,7 @@ fn a_renewed_wish_gets_a_report_of_its_earlier_failure() {
     })]);
     // The mailbox replaced the withdrawal with the renewed wish, so only the revision is new.
     let wish = Wish::default().shaped(Shape::create(&json!({"spec": {"size": 2}})));
-    let renewed = OwnerEvent::Wished("a".into(), Some(Contribution { revision: 3, wish }));
+    let renewed = OwnerEvent::Wished("a".into(), Some(Contribution::new(3, wish)));
     let commands = harness.owner.step(harness.now, vec![renewed]);
     let [OwnerCommand::Report(report)] = commands.as_slice() else {
         panic!("{commands:?}")
@@ -324,6 +324,22 @@ fn a_renewed_wish_gets_a_report_of_its_earlier_failure() {
 }
 
 #[test]
+fn the_echo_of_a_write_needs_no_step() {
+    let mut harness = Harness::new();
+    let listed = OwnerEvent::Saw(Sighting::Listed(None));
+    assert!(
+        !harness.owner.knows(&listed),
+        "ledgers await a first report"
+    );
+    harness.step([wish_size(1)]);
+    harness.step([replied(object("u", 1, 1))]);
+
+    assert!(harness.owner.knows(&changed(object("u", 1, 1))));
+    assert!(!harness.owner.knows(&changed(object("u", 2, 1))));
+    assert!(!harness.owner.knows(&listed));
+}
+
+#[test]
 fn a_list_that_arrives_during_a_create_triggers_a_live_read() {
     let mut harness = Harness::new();
     assert!(matches!(
@@ -332,7 +348,7 @@ fn a_list_that_arrives_during_a_create_triggers_a_live_read() {
     ));
     // The object was created and deleted while no watch was open, so there are no events.
     let listing = [OwnerEvent::Saw(Sighting::Listed(None))];
-    assert!(!harness.owner.is_routine(&listing), "a replay needs it");
+    assert!(!harness.owner.knows(&listing[0]));
     assert_eq!(harness.step(listing), None);
     assert_eq!(
         harness.step([replied(object("one", 5, 1))]),

@@ -126,22 +126,21 @@ impl ObjectHistory {
     }
 
     fn describe_reply(&mut self, key: &ObjectKey, reply: &Reply) -> Option<String> {
+        // The call's record may have been pruned, and the watch's echo of the reply is not recorded.
+        if let Reply::Object(object) = reply {
+            self.objects.insert(key.clone(), object.clone());
+        }
         let request = self.in_flight.remove(key)?;
         match reply {
-            Reply::Object(object) => {
-                self.objects.insert(key.clone(), object.clone());
-                match request {
-                    Request::Create(_) => Some("was created".into()),
-                    Request::Merge(_) => Some("was updated".into()),
-                    Request::Delete(_) => {
-                        Some("is being deleted, and waits for its finalizers".into())
-                    }
-                    Request::Read
-                    | Request::Finalize(_)
-                    | Request::TrimStatus(_)
-                    | Request::ApplyStatus(_) => None,
-                }
-            }
+            Reply::Object(_) => match request {
+                Request::Create(_) => Some("was created".into()),
+                Request::Merge(_) => Some("was updated".into()),
+                Request::Delete(_) => Some("is being deleted, and waits for its finalizers".into()),
+                Request::Read
+                | Request::Finalize(_)
+                | Request::TrimStatus(_)
+                | Request::ApplyStatus(_) => None,
+            },
             Reply::Deleted | Reply::Gone => self.describe_deletion(key),
             Reply::Conflict => {
                 Some("was changed by someone else first, so it is read again".into())

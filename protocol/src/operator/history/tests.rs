@@ -8,7 +8,7 @@ use crate::{
     cloud::{Route, Routes},
     cluster::{CUDNS, NODES, Node},
     labels::ZONE_LABEL,
-    object::Sighting,
+    object::{Reply, Sighting},
     operator::{
         messages::LastRead,
         samples::{address, object},
@@ -128,6 +128,16 @@ fn a_node_that_died_while_no_operator_ran_is_kept() {
         found[0].novelty == Novelty::Background && found[0].text.contains("not Ready"),
         "{found:?}"
     );
+}
+
+#[test]
+fn an_object_is_known_from_a_reply_whose_call_was_pruned() {
+    let (mut history, key) = (History::default(), CUDNS.key("blue"));
+    let mut step = |event| history.owner_step(Time::default(), &key, &[event], &[]);
+    let created = object("uid", &json!({"spec": {}}));
+    step(OwnerEvent::Replied(Reply::Object(created.clone())));
+    let deleted = step(OwnerEvent::Saw(Sighting::Deleted(created)));
+    assert!(deleted[0].text.ends_with("was deleted"), "{deleted:?}");
 }
 
 #[test]

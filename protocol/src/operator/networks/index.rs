@@ -49,7 +49,10 @@ impl<T: Ord + Clone> Index<T> {
     /// Two prefixes overlap only if one contains the other: so those above it, then those within it.
     pub fn overlapping(&self, subnet: IpNet) -> impl Iterator<Item = (IpNet, &T)> {
         let subnet = subnet.trunc();
+        let least = self.subnets().next();
+        // Each supernet sorts before the one that it contains.
         let above = std::iter::successors(subnet.supernet(), IpNet::supernet)
+            .take_while(move |wider| least.is_some_and(|least| least <= *wider))
             .flat_map(|wider| self.from(wider).take_while(move |(held, _)| *held == wider));
         let within = self
             .from(subnet)

@@ -61,11 +61,17 @@ use crate::{
     cloud::Routes,
     cluster::{Selector, WORKLOADS},
     object::{Ledger, ObjectKey},
+    pace::{Bucket, Rate},
     runtime::Availability,
 };
 
 /// About how long each waiting routing adds to a start.
 const START_TIME_PER_ROUTING: Duration = Duration::from_millis(30);
+/// Much of a step's work is for all networks together, so a long burst of events is taken in batches.
+const STEP_RATE: Rate = Rate {
+    burst: 20,
+    interval: Duration::from_millis(50),
+};
 
 /// **Guarantees:**
 /// - A network is deleted only when the routing that holds it is, and no pod uses it.
@@ -98,6 +104,8 @@ pub struct Networks {
     /// Until then, a routing that has no status is not given one that only reports progress.
     starting_until: Option<Time>,
     sent: Sent,
+    #[serde(default)]
+    step_limit: Bucket,
     #[serde(skip)]
     commands: Vec<Command>,
 }
@@ -147,6 +155,7 @@ impl Networks {
             totals: Totals::default(),
             starting_until: None,
             sent: Sent::default(),
+            step_limit: Bucket::default(),
             commands: Vec::new(),
         }
     }
@@ -158,11 +167,16 @@ impl Networks {
             .min()
     }
 
+    pub(super) fn not_before(&self) -> Time {
+        self.step_limit.ready_at(STEP_RATE)
+    }
+
     fn next_timer(&self) -> Option<Time> {
         self.queue.timers.first().map(|(at, _)| *at)
     }
 
     pub(super) fn decide(&mut self, now: Time) -> Vec<Command> {
+        self.step_limit.take(STEP_RATE, now);
         while self.next_timer().is_some_and(|at| at <= now) {
             self.queue
                 .dirty
