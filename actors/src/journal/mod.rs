@@ -3,6 +3,7 @@
 //! The journal is history only. It is never used as the current state of the cluster or the cloud.
 
 mod read;
+mod snapshot;
 mod store;
 
 use std::{
@@ -19,7 +20,6 @@ use std::{
 
 use peerkeeper_protocol::{Time, runtime::Machine};
 pub use read::{Divergence, Reader, Replay};
-use serde::Serialize;
 use tokio::{sync::oneshot, time::timeout};
 
 const FILE: &str = "journal.db";
@@ -242,7 +242,7 @@ impl Recorder {
         let epoch = Some(writer.shared.epoch.load(Relaxed));
         let mut snapshot = None;
         if self.snapshot_epoch != epoch && self.oversize_epoch != epoch {
-            snapshot = bounded_json(machine, writer.largest_snapshot);
+            snapshot = snapshot::of(machine, writer.largest_snapshot);
             if snapshot.is_some() {
                 self.snapshot_epoch = epoch;
             } else {
@@ -271,28 +271,6 @@ impl Recorder {
         }
         commands
     }
-}
-
-/// Serializes `value`, unless the JSON would pass `limit` bytes. It is measured first, so that an
-/// attempt in vain takes no memory.
-fn bounded_json(value: &impl Serialize, limit: usize) -> Option<String> {
-    struct Room(usize);
-    impl io::Write for Room {
-        fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-            let left = self.0.checked_sub(bytes.len());
-            self.0 = left.ok_or(io::ErrorKind::FileTooLarge)?;
-            Ok(bytes.len())
-        }
-
-        fn flush(&mut self) -> io::Result<()> {
-            Ok(())
-        }
-    }
-    let mut room = Room(limit);
-    serde_json::to_writer(&mut room, value).ok()?;
-    let mut text = Vec::with_capacity(limit - room.0);
-    serde_json::to_writer(&mut text, value).ok()?;
-    String::from_utf8(text).ok()
 }
 
 #[cfg(test)]

@@ -14,8 +14,9 @@ use rusqlite::{Connection, params};
 use super::{FILE, FORMAT, JournalError, Message, Shared};
 
 /// How long a record waits for others to share its transaction.
-const BATCH_WINDOW: Duration = Duration::from_millis(50);
-const PAGE_SIZE: u64 = 4096;
+const BATCH_WINDOW: Duration = Duration::from_millis(100);
+/// A new journal of at least this size gets larger pages, which take fewer system calls to write.
+const LARGE_JOURNAL: u64 = 16 << 20;
 const SCHEMA: &str = "
     CREATE TABLE runs (id INTEGER PRIMARY KEY AUTOINCREMENT);
     CREATE TABLE notes (text TEXT PRIMARY KEY, at INTEGER NOT NULL);
@@ -81,17 +82,27 @@ pub(super) fn prepare_tables(connection: &Connection, own_format: i32) -> Result
     Ok(())
 }
 
+fn pragma(connection: &Connection, name: &str) -> rusqlite::Result<u64> {
+    let mut statement = connection.prepare_cached(&format!("PRAGMA {name}"))?;
+    statement
+        .query_row([], |row| row.get(0))
+        .map(i64::unsigned_abs)
+}
+
 fn connect(file: &Path, max_size: u64) -> Result<(Connection, i64, Notes), JournalError> {
     refuse_newer(file)?;
     let connection = Connection::open(file)?;
     connection.busy_timeout(BUSY_TIMEOUT)?;
+    if max_size >= LARGE_JOURNAL {
+        connection.pragma_update(None, "page_size", 16 << 10)?;
+    }
     prepare_tables(&connection, FORMAT)?;
     let log_size = (max_size / 16).min(4 << 20);
     connection.execute_batch(&format!(
         "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA cache_size = -256;
          PRAGMA wal_autocheckpoint = {}; PRAGMA journal_size_limit = {log_size};
          DELETE FROM runs; INSERT INTO runs DEFAULT VALUES;",
-        (log_size / PAGE_SIZE).max(1)
+        (log_size / pragma(&connection, "page_size")?).max(1)
     ))?;
     let run = connection.last_insert_rowid();
     connection.execute_batch(BUILDS)?;
@@ -271,27 +282,21 @@ impl Store {
         Ok(())
     }
 
-    fn pages(&self, pragma: &str) -> rusqlite::Result<u64> {
-        self.connection
-            .pragma_query_value(None, pragma, |row| row.get::<_, i64>(0))
-            .map(i64::unsigned_abs)
-    }
-
-    fn used_bytes(&self) -> rusqlite::Result<u64> {
-        let used_pages = self.pages("page_count")? - self.pages("freelist_count")?;
-        Ok(used_pages * PAGE_SIZE)
+    /// The bytes in the pages that this pragma counts.
+    fn bytes(&self, pages: &str) -> rusqlite::Result<u64> {
+        Ok(pragma(&self.connection, pages)? * pragma(&self.connection, "page_size")?)
     }
 
     /// Drops the oldest records until `incoming` bytes fit, leaving a quarter of the size to the
     /// write-ahead log.
     fn prune(&self, incoming: u64) -> rusqlite::Result<()> {
         let limit = self.max_size / 4 * 3;
-        while self.used_bytes()? + incoming > limit {
+        while self.bytes("page_count")? - self.bytes("freelist_count")? + incoming > limit {
             if !self.drop_oldest()? {
                 break;
             }
         }
-        if self.pages("page_count")? * PAGE_SIZE > limit + self.max_size / 16 {
+        if self.bytes("page_count")? > limit + self.max_size / 16 {
             self.connection
                 .pragma_query(None, "incremental_vacuum", |_| Ok(()))?;
         }

@@ -3,7 +3,7 @@
 use std::fs;
 
 use peerkeeper_protocol::runtime::Slot;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::*;
 
@@ -89,6 +89,17 @@ async fn it_stays_within_its_size_and_replays_from_a_snapshot() {
     assert!(
         replay.replayed > 50 && replay.replayed + replay.skipped < 1500 && divergence.is_none()
     );
+}
+
+#[tokio::test]
+async fn a_journal_with_large_pages_shrinks_to_a_lower_limit() {
+    let directory = tempfile::tempdir().unwrap();
+    for limit in [64 << 20, 2 * SMALL] {
+        let journal = Journal::open(directory.path(), limit).unwrap();
+        write(&journal, (0..300).map(|_| "x".repeat(8000))).await;
+    }
+    let size = size(directory.path());
+    assert!(size <= 2 * SMALL, "{size}");
 }
 
 #[tokio::test]
