@@ -97,7 +97,7 @@ impl ApiServer {
             finalizers: Vec::new(),
             content: stored.into(),
             status: Json::default(),
-            applied: Vec::new(),
+            applied: json!([]).into(),
         }
     }
 
@@ -240,7 +240,8 @@ fn applied(existing: &Object, wanted: &Value) -> Object {
         .cloned()
         .chain(conditions_of(wanted).iter().map(kind))
         .collect();
-    let is_foreign = |name: &String| !ours.contains(name) && !existing.applied.contains(name);
+    let applied_before = existing.applied();
+    let is_foreign = |name: &String| !ours.contains(name) && !applied_before.contains(name);
 
     let stored = existing.status.value();
     let conditions: Vec<Value> = conditions_of(&stored)
@@ -260,7 +261,7 @@ fn applied(existing: &Object, wanted: &Value) -> Object {
         .collect();
     Object {
         status: status.into(),
-        applied: ours.into_iter().collect(),
+        applied: json!(ours).into(),
         ..existing.clone()
     }
 }

@@ -160,12 +160,11 @@ fn apply(object: &Object, wanted: RawStatus, stored: RawStatus, now: Time) -> Re
             .and_then(|current| current.last_transition_time)
             .or(Some(&now));
     }
-    stored
-        .fields
-        .retain(|name, _| object.applied.contains(name));
+    let applied = object.applied();
+    stored.fields.retain(|name, _| applied.contains(name));
     stored
         .conditions
-        .retain(|condition| object.applied.contains(&condition.r#type));
+        .retain(|condition| applied.contains(&condition.r#type));
 
     let mut status = stored.merge(wanted);
     status.fields.retain(|_, value| value.is_some());

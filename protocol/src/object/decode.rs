@@ -1,11 +1,14 @@
 //! Decodes the API server's JSON into an [`Object`].
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, fmt};
 
-use serde::{Deserialize, de::IgnoredAny};
+use serde::{
+    Deserialize, Deserializer,
+    de::{IgnoredAny, MapAccess, Visitor},
+};
 use serde_json::{Map, Value, json, value::RawValue};
 
-use super::{Object, ObjectKey, Uid, Version};
+use super::{Json, Object, ObjectKey, Uid, Version};
 use crate::{Time, runtime::Source};
 
 /// This annotation is dropped, because it is a second copy of the object, secrets included.
@@ -78,31 +81,63 @@ struct ManagedFieldsEntry<'a> {
     fields_v1: Option<&'a RawValue>,
 }
 
+/// An object's top level. It is read in one pass, because the metadata is most of the text.
+#[derive(Default)]
+struct TopLevel<'a> {
+    metadata: Option<Metadata<'a>>,
+    status: Value,
+    /// The other fields, less `apiVersion` and `kind`.
+    content: Map<String, Value>,
+}
+
+impl<'a> Visitor<'a> for TopLevel<'a> {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'a>>(mut self, mut fields: A) -> Result<Self, A::Error> {
+        while let Some(name) = fields.next_key::<String>()? {
+            match name.as_str() {
+                "apiVersion" | "kind" => _ = fields.next_value::<IgnoredAny>()?,
+                "metadata" => self.metadata = fields.next_value()?,
+                "status" => self.status = parse_or_null(fields.next_value()?),
+                _ => {
+                    _ = self
+                        .content
+                        .insert(name, parse_or_null(fields.next_value()?))
+                }
+            }
+        }
+        Ok(self)
+    }
+}
+
+impl<'a> Deserialize<'a> for TopLevel<'a> {
+    fn deserialize<D: Deserializer<'a>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Self::default())
+    }
+}
+
 impl Object {
     /// Decodes an object of `source`, for an operator whose field manager is `manager`.
     ///
     /// A field that is nested too deeply to parse becomes null, so that the object can still get a
     /// status.
     pub fn decode(text: &str, source: &Source, manager: &str) -> Result<Self, Undecodable> {
-        let mut fields: BTreeMap<String, &RawValue> = serde_json::from_str(text)?;
-        let metadata = fields
-            .remove("metadata")
-            .ok_or_else(|| Undecodable("it has no metadata".into()))?;
-        let metadata: Metadata = serde_json::from_str(metadata.get())?;
+        let TopLevel {
+            metadata,
+            status,
+            content,
+        } = serde_json::from_str(text)?;
+        let metadata = metadata.ok_or_else(|| Undecodable("it has no metadata".into()))?;
         let version = metadata
             .resource_version
             .parse()
             .map_err(|_| Undecodable("its version is no number".into()))?;
 
-        let status = fields
-            .remove("status")
-            .map(parse_or_null)
-            .unwrap_or_default();
-        fields.retain(|name, _| name != "apiVersion" && name != "kind");
-        let parsed = fields
-            .into_iter()
-            .map(|(name, raw)| (name, parse_or_null(raw)));
-        let mut content = Value::Object(parsed.collect());
+        let mut content = Value::Object(content);
         let annotations = metadata.annotations.map(|mut annotations| {
             annotations.remove(LAST_APPLIED);
             Value::Object(annotations)
@@ -121,10 +156,9 @@ impl Object {
         }
 
         let managed_fields = metadata.managed_fields.unwrap_or_default();
-        let mut applied = applied_by(manager, &managed_fields, &status);
+        let applied = applied_by(manager, &managed_fields, &status);
         let mut finalizers = metadata.finalizers.unwrap_or_default();
         // The object is kept for as long as it stays unchanged.
-        applied.shrink_to_fit();
         finalizers.shrink_to_fit();
         Ok(Self {
             uid: metadata.uid,
@@ -138,7 +172,7 @@ impl Object {
             finalizers,
             content: content.into(),
             status: status.into(),
-            applied,
+            applied: Json::of(&applied),
         })
     }
 
@@ -247,7 +281,7 @@ mod tests {
             "managedFields": [entry("us", "Ready"), entry("them", "Audited")],
         }});
         let object = Object::decode(&text.to_string(), &SOURCE, "us").unwrap();
-        assert_eq!(object.applied, ["phase", "Ready"]);
+        assert_eq!(object.applied(), ["phase", "Ready"]);
         assert!(!object.content.as_str().contains("secret"));
     }
 
@@ -259,7 +293,7 @@ mod tests {
             "status": {"conditions": [{"type": "Audited"}]},
         });
         let object = Object::decode(&text.to_string(), &SOURCE, "us").unwrap();
-        assert_eq!(object.applied, ["Audited"]);
+        assert_eq!(object.applied(), ["Audited"]);
     }
 
     #[test]

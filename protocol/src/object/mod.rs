@@ -62,11 +62,26 @@ pub struct Object {
     pub content: Json,
     /// `status`, or null.
     pub status: Json,
-    /// The fields and condition types of the status that this operator applied.
-    pub(crate) applied: Vec<String>,
+    /// A list, kept as text because that takes less than half the memory.
+    pub(crate) applied: Json,
 }
 
 impl Object {
+    /// The fields and condition types of the status that this operator applied.
+    pub(crate) fn applied(&self) -> Vec<String> {
+        self.applied.lenient()
+    }
+
+    fn same_but_for_status(&self, other: &Self) -> bool {
+        (&self.uid, self.deleting, &self.finalizers, &self.content)
+            == (
+                &other.uid,
+                other.deleting,
+                &other.finalizers,
+                &other.content,
+            )
+    }
+
     /// Whether it is being deleted as `kubectl delete --cascade=orphan` deletes. That shows only
     /// until the garbage collector has taken its own finalizer off.
     fn is_orphaning(&self) -> bool {

@@ -55,7 +55,7 @@ pub fn object(uid: &str, content: &Value) -> Arc<Object> {
         finalizers: Vec::new(),
         content: content.clone().into(),
         status: Json::default(),
-        applied: Vec::new(),
+        applied: Value::Array(Vec::new()).into(),
     })
 }
 

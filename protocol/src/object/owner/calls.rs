@@ -44,6 +44,7 @@ impl Owner {
         let content_call = self.plan_content(object, &wishes);
         let status_call = object.and_then(|object| self.plan_status(object, &wishes, now));
 
+        self.fitting = self.cache.object.clone().filter(|_| content_call.is_none());
         if content_call.is_none() {
             self.mark_fulfilled(Part::Content);
             self.trouble = None;
@@ -55,6 +56,11 @@ impl Owner {
     }
 
     fn plan_content(&self, object: Option<&Object>, wishes: &[&Wish]) -> Option<PlannedCall> {
+        if let (Some(object), Some(fitting)) = (object, &self.fitting)
+            && object.same_but_for_status(fitting)
+        {
+            return None;
+        }
         let state = self.state(Part::Content);
         let accepted =
             object.is_some_and(|object| state.accepted.as_ref() == Some(&object.content));

@@ -126,6 +126,10 @@ pub struct Owner {
     wanted_since: Option<Time>,
     last_report: Option<Report>,
     wake_at: Option<Time>,
+    /// The latest object that the wishes for its content were found to fit. It only saves comparing
+    /// them again after a change of status.
+    #[serde(skip)]
+    fitting: Option<Arc<Object>>,
     // The remaining fields last for one step only.
     #[serde(skip)]
     has_turn: bool,
@@ -153,6 +157,7 @@ impl Owner {
             wanted_since: None,
             last_report: None,
             wake_at: None,
+            fitting: None,
             has_turn: false,
             newly_wished: false,
             commands: Vec::new(),
@@ -199,6 +204,7 @@ impl Owner {
         if content_changed {
             self.mark_call_outdated(Part::Content);
             *self.state_mut(Part::Content) = PartState::default();
+            self.fitting = None;
             self.trouble = None;
         }
         if status_changed {

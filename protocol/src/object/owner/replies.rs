@@ -38,15 +38,10 @@ impl SuspectedRace {
             return self.target != *current;
         }
         // A status update cannot explain why a content write was rejected, so status is ignored.
-        let without_status = |object: &Arc<Object>| {
-            (
-                object.uid.clone(),
-                object.deleting,
-                object.finalizers.clone(),
-                object.content.clone(),
-            )
-        };
-        self.target.as_ref().map(without_status) != current.as_ref().map(without_status)
+        match (&self.target, current) {
+            (Some(target), Some(current)) => !target.same_but_for_status(current),
+            (target, current) => target.is_some() != current.is_some(),
+        }
     }
 }
 

@@ -23,7 +23,7 @@ fn object(uid: &str, version: u64, size: u8) -> Arc<Object> {
         finalizers: Vec::new(),
         content,
         status: Json::default(),
-        applied: Vec::new(),
+        applied: json!([]).into(),
     })
 }
 
@@ -285,7 +285,7 @@ fn an_apply_resends_our_earlier_conditions_but_not_those_of_other_managers() {
     ]});
     let stored = Object {
         status: status.into(),
-        applied: vec!["Ours".into()],
+        applied: json!(["Ours"]).into(),
         ..Arc::unwrap_or_clone(object("u", 1, 1))
     };
     let status =

@@ -287,15 +287,16 @@ impl Catalog {
             Ok(RoutingSpec::Reference(name)) => Some(CUDNS.key(name.as_str())),
             Ok(RoutingSpec::Network(_)) | Err(_) => None,
         };
+        // A routing that names no network gets an entry to itself.
+        let network = referenced.or(annotated).or(named);
+        let network = network.as_ref().unwrap_or(key);
+        // Copies of the entry's own key share its text.
+        let held = self.networks.get_key_value(network);
         Routing {
             lifecycle: Lifecycle::of(object, &metadata, api.names().routing_finalizer),
             spec,
             host_routes: metadata.flag(HOST_ROUTES).unwrap_or(Ok(false)),
-            // A routing that names no network gets an entry to itself.
-            network: referenced
-                .or(annotated)
-                .or(named)
-                .unwrap_or_else(|| key.clone()),
+            network: held.map_or(network, |(held, _)| held).clone(),
             grace: FinalizerGrace::default(),
             deleting_since: None,
             has_status: !status.is_blank(),

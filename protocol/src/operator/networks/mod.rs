@@ -70,7 +70,7 @@ const START_TIME_PER_ROUTING: Duration = Duration::from_millis(30);
 /// Much of a step's work is for all networks together, so a long burst of events is taken in batches.
 const STEP_RATE: Rate = Rate {
     burst: 20,
-    interval: Duration::from_millis(50),
+    interval: Duration::from_millis(100),
 };
 
 /// **Guarantees:**

@@ -16,7 +16,7 @@ fn object(status: Value) -> Object {
         finalizers: Vec::new(),
         content: json!({}).into(),
         status: status.into(),
-        applied: Vec::new(),
+        applied: json!([]).into(),
     }
 }
 
