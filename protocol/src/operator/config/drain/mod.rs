@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     Time,
-    cluster::{DrainMark, NodeName},
+    cluster::{DrainMark, FRR_CONFIGURATIONS, NodeName},
     operator::messages::DrainDecision,
 };
 
@@ -90,6 +90,11 @@ impl<'a> Step<'a> {
 
     fn set(&mut self, router: &RouterNode, stage: DrainStage, decision: Option<DrainDecision>) {
         if let Some(node) = self.nodes.get_mut(&router.name) {
+            // The writes for its drain may have been sent, whether or not the stored objects show them.
+            if node.drain == DrainStage::Draining && stage != DrainStage::Draining {
+                node.changed = self.observed.now;
+                node.loaded = node.loaded.and(Some(node.changed));
+            }
             node.drain = stage;
         }
         let decision = decision.map(|decision| (router.name.clone(), decision));
@@ -215,7 +220,9 @@ impl<'a> Step<'a> {
                 && !self.observed.facts.failed_reloads.contains_key(&other.name)
         };
         let others = || self.remaining().filter(can_take_over);
-        let seen_anew = others().filter(|(_, node)| as_of >= node.believable_from());
+        let seen_anew = others().filter(|(other, node)| {
+            as_of >= node.believable_from() && !self.may_be_changing(other)
+        });
         if let Some(cover) = self.cover_among(seen_anew, router) {
             let decision = DrainDecision::Drain { mark, cover };
             self.set(router, DrainStage::Draining, Some(decision));
@@ -228,6 +235,19 @@ impl<'a> Step<'a> {
                 Some(DrainDecision::Wait(mark)),
             );
         }
+    }
+
+    /// Whether a write to one of its FRRConfigurations is on its way, or has an unknown outcome.
+    fn may_be_changing(&self, router: &RouterNode) -> bool {
+        let ledger = self.observed.ledger;
+        self.observed
+            .our_frr_objects()
+            .filter(|(_, object)| object.router.selector.matches(&router.node.labels))
+            .map(|(name, _)| FRR_CONFIGURATIONS.key(name))
+            .any(|key| {
+                let refusal = ledger.trouble(&key).and_then(|trouble| trouble.code);
+                !ledger.is_settled(&key) && refusal.is_none()
+            })
     }
 
     /// One of the nodes that announce every network, if together they do so to all of the router's

@@ -1,10 +1,17 @@
 use std::{sync::Arc, time::Duration};
 
+use serde_json::json;
+
 use super::*;
 use crate::operator::config::{
     loading,
     observed::Turn,
     samples::{Cluster, group, router, routers},
+};
+use crate::{
+    cluster::FRR_CONFIGURATIONS,
+    object::{Shape, Wish},
+    operator::samples::refuse,
 };
 
 fn cordoned(mut router: RouterNode) -> RouterNode {
@@ -96,6 +103,37 @@ fn a_node_that_lacks_a_route_or_has_its_turn_in_a_rollout_is_no_cover() {
     assert_eq!(
         decide(&mut cluster, vec![cordoned(up(1)), up(2)]),
         ["node-1 DrainBlocked"]
+    );
+}
+
+#[test]
+fn a_node_whose_drain_was_just_taken_back_counts_once_it_is_seen_anew() {
+    let mut cluster = settled(2);
+    decide(&mut cluster, vec![cordoned(up(1)), up(2)]);
+    assert_eq!(
+        decide(&mut cluster, vec![up(1), cordoned(up(2))]),
+        ["node-1 NodeUndrained"]
+    );
+    cluster.now = cluster.now + Duration::from_secs(1000);
+    cluster.list_peers(Vec::new());
+    assert_eq!(
+        decide(&mut cluster, vec![up(1), cordoned(up(2))]),
+        ["node-2 NodeDrained"]
+    );
+}
+
+#[test]
+fn a_node_is_no_cover_while_a_write_about_it_has_no_known_outcome() {
+    let mut cluster = settled(2);
+    let key = FRR_CONFIGURATIONS.key(&group("a").name);
+    let wish = |size: u8| Wish::default().shaped(Shape::amend(&json!({"spec": size})));
+    cluster.ledger.wish(&key, wish(1));
+    assert!(decide(&mut cluster, vec![cordoned(up(1)), up(2)]).is_empty());
+
+    refuse(&mut cluster.ledger, &key, wish(2), "no");
+    assert_eq!(
+        decide(&mut cluster, vec![cordoned(up(1)), up(2)]),
+        ["node-1 NodeDrained"]
     );
 }
 
